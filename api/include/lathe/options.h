@@ -1,0 +1,39 @@
+// Public API: the options of compiling and of running a model.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace lathe {
+
+// What changes the generated code. Names ignore letter case, and `_` equals `-`.
+struct CompileOptions {
+  // "host", "x86-64", "x86-64-v3" or "x86-64-v4-vnni".
+  std::string target = "host";
+  // Keeps the target's schedules and arithmetic, but expands its special instructions to their
+  // portable definitions, so that the code runs on this CPU.
+  bool emulate = false;
+  // False is -O0: no fusion, plain f32 kernels and an f32 cache.
+  bool optimize = true;
+  // "f16" or "f32". Empty means f16, or f32 without `optimize`.
+  std::string kv;
+  // "q8_0" or "q4_0". Empty runs the weights as they are stored.
+  std::string quantize;
+};
+
+// What does not. Zero means automatic.
+struct RunOptions {
+  int threads = 0;
+  int64_t context = 0;  // The most tokens in one sequence.
+  int64_t chunk = 0;    // The most rows computed at once.
+};
+
+// One choice that lathe made, and its reason.
+struct Decision {
+  std::string what;
+  std::string choice;
+  std::string why;
+};
+
+}  // namespace lathe

@@ -1,0 +1,41 @@
+// A model's files, in terms that no longer depend on the container they came in.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "frontends/config.h"
+#include "ir/formats/format.h"
+#include "runtime/text/assets.h"
+#include "support/files.h"
+
+namespace lathe {
+
+struct StoredTensor {
+  std::string name_in_file;
+  std::vector<int64_t> shape;  // Row-major: a matrix is [out, in].
+  const Format* format = nullptr;
+  FileSlice data;  // Its size has been checked against the shape and the format.
+};
+
+struct Checkpoint {
+  std::filesystem::path path;
+  std::string container;  // "GGUF" or "safetensors".
+  ModelConfig config;
+  // The text model's tensors under GGUF's names, such as "blk.0.attn_q.weight". A tensor with no
+  // such name keeps its own. A tied head has no "output.weight".
+  std::map<std::string, StoredTensor> tensors;
+  std::vector<std::string> notices;  // For the user, such as which parts were skipped.
+};
+
+// Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights.
+absl::StatusOr<Checkpoint> OpenCheckpoint(const std::filesystem::path& path);
+
+// The tokenizer, chat templates and sampling defaults at such a path. Needs no weights.
+absl::StatusOr<TextAssets> ReadTextAssets(const std::filesystem::path& path);
+
+}  // namespace lathe

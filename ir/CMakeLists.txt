@@ -1,0 +1,1 @@
+lathe_library(lathe_formats SOURCES formats/*.cc DEPS lathe_support)

@@ -1,0 +1,41 @@
+#include "ir/formats/expression.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace lathe {
+
+Expression::Expression(int constant) : Expression(Node{.low = constant, .high = constant}) {}
+
+Expression Expression::OfPlane(int plane, int period, bool integer, int64_t low, int64_t high) {
+  return Expression(Node{Kind::kPlane, plane, period, integer, low, high, {}});
+}
+
+Expression Expression::Combine(Kind kind, const Expression& a, const Expression& b, int64_t low,
+                               int64_t high) {
+  const int period = std::gcd(a.period(), b.period());
+  if (period == 0) return static_cast<int>(low);
+  return Expression(Node{kind, 0, period, a.integer() && b.integer(), low, high, {a, b}});
+}
+
+Expression operator+(const Expression& a, const Expression& b) {
+  using Kind = Expression::Kind;
+  if (a.IsConstant(0)) return b;
+  if (b.IsConstant(0)) return a;
+  // Constants meet, so that undoing a zero point, as in (q - 8) + 8, leaves the bare plane.
+  if (a.kind() == Kind::kAdd && a.right().kind() == Kind::kConstant &&
+      b.kind() == Kind::kConstant) {
+    return a.left() + (a.right() + b);
+  }
+  return Expression::Combine(Kind::kAdd, a, b, a.low() + b.low(), a.high() + b.high());
+}
+
+Expression operator*(const Expression& a, const Expression& b) {
+  if (a.IsConstant(1) || b.IsConstant(0)) return b;
+  if (b.IsConstant(1) || a.IsConstant(0)) return a;
+  const auto [low, high] = std::minmax(
+      {a.low() * b.low(), a.low() * b.high(), a.high() * b.low(), a.high() * b.high()});
+  return Expression::Combine(Expression::Kind::kMultiply, a, b, low, high);
+}
+
+}  // namespace lathe

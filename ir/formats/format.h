@@ -1,0 +1,78 @@
+// A weight format, described once: which bits of a block form its planes, and the formula
+//   weight = scale * code + offset
+// over them. Sizes, decoders, packers and matmuls on every target are derived from this.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ir/formats/expression.h"
+
+namespace lathe {
+
+enum class Element : uint8_t { kUnsigned, kSigned, kF16, kBf16, kF32 };
+
+// Some neighbouring bits of each element of a plane, and where they lie, in bits from the start of
+// the block, for element j.
+struct Piece {
+  int bits = 0;
+  std::function<int(int j)> at;
+};
+
+// An array in each block, with one element for every `period` weights.
+struct Plane {
+  std::string name;
+  Element element = Element::kUnsigned;
+  int period = 1;
+  int bits = 0;
+  std::vector<Piece> pieces;  // From the lowest bits up.
+
+  bool integer() const { return element == Element::kUnsigned || element == Element::kSigned; }
+  int Position(int j, int bit) const;
+};
+
+// How the quantize pass chooses a block's scale.
+enum class Fit : uint8_t {
+  kNone,           // The pass cannot produce this format.
+  kMagnitude,      // The largest magnitude gets the highest code.
+  kSignedExtreme,  // The value of the largest magnitude gets the lowest code, whatever its sign.
+};
+
+struct Format {
+  std::string name;
+  int block_values = 1;
+  int block_bytes = 0;
+  std::vector<Plane> planes;
+  Expression code = 0;  // An integer, or the value itself in a float format.
+  Expression scale = 1;
+  Expression offset = 0;
+  Fit fit = Fit::kNone;
+
+  // For writing descriptions: each adds a plane and returns its value.
+  Expression Add(std::string plane_name, Element element, int period, std::vector<Piece> pieces);
+  Expression Half(std::string plane_name, int byte);  // One f16 for the whole block.
+
+  bool quantized() const { return code.integer(); }
+  // `values` is a multiple of block_values.
+  int64_t Bytes(int64_t values) const { return values / block_values * block_bytes; }
+  // The reference decoder: slow, and independent of generated code.
+  std::vector<float> Decode(std::span<const std::byte> blocks) const;
+};
+
+// The position of the k-th field of `bits` bits, counted from the low end of `byte`.
+constexpr int Field(int byte, int bits = 8, int k = 0) { return 8 * byte + bits * k; }
+
+// Lower-case names, such as "q4_k" and "bf16". Null if there is none.
+const Format* FindFormat(std::string_view name);
+std::vector<const Format*> AllFormats();
+
+// Checks a description, and makes it known by name until the process ends.
+absl::StatusOr<const Format*> RegisterFormat(Format format);
+
+}  // namespace lathe

@@ -1,0 +1,68 @@
+// Reading, mapping and safely writing files. Errors name the path and the cause.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace lathe {
+
+using Bytes = std::span<const std::byte>;
+
+inline Bytes AsBytes(std::string_view text) { return std::as_bytes(std::span(text)); }
+inline std::string_view AsText(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// The whole content; pipes work too.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+
+// A regular file, mapped read-only.
+class MappedFile {
+ public:
+  static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::filesystem::path& path);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  Bytes bytes() const { return bytes_; }
+
+  // Takes a part of the mapping out of this process's resident memory. It stays readable.
+  void Release(Bytes part) const;
+
+ private:
+  explicit MappedFile(Bytes bytes) : bytes_(bytes) {}
+  Bytes bytes_;
+};
+
+// A part of a mapped file, which it keeps alive.
+struct FileSlice {
+  std::shared_ptr<const MappedFile> file;
+  Bytes bytes;
+};
+
+// A file that appears under its name, whole, at Commit, or not at all.
+class AtomicFile {
+ public:
+  static absl::StatusOr<AtomicFile> Create(const std::filesystem::path& path);
+  AtomicFile(AtomicFile&&) noexcept;
+  AtomicFile& operator=(AtomicFile&&) noexcept;
+  ~AtomicFile();
+
+  absl::Status Append(Bytes bytes);
+  int64_t size() const;
+  absl::Status Commit();
+
+ private:
+  struct State;
+  explicit AtomicFile(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lathe
