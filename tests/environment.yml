@@ -1,0 +1,22 @@
+# The oracles and linters that scripts/test installs in build/env. lathe itself needs none of them.
+name: lathe-tests
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12.15
+  - pytorch-cpu=2.13.0
+  - llama.cpp=9222=cpu*
+  - numpy=2.5.4
+  - pip
+  - pip:
+      - gguf==0.19.0
+      - jinja2==3.1.6
+      - lit==23.1.8
+      - mypy==2.5.0
+      - pytest==9.2.0
+      - ruff==0.17.8
+      - safetensors==0.8.0
+      - sentencepiece==0.2.3
+      - tokenizers==0.23.3
+      - transformers==5.27.1
