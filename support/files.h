@@ -23,6 +23,9 @@ inline std::string_view AsText(Bytes bytes) {
 // The whole content; pipes work too.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
+// Fails, with the remedy, if the file called `name` holds a Git LFS pointer for its content.
+absl::Status RefuseLfsPointer(std::string_view content, std::string_view name);
+
 // A regular file, mapped read-only.
 class MappedFile {
  public:
@@ -47,7 +50,8 @@ struct FileSlice {
   Bytes bytes;
 };
 
-// A file that appears under its name, whole, at Commit, or not at all.
+// A file that appears under its name, whole, at Commit, or not at all. It replaces only a regular
+// file, and is written through a symbolic link to one.
 class AtomicFile {
  public:
   static absl::StatusOr<AtomicFile> Create(const std::filesystem::path& path);

@@ -5,8 +5,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "runtime/text/tokenizer/spec.h"
 
 namespace lathe {
@@ -33,5 +35,9 @@ struct TextAssets {
   ChatTemplates chat;
   GenerationDefaults generation;
 };
+
+// The form in which an artifact holds them.
+std::string SerializeTextAssets(const TextAssets& assets);
+absl::StatusOr<TextAssets> ParseTextAssets(std::string_view bytes);
 
 }  // namespace lathe
