@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# The set-up that the scripts in this folder share.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build/release
+env=$root/build/env
+
+build_packages=(
+  ca-certificates ccache clang-22 cmake libabsl-dev libcli11-dev libcurl4-openssl-dev libedit-dev
+  libmlir-22-dev libpcre2-dev libssl-dev libutf8proc-dev libxml2-dev libxxhash-dev libzstd-dev
+  lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev pkg-config
+  zlib1g-dev
+)
+test_packages=(clang-format-22 clang-tidy-22 curl git libgmock-dev libgtest-dev)
+
+say() { echo "==> $*" >&2; }
+fail() { echo "error: $*" >&2; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# install_packages NAME...: installs the Debian packages that are missing.
+install_packages() {
+  if ! have dpkg-query || ! have apt-get; then
+    fail "this script installs Debian packages, and this system has no apt-get." \
+      "Install the equivalents of these, and build with CMake's presets: $*"
+  fi
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query -Wf '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if [[ $(id -u) != 0 ]]; then
+    have sudo || fail "there is no sudo. As root, run: apt-get install ${missing[*]}"
+    sudo=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  # One unreachable source should not stop an installation from the others.
+  "${sudo[@]}" apt-get update -qq || say "Some package lists could not be updated"
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" ||
+    fail "could not install the packages. Debian 12 has them all, given its security updates."
+}
+
+# Makes build/env match tests/environment.yml.
+install_environment() {
+  local spec=$root/tests/environment.yml installer
+  cmp -s "$spec" "$env/environment.yml" && return
+  installer=$(type -P micromamba || type -P mamba || type -P conda || fetch_micromamba)
+  say "Creating the Python environment in $env"
+  rm -rf "$env"
+  PIP_ROOT_USER_ACTION=ignore "$installer" env create --yes --quiet --prefix "$env" --file "$spec"
+  cp "$spec" "$env/environment.yml"
+}
+
+# Prints the path of a micromamba from its makers' releases.
+fetch_micromamba() {
+  local path=$root/build/micromamba platform
+  platform=$(uname -m)
+  local url=https://github.com/mamba-org/micromamba-releases/releases/latest/download
+  say "Downloading micromamba"
+  curl -fsSL --create-dirs -o "$path" "$url/micromamba-linux-${platform#x86_}" ||
+    fail "could not download micromamba. Install micromamba, mamba or conda, and run this again."
+  chmod +x "$path"
+  echo "$path"
+}
+
+# configure CMAKE_OPTION...
+configure() { cmake -S "$root" --preset release --log-level=WARNING "$@"; }
