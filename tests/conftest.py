@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.cli import Lathe
+from tests.helpers.hub import download_smollm2
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN_DIR = Path(os.environ.get("LATHE_BIN_DIR", ROOT / "build/release/bin")).resolve()
@@ -36,11 +37,4 @@ def lathe(bin_dir):
 @pytest.fixture(scope="session")
 def smollm2():
     """The folder of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
-    from huggingface_hub import snapshot_download
-
-    return Path(
-        snapshot_download(
-            "HuggingFaceTB/SmolLM2-135M-Instruct",
-            allow_patterns=["*config.json", "special_tokens_map.json", "tokenizer.json", "model.*"],
-        )
-    )
+    return download_smollm2()

@@ -1,4 +1,4 @@
-"""The llama.cpp of the test environment, as an independent encoder and as a peer."""
+"""The llama.cpp of the test environment, as an independent encoder."""
 
 import ctypes
 import subprocess
@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 
 PREFIX = Path(sys.prefix)
+INT, POINTER = ctypes.c_int32, ctypes.c_void_p
 
 
 def run_tool(name, *args):
@@ -27,8 +28,7 @@ def quantize(source, path, recipe):
 def quantize_matrix(values, kind):
     """The bytes of a matrix in a ggml type, a row for each row."""
     encode = ctypes.CDLL(PREFIX / "lib/libggml-base.so").ggml_quantize_chunk
-    pointer, count = ctypes.c_void_p, ctypes.c_int64
-    encode.argtypes = [ctypes.c_int, pointer, pointer, count, count, count, pointer]
+    encode.argtypes = [INT, POINTER, POINTER, *[ctypes.c_int64] * 3, POINTER]
     values = np.ascontiguousarray(values, np.float32)
     blocks = np.empty(gguf.quants.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
     encode(kind, values.ctypes.data, blocks.ctypes.data, 0, *values.shape, None)

@@ -1,0 +1,101 @@
+"""Every weight format on every target, against transformers on the decoded weights."""
+
+import pytest
+import torch
+from gguf import GGMLQuantizationType as Type
+
+from tests.helpers import reference
+from tests.helpers.checkpoints import edited_tensors, tiny_checkpoint
+from tests.helpers.gguf_files import write_gguf
+from tests.models.oracle import (
+    Subject,
+    assert_same_bits,
+    every_path,
+    every_target,
+    plain_and_tuned,
+)
+
+FORMATS = ["f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
+# Rows of one and of two K-type blocks, and a head that fills no tile.
+WIDE = {"hidden_size": 256, "intermediate_size": 512, "vocab_size": 331}
+# Siblings that would be merged differ, and those that share activations need different kinds.
+MIXED = {
+    "token_embd": "q5_k",
+    "attn_q": "q4_k",
+    "attn_k": "f16",
+    "attn_v": "q6_k",
+    "attn_output": "bf16",
+    "ffn_gate": "q4_0",
+    "ffn_up": "q5_k",
+    "ffn_down": "q5_0",
+    "output": "q8_0",
+}
+
+
+@pytest.fixture(scope="module", params=FORMATS)
+def uniform(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param) / "model"
+    return Subject.gguf(tiny_checkpoint(folder, tie_word_embeddings=True, **WIDE), request.param)
+
+
+@every_path
+def test_format_matches_the_reference(lathe, uniform, options):
+    uniform.check(lathe, *options)
+
+
+def test_native_instructions_equal_their_portable_definitions(lathe, uniform):
+    arguments = uniform.path, uniform.tokens(), "--prompt-tokens", 70
+    assert_same_bits(lathe.logits(*arguments), lathe.logits(*arguments, "--emulate"))
+
+
+@every_path
+def test_formats_mix_in_a_layer(lathe, tmp_path, options):
+    folder = tiny_checkpoint(tmp_path / "model", **WIDE)
+    Subject.gguf(folder, lambda name: MIXED[name.split(".")[-2]]).check(lathe, *options)
+
+
+def test_formats_differ_between_layers(lathe, tmp_path):
+    folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=3)
+    Subject.gguf(folder, lambda name: "q4_0" if "blk.1." in name else "q8_0").check(lathe)
+
+
+@every_target
+def test_plain_kernels_run_on_every_target(lathe, tmp_path, options):
+    Subject.gguf(tiny_checkpoint(tmp_path / "model"), "q4_0").check(lathe, "-O0", *options)
+
+
+@plain_and_tuned
+@pytest.mark.parametrize(("dtype", "kind"), [(torch.half, Type.F16), (torch.bfloat16, Type.BF16)])
+def test_half_precision_safetensors(lathe, tmp_path, dtype, kind, options):
+    """Unlike in GGUF, the norms and the biases are in half precision too."""
+    folder = tiny_checkpoint(tmp_path, dtype=dtype, attention_bias=True)
+    model = reference.load_model(folder)
+    Subject(folder, model, dict.fromkeys(model.state_dict(), kind)).check(lathe, *options)
+
+
+@every_target
+@pytest.mark.parametrize("kind", ["q8_0", "q6_k"])
+def test_largest_codes_do_not_saturate_the_dot_products(lathe, tmp_path, kind, options):
+    """The first layer multiplies activations that are all ±127 by weights at their extremes."""
+    folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **WIDE)
+    with edited_tensors(folder) as tensors:
+        for name in "model.embed_tokens.weight", "model.layers.0.self_attn.v_proj.weight":
+            tensors[name] = tensors[name].sign() / 16
+            tensors[name][:, :64] = tensors[name][:, :1]
+        tensors["model.layers.0.input_layernorm.weight"].fill_(1)
+    Subject.gguf(folder, kind).check(lathe, *options)
+
+
+@plain_and_tuned
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
+def test_quantize_equals_quantizing_beforehand(lathe, tmp_path, kind, options):
+    """The rows of ffn_down are 80 wide, which is no number of blocks, so it stays as it is."""
+    folder = tiny_checkpoint(tmp_path / "model", intermediate_size=80)
+    with edited_tensors(folder) as tensors:
+        tensors["lm_head.weight"][3] = 0  # Blocks with no scale.
+    original = write_gguf(folder, tmp_path / "original.gguf")
+    quantized = Subject.gguf(folder, lambda name: "f32" if "ffn_down" in name else kind)
+    assert_same_bits(
+        lathe.logits(original, quantized.tokens(), "--quantize", kind, *options),
+        lathe.logits(quantized.path, quantized.tokens(), *options),
+    )
