@@ -54,7 +54,7 @@ class Tokenizer {
   const TokenizerSpec& spec() const;
 
  private:
-  class Tables;
+  struct Tables;
   explicit Tokenizer(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {}
   std::shared_ptr<const Tables> tables_;
 };
