@@ -24,7 +24,8 @@ struct Extension {
   int64_t wanted = 1;  // How many of the last tokens want logits.
 };
 
-// Receives the logits of one wanted token; they are valid during the call.
+// Receives the logits of one wanted token, in the batch's order; they are valid during the call.
+// `token` is an index into the extension's tokens. A sink must not change the engine's sequences.
 using LogitsSink = std::function<void(size_t extension, int64_t token, std::span<const float>)>;
 
 // The bytes of each of Program::weights, in order.
@@ -55,10 +56,11 @@ class Engine {
   const Program& program() const;
   const Footprint& footprint() const;
 
+  // Ids are never reused. An unknown one has no length, forks to another, and is an error in Step.
   SequenceId NewSequence();
   // A copy that shares pages with the original until either writes to one.
   SequenceId Fork(SequenceId sequence);
-  void Truncate(SequenceId sequence, int64_t length);
+  void Truncate(SequenceId sequence, int64_t length);  // Never lengthens.
   void Drop(SequenceId sequence);
   int64_t Length(SequenceId sequence) const;
 

@@ -1,0 +1,47 @@
+// All that the runtime asks of the operating system, beside files and threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace lathe {
+
+// Page-aligned memory, which costs nothing until it is touched.
+class Mapping {
+ public:
+  // Readable and writable. Each whole 2 MiB of it is a huge page where the system allows.
+  static absl::StatusOr<Mapping> ForData(int64_t bytes);
+  // A readable and executable copy.
+  static absl::StatusOr<Mapping> ForCode(std::string_view code);
+
+  std::byte* data() const { return start_.get(); }
+
+ private:
+  struct Unmap {
+    void operator()(std::byte* start) const;
+    int64_t bytes;
+  };
+  std::unique_ptr<std::byte, Unmap> start_;
+};
+
+// The CPUs in this thread's affinity mask.
+int AllowedCpuCount();
+
+// Main memory and swap.
+int64_t MachineMemoryBytes();
+
+// The tightest limits of this process's control groups (version 1 or 2) and their ancestors.
+struct ContainerLimits {
+  std::optional<int64_t> cpus;  // Rounded down, and at least 1.
+  std::optional<int64_t> memory_bytes;
+};
+// `root` is the folder that holds proc/ and sys/.
+ContainerLimits ReadContainerLimits(const std::filesystem::path& root = "/");
+
+}  // namespace lathe

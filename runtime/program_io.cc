@@ -1,0 +1,28 @@
+#include "runtime/program_io.h"
+
+#include "support/msgpack.h"
+#include "support/status.h"
+
+namespace lathe {
+
+LATHE_SERIALIZED_FIELDS(Decision, what, choice, why, fallback)
+LATHE_SERIALIZED_FIELDS(Stage, name, entry, units, rows_per_task, scratch_bytes)
+LATHE_SERIALIZED_FIELDS(Kernel, name, stages)
+LATHE_SERIALIZED_FIELDS(Binding, kind, value)
+LATHE_SERIALIZED_FIELDS(Launch, kernel, wanted_rows, bindings)
+LATHE_SERIALIZED_FIELDS(Phase, row_bytes, score_bytes, launches)
+LATHE_SERIALIZED_FIELDS(Weight, source, rows, source_bytes, bytes, kernel, task_bytes)
+LATHE_SERIALIZED_FIELDS(Program, target, cpu_features, code, kernels, weights, prefill, decode,
+                        decode_rows, row_multiple, page_bytes, vocabulary, logits_stride,
+                        max_context, precision, layer_weights, head_weights, streamed_weight_bytes,
+                        arithmetic, decisions)
+
+std::string SerializeProgram(const Program& program) { return ToMsgpack(program); }
+
+absl::StatusOr<Program> ParseProgram(std::string_view bytes) {
+  ASSIGN_OR_RETURN(Program program, FromMsgpack<Program>(bytes));
+  RETURN_IF_ERROR(CheckProgram(program));
+  return program;
+}
+
+}  // namespace lathe
