@@ -1,0 +1,4 @@
+lathe_test(runtime_test SOURCES *.cc DEPS lathe_runtime lathe_text)
+
+# A thread pool that loses a wake-up or a task hangs its test.
+set_tests_properties(runtime_test PROPERTIES TIMEOUT 600)

@@ -1,0 +1,139 @@
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <latch>
+#include <thread>
+
+#include "runtime/devices/cpu_features.h"
+#include "runtime/devices/os.h"
+#include "runtime/devices/thread_pool.h"
+#include "runtime/memory.h"
+#include "tests/runtime/fixtures.h"
+
+namespace lathe {
+namespace {
+
+// Whether every thread but the caller is blocked.
+bool OthersAreAsleep() {
+  int running = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    const std::string stat = ReadFile(task.path() / "stat").value_or("");
+    running += stat.find(") R ") != std::string::npos;
+  }
+  return running == 1;
+}
+
+TEST(ThreadPoolTest, EachLoopRunsEachTaskOnceAndSeesThePreviousLoop) {
+  for (const int threads : {1, 2, 3, 16}) {
+    const auto pool = ThreadPool::Create(threads).value();
+    std::vector<int> runs(40), expected(40);
+    std::vector<int64_t> by_thread(threads);
+    int64_t total = 0;
+    for (int loop = 0; loop < 20000; ++loop) {
+      const int tasks = loop % 41;
+      pool->Run(tasks, [&](int64_t task, int thread) {
+        ++runs[task];
+        ++by_thread[thread];
+      });
+      for (int task = 0; task < tasks; ++task) ++expected[task];
+      total += tasks;
+      ASSERT_EQ(runs, expected);
+    }
+    for (const int64_t count : by_thread) total -= count;
+    EXPECT_EQ(total, 0);
+  }
+}
+
+TEST(ThreadPoolTest, IdleWorkersSleepAndThenWakeToTheirOwnTasks) {
+  const auto pool = ThreadPool::Create(3).value();
+  for (int round = 0; round < 3; ++round) {
+    while (!OthersAreAsleep()) std::this_thread::yield();
+    std::latch all_started(3);
+    std::vector<int64_t> first_tasks(3, -1);
+    pool->Run(30, [&](int64_t task, int thread) {
+      if (first_tasks[thread] >= 0) return;
+      first_tasks[thread] = task;
+      all_started.arrive_and_wait();
+    });
+    EXPECT_THAT(first_tasks, ::testing::ElementsAre(0, 10, 20));
+  }
+}
+
+TEST(ThreadPoolTest, OthersTakeOverFromAStalledThread) {
+  const auto pool = ThreadPool::Create(2).value();
+  std::atomic<int> done = 0;
+  pool->Run(100, [&](int64_t task, int) {
+    while (task == 0 && done < 99) std::this_thread::yield();
+    ++done;
+  });
+  EXPECT_EQ(done, 100);
+}
+
+TEST(ThreadPoolTest, DefaultSizeFollowsAffinity) {
+  std::thread([] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one), &one), 0);
+    EXPECT_EQ(ChooseThreadCount(0).value().count, 1);
+    EXPECT_EQ(ChooseThreadCount(5).value().count, 5);
+  }).join();
+}
+
+TEST(ContainerLimitsTest, Version2TakesTheTightestAncestor) {
+  const ScratchFolder root;
+  EXPECT_EQ(ReadContainerLimits(root.path()).cpus, std::nullopt);
+  root.Write("proc/self/cgroup", "0::/a/b\n");
+  root.Write("sys/fs/cgroup/a/b/cpu.max", "max 100000\n");
+  root.Write("sys/fs/cgroup/a/b/memory.max", "max\n");
+  EXPECT_EQ(ReadContainerLimits(root.path()).cpus, std::nullopt);
+  EXPECT_EQ(ReadContainerLimits(root.path()).memory_bytes, std::nullopt);
+  root.Write("sys/fs/cgroup/cpu.max", "800000 100000\n");
+  root.Write("sys/fs/cgroup/a/cpu.max", "290000 100000\n");
+  root.Write("sys/fs/cgroup/a/memory.max", "8589934592\n");
+  EXPECT_EQ(ReadContainerLimits(root.path()).cpus, 2);
+  EXPECT_EQ(ReadContainerLimits(root.path()).memory_bytes, int64_t{8} << 30);
+}
+
+TEST(ContainerLimitsTest, Version1InsideAContainer) {
+  const ScratchFolder root;
+  root.Write("proc/self/cgroup", "5:memory:/docker/1f\n4:cpu,cpuacct:/docker/1f\n0::/\n");
+  root.Write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  root.Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+  EXPECT_EQ(ReadContainerLimits(root.path()).cpus, std::nullopt);
+  root.Write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  root.Write("sys/fs/cgroup/memory/memory.limit_in_bytes", "1048576\n");
+  EXPECT_EQ(ReadContainerLimits(root.path()).cpus, 1);
+  EXPECT_EQ(ReadContainerLimits(root.path()).memory_bytes, 1 << 20);
+}
+
+TEST(MemoryTest, OneBudgetCoversAllAllocations) {
+  MemoryBudget budget(10 << 20);
+  Arena arena({"rows", "use fewer"});
+  ASSERT_OK(arena.Reserve(4 << 20, budget));
+  ASSERT_OK(arena.Reserve(8 << 20, budget));
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(arena.data()) % (2 << 20), 0U);
+  std::fill_n(arena.data() + (8 << 20), kSlackBytes, std::byte{1});
+  EXPECT_THAT(budget.Allocate(3 << 20, {"pages", "drop some"}).status(),
+              FailsWith("3 MiB for pages (the limit is 10 MiB, and 8 MiB are in use); drop some"));
+}
+
+TEST(CpuFeaturesTest, AgreeWithTheCompilersOwnDetection) {
+#define EXPECT_FEATURE(name) EXPECT_EQ(HostHas(name), __builtin_cpu_supports(name) != 0) << name
+  EXPECT_FEATURE("sse4.2");
+  EXPECT_FEATURE("avx2");
+  EXPECT_FEATURE("fma");
+  EXPECT_FEATURE("bmi");
+  EXPECT_FEATURE("bmi2");
+  EXPECT_FEATURE("avx512f");
+  EXPECT_FEATURE("avx512bw");
+  EXPECT_FEATURE("avx512dq");
+  EXPECT_FEATURE("avx512vl");
+  EXPECT_FEATURE("avx512vnni");
+  EXPECT_FEATURE("avx512bf16");
+  EXPECT_FALSE(HostHas("avx9000"));
+  EXPECT_FALSE(HostCpuName().empty());
+}
+
+}  // namespace
+}  // namespace lathe

@@ -1,0 +1,265 @@
+// Programs on disk: their serialization, artifacts and the compile cache.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <functional>
+
+#include "runtime/artifact.h"
+#include "runtime/compile_cache.h"
+#include "runtime/program_io.h"
+#include "runtime/text/assets.h"
+#include "support/hash.h"
+#include "support/records.h"
+#include "tests/runtime/fixtures.h"
+
+namespace lathe {
+namespace {
+
+using ::testing::ElementsAre;
+
+TEST(ProgramTest, ParsesWhatItSerializesAndNoPartOfIt) {
+  const Program program = ToyProgram();
+  const std::string bytes = SerializeProgram(program);
+  const Program parsed = ParseProgram(bytes).value();
+  EXPECT_EQ(parsed.code, program.code);
+  EXPECT_EQ(SerializeProgram(parsed), bytes);
+  for (size_t size = 0; size < bytes.size(); size += 13) {
+    EXPECT_FALSE(ParseProgram(bytes.substr(0, size)).ok());
+  }
+}
+
+TEST(ProgramTest, EveryIndexAndOffsetIsChecked) {
+  const auto binding = [](Program& p, int launch, int i) -> Binding& {
+    return p.decode.launches[launch].bindings[i];
+  };
+  const std::vector<std::pair<std::string, std::function<void(Program&)>>> cases = {
+      {"entry", [](Program& p) { p.kernels[0].stages[0].entry = p.code.size(); }},
+      {"units", [](Program& p) { p.kernels[0].stages[0].units = 0; }},
+      {"rows_per_task", [](Program& p) { p.kernels[0].stages[0].rows_per_task = 0; }},
+      {"scratch_bytes", [](Program& p) { p.kernels[0].stages[0].scratch_bytes = -1; }},
+      {"kernel is 4", [](Program& p) { p.weights[0].kernel = 4; }},
+      {"one stage", [](Program& p) { p.weights[0].kernel = 0; }},
+      {"tasks that fill it", [](Program& p) { p.weights[0].bytes = 61; }},
+      {"bytes is 51", [](Program& p) { p.weights[1].bytes = 51; }},
+      {"kernel index", [](Program& p) { p.prefill.launches[0].kernel = -1; }},
+      {"cache offset", [&](Program& p) { binding(p, 0, 2).value = 1000; }},
+      {"row offset", [&](Program& p) { binding(p, 0, 3).value = 20; }},
+      {"score offset", [&](Program& p) { binding(p, 0, 5).value = 2; }},
+      {"weight index", [&](Program& p) { binding(p, 1, 1).value = 2; }},
+      {"unknown kind", [&](Program& p) { binding(p, 0, 0).kind = Binding::Kind{99}; }},
+      {"row_multiple", [](Program& p) { p.row_multiple = 0; }},
+      {"logits_stride", [](Program& p) { p.logits_stride = 49; }},
+      {"max_context", [](Program& p) { p.max_context = 0; }},
+  };
+  for (const auto& [message, damage] : cases) {
+    Program program = ToyProgram();
+    damage(program);
+    EXPECT_THAT(ParseProgram(SerializeProgram(program)).status(), FailsWith(message));
+  }
+}
+
+TEST(TextAssetsTest, RoundTripWithAndWithoutATokenizer) {
+  TextAssets assets = {.chat = {{{"default", "{{ é }}"}}, {{"bos_token", "<s>"}}},
+                       .generation = {.top_p = 0.9F, .end_tokens = {2}, .stop_strings = {"\xFF"}}};
+  const TextAssets parsed = ParseTextAssets(SerializeTextAssets(assets)).value();
+  EXPECT_FALSE(parsed.tokenizer);
+  EXPECT_EQ(parsed.chat.sources, assets.chat.sources);
+  EXPECT_EQ(parsed.generation.top_p, 0.9F);
+  EXPECT_THAT(parsed.generation.stop_strings, ElementsAre("\xFF"));
+
+  assets.tokenizer.emplace().tokens = {{TokenizerSpec::Token::Kind::kText, "a"}};
+  const std::string bytes = SerializeTextAssets(assets);
+  EXPECT_EQ(ParseTextAssets(bytes).value().tokenizer.value().tokens.at(0).text, "a");
+  EXPECT_THAT(ParseTextAssets(bytes.substr(0, bytes.size() - 1)).status(), FailsWith("cut short"));
+}
+
+class ArtifactTest : public ::testing::Test {
+ protected:
+  std::string Write() {
+    EXPECT_EQ(WriteArtifact(path_, program_, weights_, "text"), absl::OkStatus());
+    return ReadFile(path_).value();
+  }
+  absl::Status Open(std::string_view content) {
+    return OpenArtifact(folder_.Write("edited", content)).status();
+  }
+
+  ScratchFolder folder_;
+  std::filesystem::path path_ = folder_ / "no extension";
+  Program program_ = ToyProgram();
+  WeightSources weights_ = ToyWeights(folder_);
+};
+
+TEST_F(ArtifactTest, RunsFromItsMapping) {
+  const std::string content = Write();
+  EXPECT_TRUE(IsArtifact(path_));
+  EXPECT_FALSE(IsArtifact(folder_ / "weights") || IsArtifact(folder_.path()));
+  const Artifact artifact = OpenArtifact(path_).value();
+  EXPECT_EQ(AsText(artifact.text_assets.bytes), "text");
+  const FileSlice& first = artifact.weights.slices[0];
+  EXPECT_EQ(first.bytes.data() - first.file->bytes().data(), 4096);
+  EXPECT_EQ(artifact.weights.slices[1].bytes.data() - first.bytes.data(), 64);
+  const auto engine = Engine::Create(artifact.program, artifact.weights, {}).value();
+  EXPECT_EQ(Feed(*engine, engine->NewSequence(), {1, 2, 3}).value(), ToyLogits({1, 2, 3}));
+
+  // Writing it again, over the very file that is mapped, gives the same bytes.
+  weights_ = artifact.weights;
+  EXPECT_EQ(Write(), content);
+}
+
+TEST_F(ArtifactTest, PacksForAnotherCpuInBoundedMemory) {
+  std::string source(80'000'000, '\0');
+  for (size_t i = 0; i < source.size(); i += 1009) source[i] = static_cast<char>(i);
+  program_.cpu_features = {"avx9000"};
+  AddPackedWeight(program_, source.size() / kToyRowBytes);
+  weights_.slices.push_back(folder_.Map("large", source));
+  ResetPeakMemory();
+  const int64_t before = ProcessMemory("VmRSS");
+  ASSERT_OK(WriteArtifact(path_, program_, weights_, ""));
+  EXPECT_LT(ProcessMemory("VmHWM") - before, 48 << 20);
+
+  const Artifact artifact = OpenArtifact(path_).value();
+  EXPECT_LT(ProcessMemory("VmRSS") - before, 8 << 20);
+  std::string packed(source.size(), '\xFF');
+  for (size_t i = 0; i < source.size(); i += 1009) packed[i] = static_cast<char>(~i);
+  EXPECT_TRUE(AsText(artifact.weights.slices[2].bytes) == packed);
+  EXPECT_THAT(Engine::Create(artifact.program, artifact.weights, {}).status(),
+              FailsWith("needs avx9000"));
+}
+
+// Also pins the layout that the documentation describes.
+TEST_F(ArtifactTest, LoadsTheFirstProgramThatThisMachineCanRun) {
+  std::string contents;
+  AppendBlock(contents, "");
+  AppendInteger(contents, 3);
+  uint64_t start = 0;
+  for (const char* feature : {"avx9000", "sse2", "sse"}) {
+    program_.cpu_features = {feature};
+    AppendBlock(contents, SerializeProgram(program_));
+    AppendInteger(contents, std::exchange(start, start + 128));
+  }
+  const std::string weights = std::string(128, 'a') + std::string(128, 'b') + std::string(128, 'c');
+  std::string file = "\x89LATHE\r\n";
+  AppendInteger(file, kFormatVersion);
+  AppendInteger(file, 40 + contents.size() + weights.size());
+  AppendInteger(file, Hash64(contents));
+  AppendBlock(file, contents);
+  const Artifact artifact = OpenArtifact(folder_.Write("three", file + weights)).value();
+  EXPECT_THAT(artifact.program.cpu_features, ElementsAre("sse2"));
+  EXPECT_EQ(AsText(artifact.weights.slices[1].bytes), std::string(50, 'b'));
+}
+
+TEST_F(ArtifactTest, DamageBeforeTheWeightsIsCaught) {
+  const std::string content = Write();
+  for (size_t at = 0; at < 4096; at += at < 64 ? 1 : 63) {
+    std::string damaged = content;
+    damaged[at] ^= 1;
+    EXPECT_THAT(Open(damaged), FailsWith("edited: ")) << at;
+  }
+}
+
+TEST_F(ArtifactTest, ErrorsNameTheCause) {
+  std::string content = Write();
+  for (const size_t size : {8UL, 12UL, 39UL, 4096UL, content.size() - 1}) {
+    EXPECT_THAT(Open(content.substr(0, size)), FailsWith("truncated")) << size;
+  }
+  EXPECT_THAT(Open(content + "x"), FailsWith("too long"));
+  EXPECT_THAT(Open(""), FailsWith("not a .lathe artifact"));
+  EXPECT_THAT(Open("version https://git-lfs.github.com/spec/v1\n"), FailsWith("git lfs pull"));
+  ++content[8];
+  EXPECT_THAT(Open(content), FailsWith("upgrade lathe"));
+}
+
+class CompileCacheTest : public ::testing::Test {
+ protected:
+  ScratchFolder folder_;
+  CompileCache cache_{folder_ / "deep/cache"};
+  Program program_ = ToyProgram();
+};
+
+TEST_F(CompileCacheTest, FindsAProgramByItsKey) {
+  EXPECT_FALSE(cache_.Get("key"));
+  EXPECT_TRUE(cache_.List().value().empty());
+  ASSERT_OK(cache_.Put("key", program_));
+  EXPECT_EQ(SerializeProgram(cache_.Get("key").value()), SerializeProgram(program_));
+  EXPECT_FALSE(cache_.Get("other key"));
+  EXPECT_EQ(cache_.List().value().at(0).precision, "q8_0");
+}
+
+TEST_F(CompileCacheTest, ADamagedEntryIsAMissAndCanBeReplaced) {
+  ASSERT_OK(cache_.Put("key", program_));
+  const std::string path = cache_.List().value().at(0).path;
+  const std::string content = ReadFile(path).value();
+  for (size_t at = 0; at < content.size(); at += at < 80 ? 1 : 97) {
+    std::string damaged = content;
+    damaged[at] ^= 1;
+    folder_.Write(path, damaged);
+    EXPECT_FALSE(cache_.Get("key")) << at;
+    folder_.Write(path, content.substr(0, at));
+    EXPECT_FALSE(cache_.Get("key")) << at;
+  }
+  ASSERT_OK(cache_.Put("key", program_));
+  EXPECT_TRUE(cache_.Get("key"));
+}
+
+TEST_F(CompileCacheTest, EvictsTheLeastRecentlyUsed) {
+  ASSERT_OK(cache_.Put("a", program_));
+  const CompileCache small(cache_.folder(), 2 * cache_.List().value().at(0).bytes);
+  ASSERT_OK(small.Put("b", program_));
+  EXPECT_TRUE(small.Get("a"));
+  ASSERT_OK(small.Put("c", program_));
+  EXPECT_TRUE(small.Get("a") && small.Get("c"));
+  EXPECT_FALSE(small.Get("b"));
+}
+
+TEST_F(CompileCacheTest, ClearLeavesOtherFiles) {
+  const CompileCache cache(folder_.path());
+  folder_.Write("my.program", "mine");
+  ASSERT_OK(cache.Put("key", program_));
+  EXPECT_EQ(cache.Clear().value(), 1);
+  EXPECT_THAT(folder_.Names(), ElementsAre("my.program"));
+}
+
+TEST_F(CompileCacheTest, AnUnusableFolderOnlyFailsPut) {
+  for (const auto& path : {folder_.Write("file", "") / "cache", std::filesystem::path()}) {
+    const CompileCache cache(path);
+    EXPECT_THAT(cache.Put("key", program_), FailsWith("set LATHE_CACHE_DIR"));
+    EXPECT_FALSE(cache.Get("key"));
+  }
+}
+
+TEST_F(CompileCacheTest, ProcessesShareIt) {
+  std::vector<pid_t> children;
+  while (children.size() < 4) {
+    children.push_back(fork());
+    ASSERT_GE(children.back(), 0);
+    if (children.back() > 0) continue;
+    for (int i = 0; i < 10; ++i) {
+      if (!cache_.Put("key", program_).ok() || !cache_.Get("key")) _exit(1);
+    }
+    _exit(0);
+  }
+  for (const pid_t child : children) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+  EXPECT_EQ(cache_.Clear().value(), 1);
+  EXPECT_TRUE(std::filesystem::is_empty(cache_.folder()));
+}
+
+TEST(CompileCacheFolderTest, FollowsTheEnvironment) {
+  const auto folder = [](const char* own, const char* xdg, const char* home) {
+    setenv("LATHE_CACHE_DIR", own, 1);
+    setenv("XDG_CACHE_HOME", xdg, 1);
+    setenv("HOME", home, 1);
+    return CompileCache::DefaultFolder();
+  };
+  EXPECT_EQ(folder("/own", "/xdg", "/home"), "/own");
+  EXPECT_EQ(folder("", "/xdg", "/home"), "/xdg/lathe");
+  EXPECT_EQ(folder("", "relative", "/home"), "/home/.cache/lathe");
+  EXPECT_EQ(folder("", "", ""), "");
+}
+
+}  // namespace
+}  // namespace lathe
