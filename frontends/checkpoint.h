@@ -32,7 +32,8 @@ struct Checkpoint {
   std::vector<std::string> notices;  // For the user, such as which parts were skipped.
 };
 
-// Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights.
+// Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights,
+// unless a tied head is stored twice: then it compares the copies.
 absl::StatusOr<Checkpoint> OpenCheckpoint(const std::filesystem::path& path);
 
 // The tokenizer, chat templates and sampling defaults at such a path. Needs no weights.

@@ -14,6 +14,8 @@
 
 namespace lathe {
 
+inline constexpr std::string_view kGgufMagic = "GGUF";
+
 struct GgufTensorRecord {
   std::string_view name;
   std::vector<int64_t> shape;  // Row-major, so the reverse of the file's order.
@@ -29,6 +31,7 @@ class GgufFile {
   const std::filesystem::path& path() const { return path_; }
   const std::vector<GgufTensorRecord>& tensors() const { return tensors_; }
   const FileSlice& data() const { return data_; }
+  int64_t alignment() const { return alignment_; }
 
   bool Has(std::string_view key) const { return values_.contains(key); }
   std::vector<std::string_view> KeysStartingWith(std::string_view prefix) const;
@@ -64,6 +67,7 @@ class GgufFile {
   std::map<std::string_view, Value> values_;
   std::vector<GgufTensorRecord> tensors_;
   FileSlice data_;
+  int64_t alignment_ = 0;
 };
 
 }  // namespace lathe

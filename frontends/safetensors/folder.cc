@@ -1,0 +1,109 @@
+#include "frontends/safetensors/folder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "frontends/model_file.h"
+#include "frontends/safetensors/reader.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<fs::path> FindLoneWeights(const fs::path& folder) {
+  if (IsPresent(folder / kWeightsFile)) return folder / kWeightsFile;
+  std::vector<fs::path> files = ListFolder(folder);
+  std::erase_if(files, [](const fs::path& file) {
+    return file.extension() != ".safetensors" || file.filename().native().starts_with('.');
+  });
+  if (files.size() == 1) return files[0];
+  if (files.empty()) {
+    return Invalid(folder, " has no ", kWeightsFile,
+                   "; download it, or convert PyTorch .bin weights to safetensors");
+  }
+  return Invalid(folder, " has ", files.size(), " safetensors files and no ", kIndexFile,
+                 "; add the index, or give the one file to use");
+}
+
+absl::StatusOr<std::vector<ListedTensor>> ListWeights(const fs::path& folder, fs::path weights) {
+  if (IsPresent(folder / kIndexFile)) {
+    ASSIGN_OR_RETURN(const ShardIndex index, ReadShardIndex(folder / kIndexFile));
+    if (weights.empty() || index.contains(weights.filename())) return ListShards(folder, index);
+  }
+  if (weights.empty()) {
+    ASSIGN_OR_RETURN(weights, FindLoneWeights(folder));
+  }
+  return ListSafetensors(weights);
+}
+
+// A name that the architecture does not know stays as it is.
+std::string GgufName(const std::string& name, const Architecture& architecture) {
+  std::string_view rest = name;
+  // A wrapping model nests the text model, and a bare one has no prefix at all.
+  for (const std::string_view prefix : {"model.", "language_model.", "text_model.", "model."}) {
+    if (rest.starts_with(prefix)) rest.remove_prefix(prefix.size());
+  }
+  const size_t dot = rest.rfind('.');
+  if (dot == rest.npos) return name;
+  std::string module(rest.substr(0, dot));
+  std::string layer;
+  if (const size_t digit = module.find_first_of("0123456789"); digit != module.npos) {
+    layer = module.substr(digit, module.find('.', digit) - digit);
+    module.replace(digit, layer.size(), "#");
+  }
+  const auto found = std::ranges::find(architecture.modules, module, &ModuleName::hugging_face);
+  if (found == architecture.modules.end()) return name;
+  return Cat(absl::StrReplaceAll(std::string(found->gguf), {{"#", layer}}), rest.substr(dot));
+}
+
+// Goes piece by piece, so that neither tensor becomes resident.
+bool SameValues(const StoredTensor& a, const StoredTensor& b) {
+  if (a.format != b.format || a.shape != b.shape) return false;
+  constexpr size_t kPiece = 4 << 20;
+  for (size_t at = 0; at < a.data.bytes.size(); at += kPiece) {
+    const size_t size = std::min(kPiece, a.data.bytes.size() - at);
+    const Bytes left = a.data.bytes.subspan(at, size);
+    const Bytes right = b.data.bytes.subspan(at, size);
+    if (AsText(left) != AsText(right)) return false;
+    a.data.file->Release(left);
+    b.data.file->Release(right);
+  }
+  return true;
+}
+
+// As transformers does: either name may hold a tied matrix, and two that differ are not tied.
+void TieHead(Checkpoint& checkpoint) {
+  auto& tensors = checkpoint.tensors;
+  const auto head = tensors.find(kHeadName);
+  if (head == tensors.end()) return;
+  const auto [embedding, was_missing] = tensors.try_emplace(kEmbeddingName, head->second);
+  if (was_missing || SameValues(embedding->second, head->second)) {
+    tensors.erase(head);
+    return;
+  }
+  checkpoint.config.tied_head = false;
+  checkpoint.notices.push_back(Cat(kConfigFile, " ties the head to the embedding, but ",
+                                   head->second.name_in_file, " differs from it and is used"));
+}
+
+}  // namespace
+
+absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& weights) {
+  ASSIGN_OR_RETURN(FolderConfig config, ReadFolderConfig(folder));
+  ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListWeights(folder, weights));
+  Checkpoint checkpoint{.path = weights.empty() ? folder : weights,
+                        .container = "safetensors",
+                        .config = std::move(config.model)};
+  SkipOtherParts(listed, config.draft_layers, checkpoint);
+  for (const ListedTensor& tensor : listed) {
+    if (tensor.name.ends_with("rotary_emb.inv_freq")) continue;  // Old files store this buffer.
+    RETURN_IF_ERROR(AddTensor(tensor, GgufName(tensor.name, *config.architecture), checkpoint));
+  }
+  if (checkpoint.config.tied_head) TieHead(checkpoint);
+  return checkpoint;
+}
+
+}  // namespace lathe

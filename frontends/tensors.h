@@ -1,0 +1,35 @@
+// Takes tensors from either container into a checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "frontends/checkpoint.h"
+
+namespace lathe {
+
+// A tensor as its file lists it, before anything is known of its type.
+struct ListedTensor {
+  std::filesystem::path path;
+  std::string name;  // In the file.
+  std::string type;  // As the container spells it, such as "Q4_K".
+  std::vector<int64_t> shape;
+  FileSlice room;       // From its start to the next tensor, or to the end of the file.
+  int64_t padding = 0;  // The most bytes of the room that may be left over.
+};
+
+// Checks the type and the size, and adds the tensor under `name`.
+absl::Status AddTensor(const ListedTensor& listed, const std::string& name, Checkpoint& checkpoint);
+
+// Removes the tensors of vision, audio and draft parts, with a notice for each kind. Draft parts
+// include the `draft_layers` layers that follow the text model's.
+void SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
+                    Checkpoint& checkpoint);
+
+inline constexpr const char* kEmbeddingName = "token_embd.weight";
+inline constexpr const char* kHeadName = "output.weight";
+
+}  // namespace lathe

@@ -1,0 +1,103 @@
+#include <gtest/gtest.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/formats/format.h"
+
+namespace lathe {
+namespace {
+
+using enum Element;
+
+Piece Packed(int byte, int bits) {
+  return {bits, [=](int i) { return Field(byte, bits, i); }};
+}
+
+// An f16 scale, then `values` codes of `bits` bits each.
+Format Simple(std::string name, int values = 32, int bits = 4) {
+  Format f{std::move(name), values, 2 + values * bits / 8};
+  f.scale = f.Half("d", 0);
+  f.code = f.Add("q", kUnsigned, 1, {Packed(2, bits)});
+  return f;
+}
+
+void ExpectRefused(const Format& format, const std::string& cause) {
+  const std::string message(RegisterFormat(format).status().message());
+  EXPECT_NE(message.find(cause), std::string::npos) << message;
+  EXPECT_NE(message.find(format.name), std::string::npos) << message;
+  EXPECT_EQ(FindFormat(format.name), nullptr);
+}
+
+TEST(RegisterFormat, MakesAFormatKnownAndDecodable) {
+  const auto format = RegisterFormat(Simple("plain4"));
+  ASSERT_TRUE(format.ok()) << format.status();
+  EXPECT_EQ(FindFormat("plain4"), *format);
+
+  std::vector<std::byte> block(18);
+  block[1] = std::byte{0x40};  // A scale of 2.
+  block[2] = std::byte{0x73};
+  std::vector<float> expected(32);
+  expected[0] = 6;
+  expected[1] = 14;
+  EXPECT_EQ((*format)->Decode(block), expected);
+}
+
+TEST(RegisterFormat, AcceptsEveryKnownDescriptionUnderANewName) {
+  for (const Format* known : AllFormats()) {
+    Format copy = *known;
+    EXPECT_FALSE(RegisterFormat(copy).ok()) << copy.name;
+    copy.name += "_copy";
+    EXPECT_EQ(RegisterFormat(copy).status(), absl::OkStatus());
+  }
+}
+
+TEST(RegisterFormat, RefusesAnUnusedBit) {
+  Format f = Simple("gap");
+  ++f.block_bytes;
+  ExpectRefused(f, "bit 144 of the block is used 0 times");
+}
+
+TEST(RegisterFormat, RefusesABitUsedTwice) {
+  Format f = Simple("overlap");
+  f.offset = f.Half("m", 2);
+  ExpectRefused(f, "bit 16 of the block is used 2 times");
+}
+
+TEST(RegisterFormat, RefusesAPlaneOutsideTheBlock) {
+  Format f = Simple("short");
+  --f.block_bytes;
+  ExpectRefused(f, "outside the block");
+}
+
+TEST(RegisterFormat, RefusesAPeriodThatDoesNotDivideTheBlock) {
+  Format f = Simple("ragged");
+  f.planes[0].period = 24;
+  ExpectRefused(f, "must divide the block");
+}
+
+TEST(RegisterFormat, RefusesABlockOfTooFewWeights) {
+  ExpectRefused(Simple("narrow", 16), "multiple of 32 weights");
+}
+
+TEST(RegisterFormat, RefusesCodesBeyondInt8) {
+  ExpectRefused(Simple("wide", 32, 8), "between -128 and 127");
+}
+
+TEST(RegisterFormat, RefusesAScaleForTooFewWeights) {
+  Format f = Simple("fine");
+  f.block_bytes += 4;
+  f.scale = f.scale * f.Add("s", kUnsigned, 8, {Packed(18, 8)});
+  ExpectRefused(f, "multiple of 16 weights");
+}
+
+TEST(RegisterFormat, RefusesAScaledFloat) {
+  Format f = *FindFormat("f16");
+  f.name = "doubled";
+  f.scale = 2;
+  ExpectRefused(f, "one bare value");
+}
+
+}  // namespace
+}  // namespace lathe
