@@ -1,0 +1,43 @@
+// Turns a conversation into a prompt with the model's own template, as transformers does.
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/text/assets.h"
+#include "runtime/text/tokenizer/tokenizer.h"
+
+namespace lathe {
+
+struct ChatOptions {
+  bool add_generation_prompt = true;           // Unless the request sets it.
+  std::optional<std::string> template_source;  // Used in place of the model's templates.
+
+  // Lets messages spell control tokens, as transformers does. Otherwise only the template can.
+  bool control_tokens_in_messages = false;
+};
+
+struct ChatPrompt {
+  std::string text;
+  std::vector<ByteRange> plain;  // The parts of `text` that came from the request, in order.
+};
+
+// `request` is a JSON object: {"messages": [...], "tools": [...], other template variables}.
+// Tool-call arguments given as a JSON string, null content and lists of text parts are converted
+// to what the template expects.
+absl::StatusOr<ChatPrompt> RenderChatJson(const ChatTemplates& templates, std::string_view request,
+                                          const ChatOptions& options = {});
+absl::StatusOr<ChatPrompt> RenderChat(const ChatTemplates& templates,
+                                      const nlohmann::ordered_json& request,
+                                      const ChatOptions& options = {});
+
+// Adds no BOS: a template writes its own.
+absl::StatusOr<std::vector<int32_t>> EncodeChat(const Tokenizer& tokenizer,
+                                                const ChatPrompt& prompt);
+
+}  // namespace lathe
