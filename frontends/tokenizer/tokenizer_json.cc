@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "frontends/tokenizer/sentencepiece_model.h"
 #include "frontends/tokenizer/split_rules.h"
+#include "frontends/tokenizer/tokenizer_file.h"
 #include "frontends/tokenizer/vocabulary.h"
 #include "support/json.h"
 #include "support/status.h"
@@ -43,10 +44,6 @@ absl::StatusOr<int32_t> Id(const SortedJson& value) {
     return Invalid(value.dump().substr(0, 40), " is not a token id");
   }
   return value.get<int32_t>();
-}
-
-absl::Status Unsupported(const auto&... what) {
-  return Invalid(what..., " is not supported; lathe reads byte-level and SentencePiece BPE");
 }
 
 // Visits a stage of the pipeline, or each stage of a Sequence, whose list is under `list_key`.
@@ -143,35 +140,6 @@ absl::Status ReadPreTokenizer(const SortedJson& pre_tokenizer, TokenizerSpec& sp
   return ForEachStage(pre_tokenizer, "pretokenizers", read);
 }
 
-absl::Status ReadModel(const SortedJson& model, TokenizerSpec& spec) {
-  if (const std::string type = model.value("type", "BPE"); type != "BPE") {
-    return Unsupported("the type ", type);
-  }
-  for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    const SortedJson& value = Field(model, key);
-    if (!value.is_null() && value != "" && value != 0) return Unsupported("BPE with ", key);
-  }
-  spec.ignore_merges = Flag(model, "ignore_merges");
-  spec.fuse_unknown = Flag(model, "fuse_unk");
-
-  const auto& entries = model.at("vocab").get_ref<const SortedJson::object_t&>();
-  const bool byte_fallback = Flag(model, "byte_fallback");
-  Vocabulary vocabulary(spec, entries.size());
-  for (const auto& [spelling, value] : entries) {
-    ASSIGN_OR_RETURN(const int32_t id, Id(value));
-    RETURN_IF_ERROR(vocabulary.Add(spelling, id, byte_fallback));
-  }
-  for (const SortedJson& merge : List(model.at("merges"))) {
-    RETURN_IF_ERROR(merge.is_array() && merge.size() == 2
-                        ? vocabulary.AddMerge(Text(merge[0]), Text(merge[1]))
-                        : vocabulary.AddMerge(Text(merge)));
-  }
-  if (const SortedJson& unknown = Field(model, "unk_token"); !unknown.is_null()) {
-    spec.unknown_token = vocabulary.Find(Text(unknown)).value_or(-1);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status AddToken(const SortedJson& token, int32_t id, TokenizerSpec& spec) {
   const std::string& spelling = Text(token.at("content"));
   const bool special = Flag(token, "special");
@@ -236,8 +204,7 @@ absl::Status ReadDecoder(const SortedJson& decoder, TokenizerSpec& spec) {
   });
 }
 
-// The config's "bos" or "eos" token takes the place of `tokens`, if the config says whether to add
-// it.
+// If the config says whether to add its "bos" or "eos" token, that overrules `tokens`.
 absl::Status ReadBoundary(const SortedJson& config, std::string_view name,
                           const TokenizerSpec& spec, std::vector<int32_t>& tokens) {
   const SortedJson& add = Field(config, Cat("add_", name, "_token"));
@@ -285,16 +252,21 @@ absl::Status ReadPart(PartReader read, const SortedJson& part, TokenizerSpec& sp
 }
 
 absl::StatusOr<TokenizerSpec> ReadPipeline(const fs::path& path) {
-  // The pre-tokenizer says how the model spells its tokens, so it comes first.
   static constexpr std::pair<const char*, PartReader> kParts[] = {
-      {"pre_tokenizer", ReadPreTokenizer},   {"model", ReadModel},
-      {"normalizer", ReadNormalizer},        {"added_tokens", ReadAddedTokens},
-      {"post_processor", ReadPostProcessor}, {"decoder", ReadDecoder}};
-  ASSIGN_OR_RETURN(const SortedJson file, ReadJson<SortedJson>(path));
+      {"normalizer", ReadNormalizer},
+      {"added_tokens", ReadAddedTokens},
+      {"post_processor", ReadPostProcessor},
+      {"decoder", ReadDecoder}};
+  ASSIGN_OR_RETURN(const TokenizerFile file, TokenizerFile::Open(path));
   TokenizerSpec spec;
-  for (const auto& [key, read] : kParts) {
-    RETURN_IF_ERROR(WithContext(ReadPart(read, Field(file, key), spec), path, ": ", key));
-  }
+  const auto read_part = [&](const char* key, PartReader read) -> absl::Status {
+    ASSIGN_OR_RETURN(const SortedJson part, ParseJson<SortedJson>(file.Part(key), path.native()));
+    return WithContext(ReadPart(read, part, spec), path, ": ", key);
+  };
+  // The pre-tokenizer says how the model spells its tokens, so it comes first.
+  RETURN_IF_ERROR(read_part("pre_tokenizer", ReadPreTokenizer));
+  RETURN_IF_ERROR(WithContext(file.ReadModel(spec), path, ": model"));
+  for (const auto& [key, read] : kParts) RETURN_IF_ERROR(read_part(key, read));
   return spec;
 }
 

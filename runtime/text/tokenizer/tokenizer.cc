@@ -15,7 +15,7 @@ using Kind = TokenizerSpec::Token::Kind;
 using Place = Steps::Place;
 
 // Far past any context, and small enough that symbols can be counted in 32 bits.
-constexpr size_t kMaxTextMiB = 256;
+constexpr size_t kMaxTextMiB = 64;
 
 Kind KindOf(const TokenizerSpec& spec, int32_t id) {
   return 0 <= id && id < std::ssize(spec.tokens) ? spec.tokens[id].kind : Kind::kNone;

@@ -43,6 +43,14 @@ std::vector<int32_t> Decompose(std::string_view text) {
   return codes;
 }
 
+std::string Compose(std::vector<int32_t> codes) {
+  const size_t count = codes.size();
+  codes.push_back(0);  // The UTF-8 is written in place, with a terminator.
+  const auto size = utf8proc_reencode(
+      codes.data(), count, static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
+  return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(size)};
+}
+
 }  // namespace
 
 Sequence FirstSequence(std::string_view bytes) {
@@ -103,12 +111,15 @@ bool JoinsPrevious(int32_t code) {
 std::string Nfc(std::string_view text) {
   // Nothing below U+0300 changes.
   if (std::ranges::all_of(text, [](uint8_t byte) { return byte < 0xCC; })) return std::string(text);
-  std::vector<int32_t> codes = Decompose(text);
-  const size_t count = codes.size();
-  codes.push_back(0);  // The UTF-8 is written in place, with a terminator.
-  const auto size = utf8proc_reencode(
-      codes.data(), count, static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE));
-  return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(size)};
+  // utf8proc loses this vowel after a Hangul syllable. It composes with nothing, so go around it.
+  constexpr std::string_view kOYae = "\u11A7";
+  std::string result;
+  for (size_t at = 0; (at = text.find(kOYae)) != std::string_view::npos;) {
+    result.append(Compose(Decompose(text.substr(0, at)))).append(kOYae);
+    text.remove_prefix(at + kOYae.size());
+  }
+  result += Compose(Decompose(text));
+  return result;
 }
 
 std::string Replace(std::string_view text, std::string_view character, std::string_view with) {
