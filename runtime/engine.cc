@@ -43,7 +43,7 @@ struct Engine::State {
   }
 
   SequenceId Adopt(CachedSequence sequence) {
-    sequences.emplace(next_id, std::move(sequence));
+    sequences[next_id] = std::move(sequence);
     return next_id++;
   }
 
