@@ -1,0 +1,151 @@
+#include "runtime/generation/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// A million tokens this far below the best hold less probability than an f32 can add to its own.
+constexpr float kNegligibleLogWeight = -31;
+
+// A bijection in which every input bit reaches every output bit (SplitMix64's step).
+uint64_t Mix(uint64_t x) {
+  x += 0x9e3779b97f4a7c15;
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+}  // namespace
+
+absl::StatusOr<Sampler> Sampler::Create(SamplerSettings settings) {
+  if (!(settings.temperature >= 0 && settings.temperature < kInfinity)) {
+    return Invalid("the temperature is ", settings.temperature, ", but must be 0 or more");
+  }
+  if (settings.top_k < 0) return Invalid("top-k is ", settings.top_k, ", but must be 0 or more");
+  if (!(settings.top_p >= 0 && settings.top_p <= 1)) {
+    return Invalid("top-p is ", settings.top_p, ", but must be from 0 to 1");
+  }
+  if (!(settings.min_p >= 0 && settings.min_p <= 1)) {
+    return Invalid("min-p is ", settings.min_p, ", but must be from 0 to 1");
+  }
+  if (!(settings.repetition_penalty > 0 && settings.repetition_penalty < kInfinity)) {
+    return Invalid("the repetition penalty is ", settings.repetition_penalty,
+                   ", but must be above 0");
+  }
+  return Sampler(std::move(settings));
+}
+
+absl::StatusOr<int32_t> Sampler::Sample(std::span<const float> logits,
+                                        std::span<const int32_t> history) {
+  Score(logits, history);
+  float best = -kInfinity;
+  int32_t likeliest = -1;
+  for (int32_t token = 0; token < std::ssize(scores_); ++token) {
+    if (scores_[token] <= best) continue;
+    best = scores_[token];
+    likeliest = token;
+    if (!std::isfinite(best)) {
+      return absl::OutOfRangeError(Cat("the logit of token ", token, " at position ",
+                                       history.size(), " is ", best,
+                                       "; the weights may be damaged"));
+    }
+  }
+  if (likeliest < 0) return Invalid("the model's settings suppress every token");
+  if (settings_.temperature == 0) return likeliest;
+
+  KeepTopK(best);
+  KeepTopP();
+  std::erase_if(candidates_, [&](Candidate c) { return c.weight < settings_.min_p; });
+  return Draw(history.size());
+}
+
+void Sampler::Score(std::span<const float> logits, std::span<const int32_t> history) {
+  scores_.assign(logits.begin(), logits.end());
+  if (const float penalty = settings_.repetition_penalty; penalty != 1) {
+    for (const size_t token : history) {
+      if (token >= logits.size()) continue;
+      scores_[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
+    }
+  }
+  for (const size_t token : settings_.suppressed) {
+    if (token < logits.size()) scores_[token] = -kInfinity;
+  }
+}
+
+// Tokens that tie with the k-th stay.
+void Sampler::KeepTopK(float best) {
+  float lowest = -kInfinity;
+  if (settings_.top_k > 0 && settings_.top_k < std::ssize(scores_)) {
+    std::vector<float> top(settings_.top_k);
+    std::partial_sort_copy(scores_.begin(), scores_.end(), top.begin(), top.end(), std::greater());
+    lowest = top.back();
+  }
+  candidates_.clear();
+  for (int32_t token = 0; token < std::ssize(scores_); ++token) {
+    if (scores_[token] < lowest) continue;
+    const float log_weight = (scores_[token] - best) / settings_.temperature;
+    if (log_weight > kNegligibleLogWeight) candidates_.push_back({token, std::exp(log_weight)});
+  }
+}
+
+// Finds the fewest likeliest tokens that hold top_p of the probability, by bisection in linear
+// time.
+void Sampler::KeepTopP() {
+  if (settings_.top_p == 1) return;
+  const auto mass = [](auto first, auto last) {
+    return std::accumulate(first, last, 0.0,
+                           [](double sum, Candidate c) { return sum + c.weight; });
+  };
+  const auto likelier = [](Candidate a, Candidate b) {
+    return a.weight != b.weight ? a.weight > b.weight : a.token < b.token;
+  };
+  const double total = mass(candidates_.begin(), candidates_.end());
+  double missing = settings_.top_p * total;
+
+  // Tokens below this hold less than 1 - top_p between them, and they are usually nearly all.
+  const double too_light = (total - missing) / candidates_.size();
+  std::erase_if(candidates_, [&](Candidate c) { return c.weight < too_light; });
+
+  auto first = candidates_.begin();
+  auto last = candidates_.end();
+  while (last - first > 1) {
+    const auto middle = first + (last - first) / 2;
+    std::nth_element(first, middle, last, likelier);
+    if (const double upper = mass(first, middle); upper >= missing) {
+      last = middle;
+    } else {
+      missing -= upper;
+      first = middle;
+    }
+  }
+  candidates_.erase(last, candidates_.end());
+}
+
+// Gumbel-max, in its form as a race: each token arrives after an exponential time whose rate is its
+// weight, drawn from a hash of the seed, the position and the token. The first to arrive wins.
+int32_t Sampler::Draw(uint64_t position) const {
+  const uint64_t key = Mix(Mix(settings_.seed) ^ position);
+  double earliest = kInfinity;
+  int32_t winner = 0;
+  for (const auto [token, weight] : candidates_) {
+    const double uniform = (Mix(key ^ Mix(token)) >> 11) * 0x1p-53;
+    if (uniform > earliest * weight) continue;  // -log(1 - u) is at least u, so it has lost.
+    if (const double time = -std::log1p(-uniform) / weight; time < earliest) {
+      earliest = time;
+      winner = token;
+    }
+  }
+  return winner;
+}
+
+}  // namespace lathe

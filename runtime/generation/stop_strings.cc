@@ -1,0 +1,51 @@
+#include "runtime/generation/stop_strings.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+bool IsUtf8(const std::string& text) {
+  return utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
+                            nullptr, 0, {}) >= 0;
+}
+
+}  // namespace
+
+absl::StatusOr<StopStrings> StopStrings::Create(std::vector<std::string> stops) {
+  for (const std::string& stop : stops) {
+    if (stop.empty()) return Invalid("a stop string is empty; leave it out");
+    // A match of valid UTF-8 can only start and end between characters.
+    if (!IsUtf8(stop)) return Invalid("a stop string is not valid UTF-8");
+  }
+  std::ranges::sort(stops, std::greater(), &std::string::size);
+  return StopStrings(std::move(stops));
+}
+
+std::string StopStrings::Push(std::string_view piece) {
+  if (stopped_) return "";
+  std::string text = std::exchange(held_, "");
+  for (const char byte : piece) {
+    text += byte;
+    for (const std::string& stop : stops_) {
+      if (!text.ends_with(stop)) continue;
+      stopped_ = true;
+      return text.substr(0, text.size() - stop.size());
+    }
+  }
+  const auto may_start_a_stop = [&](std::string_view tail) {
+    return std::ranges::any_of(stops_, [&](const auto& stop) { return stop.starts_with(tail); });
+  };
+  size_t ready = 0;
+  while (ready < text.size() && !may_start_a_stop(std::string_view(text).substr(ready))) ++ready;
+  held_ = text.substr(ready);
+  return text.substr(0, ready);
+}
+
+}  // namespace lathe

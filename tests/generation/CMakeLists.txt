@@ -1,0 +1,1 @@
+lathe_test(generation_test SOURCES *.cc DEPS lathe_generation)
