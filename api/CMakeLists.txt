@@ -1,0 +1,7 @@
+lathe_library(lathe_model SOURCES generate.cc model*.cc DEPS lathe_runtime lathe_generation)
+if(LATHE_COMPILER)
+  lathe_library(lathe_driver MLIR SOURCES driver*.cc
+                DEPS lathe_codegen lathe_models lathe_passes lathe_runtime)
+  lathe_library(lathe_compiler SOURCES checkpoint_source.cc compiler.cc
+                DEPS lathe_model lathe_checkpoint lathe_hub lathe_driver)
+endif()

@@ -1,0 +1,117 @@
+// Model::Generate: the loop of stepping, sampling and streaming.
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "api/model_state.h"
+#include "api/stopwatch.h"
+#include "lathe/model.h"
+#include "runtime/generation/sampler.h"
+#include "runtime/generation/stop_strings.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+// Turns a reply's tokens into the text that may be shown.
+class ReplyText {
+ public:
+  static absl::StatusOr<ReplyText> Create(const ModelText& text, std::vector<std::string> strings) {
+    if (!strings.empty()) RETURN_IF_ERROR(WithContext(text.RequireTokenizer(), "stop strings"));
+    std::ranges::copy(text.generation.stop_strings, std::back_inserter(strings));
+    ASSIGN_OR_RETURN(StopStrings stops, StopStrings::Create(std::move(strings)));
+    return ReplyText(text, std::move(stops));
+  }
+
+  std::string Push(int32_t token) { return decoder_ ? stops_.Push(decoder_->Push(token)) : ""; }
+
+  std::string Flush() {
+    const std::string ready = decoder_ ? stops_.Push(decoder_->Flush()) : "";
+    return ready + stops_.held();
+  }
+
+  bool stopped() const { return stops_.stopped(); }
+
+ private:
+  ReplyText(const ModelText& text, StopStrings stops) : stops_(std::move(stops)) {
+    if (text.tokenizer) decoder_.emplace(*text.tokenizer, StreamDecoder::Position::kAfterPrompt);
+  }
+
+  std::optional<StreamDecoder> decoder_;
+  StopStrings stops_;
+};
+
+absl::StatusOr<Sampler> MakeSampler(const ModelState& model, const GenerateOptions& options,
+                                    uint64_t seed) {
+  const GenerationDefaults& defaults = model.text.generation;
+  std::vector<int32_t> suppressed = defaults.suppressed_tokens;
+  if (const auto& tokenizer = model.text.tokenizer) {
+    for (int32_t id = 0; id < model.info.vocabulary; ++id) {
+      if (!tokenizer->HasToken(id)) suppressed.push_back(id);
+    }
+  }
+  return Sampler::Create({
+      .temperature = options.temperature.value_or(defaults.temperature),
+      .top_k = options.top_k.value_or(defaults.top_k),
+      .top_p = options.top_p.value_or(defaults.top_p),
+      .min_p = options.min_p.value_or(defaults.min_p),
+      .repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty),
+      .seed = seed,
+      .suppressed = std::move(suppressed),
+  });
+}
+
+// The most tokens that the reply may have.
+absl::StatusOr<int64_t> ReplyLimit(const ModelState& model, int64_t prompt,
+                                   std::optional<int64_t> asked) {
+  if (prompt == 0) return Invalid("the prompt is empty; give at least one token");
+  RETURN_IF_ERROR(model.CheckFits("the prompt", prompt));
+  if (asked.value_or(0) < 0) return Invalid("max_tokens is ", *asked, ", but must be 0 or more");
+  const int64_t room = model.info.context - prompt;
+  return std::min(asked.value_or(room), room);
+}
+
+}  // namespace
+
+absl::StatusOr<Reply> Model::Generate(std::span<const int32_t> prompt,
+                                      const GenerateOptions& options,
+                                      const TokenCallback& on_token) {
+  Reply reply = {.seed = options.seed ? *options.seed : std::random_device()()};
+  ASSIGN_OR_RETURN(const int64_t limit,
+                   ReplyLimit(*state_, std::ssize(prompt), options.max_tokens));
+  ASSIGN_OR_RETURN(Sampler sampler, MakeSampler(*state_, options, reply.seed));
+  ASSIGN_OR_RETURN(ReplyText text, ReplyText::Create(state_->text, options.stop_strings));
+  const auto end_tokens = options.end_tokens.value_or(state_->text.generation.end_tokens);
+
+  Sequence temporary = NewSequence();
+  Sequence& sequence = options.sequence ? *options.sequence : temporary;
+  if (sequence.model_.lock() != state_) return Invalid("the sequence belongs to another model");
+  // The prompt's last token always runs, since its logits were not kept.
+  const auto fresh = std::ranges::mismatch(prompt.first(prompt.size() - 1), sequence.tokens()).in1;
+  std::vector<int32_t> pending(fresh, prompt.end());
+  sequence.Truncate(fresh - prompt.begin());
+
+  for (bool done = limit == 0; !done;) {
+    const Stopwatch watch;
+    ASSIGN_OR_RETURN(const auto logits, Step({{{&sequence, pending}}}));
+    ASSIGN_OR_RETURN(const int32_t token, sampler.Sample(logits[0], sequence.tokens()));
+    (reply.tokens.empty() ? reply.prefill_seconds : reply.decode_seconds) += watch.seconds();
+    (reply.tokens.empty() ? reply.prefill_tokens : reply.decode_tokens) += std::ssize(pending);
+    reply.tokens.push_back(token);
+    pending = {token};
+
+    const bool is_end = std::ranges::count(end_tokens, token) > 0;
+    std::string piece = is_end ? "" : text.Push(token);
+    done = is_end || text.stopped() || std::ssize(reply.tokens) == limit;
+    if (done) piece += text.Flush();
+    if (is_end || text.stopped()) reply.finish_reason = FinishReason::kStop;
+    reply.text += piece;
+    if (on_token && !on_token(token, piece) && !done) {
+      reply.finish_reason = FinishReason::kCancelled;
+      done = true;
+    }
+  }
+  return reply;
+}
+
+}  // namespace lathe

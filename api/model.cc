@@ -1,0 +1,101 @@
+#include "lathe/model.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "api/model_state.h"
+#include "support/json.h"
+#include "support/status.h"
+
+namespace lathe {
+
+Sequence::Sequence(std::weak_ptr<ModelState> model, int64_t id, std::vector<int32_t> tokens)
+    : model_(std::move(model)), id_(id), tokens_(std::move(tokens)) {}
+
+Sequence& Sequence::operator=(Sequence&& other) noexcept {
+  Sequence taken(std::move(other));
+  std::swap(model_, taken.model_);
+  std::swap(id_, taken.id_);
+  std::swap(tokens_, taken.tokens_);
+  return *this;
+}
+
+Sequence::~Sequence() {
+  if (const auto model = model_.lock()) model->engine->Drop(id_);
+}
+
+Sequence Sequence::Fork() const {
+  const auto model = model_.lock();
+  return {model, model ? model->engine->Fork(id_) : id_, tokens_};
+}
+
+void Sequence::Truncate(int64_t length) {
+  tokens_.resize(std::clamp<int64_t>(length, 0, std::ssize(tokens_)));
+  if (const auto model = model_.lock()) model->engine->Truncate(id_, std::ssize(tokens_));
+}
+
+Model::Model(std::shared_ptr<ModelState> state) : state_(std::move(state)) {}
+
+absl::StatusOr<Model> Model::Open(const std::filesystem::path& artifact,
+                                  const RunOptions& options) {
+  ASSIGN_OR_RETURN(const auto source, OpenArtifactSource(artifact, {.run = options}));
+  return ModelState::Load(*source);
+}
+
+const ModelInfo& Model::info() const { return state_->info; }
+
+Sequence Model::NewSequence() { return {state_, state_->engine->NewSequence(), {}}; }
+
+absl::StatusOr<std::vector<std::vector<float>>> Model::Step(std::span<const StepInput> batch) {
+  // Copies, since an input may point into the tokens of a sequence that is about to grow.
+  std::vector<std::vector<int32_t>> tokens(batch.size());
+  std::vector<Extension> extensions;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Sequence* sequence = batch[i].sequence;
+    if (sequence == nullptr || sequence->model_.lock() != state_) {
+      return Invalid("input ", i, " of the batch needs a sequence from this model's NewSequence");
+    }
+    tokens[i].assign(batch[i].tokens.begin(), batch[i].tokens.end());
+    extensions.push_back({sequence->id_, tokens[i], batch[i].logit_rows});
+  }
+  std::vector<std::vector<float>> logits(batch.size());
+  RETURN_IF_ERROR(state_->engine->Step(extensions, [&](size_t i, int64_t, auto row) {
+    logits[i].reserve(batch[i].logit_rows * row.size());
+    logits[i].insert(logits[i].end(), row.begin(), row.end());
+  }));
+  for (size_t i = 0; i < batch.size(); ++i) {
+    std::ranges::copy(tokens[i], std::back_inserter(batch[i].sequence->tokens_));
+  }
+  return logits;
+}
+
+absl::StatusOr<std::vector<int32_t>> Model::Tokenize(std::string_view text) const {
+  return state_->text.Tokenize(text);
+}
+
+absl::StatusOr<std::string> Model::Detokenize(std::span<const int32_t> tokens) const {
+  RETURN_IF_ERROR(state_->text.RequireTokenizer());
+  StreamDecoder decoder(*state_->text.tokenizer, StreamDecoder::Position::kStartOfText);
+  std::string text;
+  for (const int32_t token : tokens) text += decoder.Push(token);
+  return text + decoder.Flush();
+}
+
+absl::StatusOr<Prompt> Model::ChatPrompt(std::span<const ChatMessage> messages,
+                                         const PromptOptions& options) const try {
+  Json list = Json::array();
+  for (const auto& [role, content] : messages) {
+    list.push_back({{"role", role}, {"content", content}});
+  }
+  return ChatPromptFromJson(Json{{"messages", std::move(list)}}.dump(), options);
+} catch (const Json::type_error&) {
+  return Invalid("a message is not valid UTF-8; convert it first");
+}
+
+absl::StatusOr<Prompt> Model::ChatPromptFromJson(std::string_view request,
+                                                 const PromptOptions& options) const {
+  return state_->text.Chat(request, options);
+}
+
+}  // namespace lathe

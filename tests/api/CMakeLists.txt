@@ -1,0 +1,1 @@
+lathe_test(api_test SOURCES *.cc DEPS lathe_compiler)
