@@ -1,0 +1,16 @@
+lathe_library(lathe_cli SOURCES cli/*.cc DEPS lathe_model CLI11::CLI11)
+set_source_files_properties(cli/command.cc PROPERTIES
+                            COMPILE_DEFINITIONS LATHE_VERSION="${PROJECT_VERSION}")
+
+add_executable(lathe-run lathe_run.cc)
+target_link_libraries(lathe-run PRIVATE lathe_cli)
+
+if(LATHE_COMPILER)
+  file(GLOB commands CONFIGURE_DEPENDS cli/compiler/*.cc)
+  add_executable(lathe lathe.cc ${commands})
+  target_link_libraries(lathe PRIVATE lathe_cli lathe_compiler)
+
+  add_executable(lathe-opt lathe_opt.cc)
+  target_link_libraries(lathe-opt PRIVATE lathe_driver)
+  lathe_use_mlir(lathe-opt)
+endif()

@@ -1,0 +1,168 @@
+"""Options, variables, exit statuses and the standard streams."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+COMMANDS = ["run", "compile", "inspect", "explain", "bench", "logits", "tokenize", "cache"]
+
+
+def test_version(lathe, lathe_run):
+    assert re.fullmatch(r"lathe \d+\.\d+\.\d+\n", lathe("--version").stdout)
+    assert lathe_run("--version").stdout.split()[1] == lathe("--version").stdout.split()[1]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_option_is_documented(lathe, command):
+    assert command in lathe("--help").stdout
+    names = set(re.findall(r"--[a-z-]+|LATHE_\w+", lathe(command, "--help").stdout))
+    documentation = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    assert "--json" in names
+    assert {name for name in names if name not in documentation} == set()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("", "command"),
+        ("walk m", "walk"),
+        ("run", "MODEL"),
+        ("run m hi --bogus", "--bogus"),
+        ("run m hi there", "there"),
+        ("run m hi --draft ngram", "--draft"),
+        ("run m hi -p ho", "--prompt"),
+        ("run m -p hi -p ho", "--prompt"),
+        ("run m -p hi -f file", "--file"),
+        ("run m hi --tokens 1", "--tokens"),
+        ("run m hi --raw --system s", "--system"),
+        ("run m hi -n", "--max-tokens"),
+        ("run m hi -n -1", "--max-tokens"),
+        ("run m hi -n 1.5", "--max-tokens"),
+        ("run m hi --temp nan", "--temp"),
+        ("run m hi --temp inf", "--temp"),
+        ("run m hi --temp 0,7", "--temp"),
+        ("run m hi --top-p 1.1", "--top-p"),
+        ("run m hi --min-p -0.1", "--min-p"),
+        ("run m hi --top-k 99999999999", "--top-k"),
+        ("run m hi --seed -1", "--seed"),
+        ("run m hi --repeat-penalty 0", "--repeat-penalty"),
+        ("run m hi -t 0", "--threads"),
+        ("run m hi -c 0x10", "--context"),
+        ("run m hi --chunk some", "--chunk"),
+        ("run m hi --kv q3", "f16, f32"),
+        ("run m hi --quantize q1", "q8_0, q4_0"),
+        ("run m hi --device cuda", "auto, cpu"),
+        ("run m hi --cpu z80", "x86-64-v3"),
+        ("run m hi -O2", "-O"),
+        ("run m --tokens 1,,2", "--tokens"),
+        ("run m --tokens 1,-2", "-2"),
+        ("run m --tokens 4294967297", "4294967297"),
+        ("run m --tokens @", "--tokens"),
+        ("compile m", "--output"),
+        ("compile m -o x --target host --target x86-64", "once"),
+        ("compile m -o x --target host --cpu x86-64", "--cpu"),
+        ("inspect m --stage ptx", "asm"),
+        ("logits m -o x", "--tokens"),
+        ("bench m -r 0", "--repeats"),
+        ("tokenize m hi --show-prompt", "--chat"),
+        ("cache", "ACTION"),
+        ("cache burn", "list, clear"),
+    ],
+)
+def test_wrong_usage(lathe, arguments, named):
+    result = lathe(*arguments.split(), status=2)
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1
+    assert named in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run ./absent hi",
+        "compile ./absent -o out",
+        "inspect ./absent",
+        "explain ./absent --json",
+        "bench ./absent",
+        "logits ./absent --tokens 1 -o out",
+        "logits m --tokens @absent -o out",
+        "tokenize ./absent hi",
+        "tokenize m -f absent",
+    ],
+)
+def test_missing_files(lathe, tmp_path, arguments):
+    result = lathe(*arguments.split(), status=1, cwd=tmp_path)
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1
+    assert "absent" in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_terminal_is_not_waited_on_for_a_prompt(lathe):
+    keyboard, terminal = os.openpty()
+    with os.fdopen(keyboard), os.fdopen(terminal):
+        result = subprocess.run([lathe.program, "run", "m"], stdin=terminal, capture_output=True)
+    assert result.returncode == 2
+    assert b"no prompt" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flag", "variable", "value"),
+    [
+        ("-t 5", "LATHE_THREADS", "5"),
+        ("-c 99", "LATHE_CONTEXT", "99"),
+        ("--chunk 1", "LATHE_CHUNK", "OFF"),
+        ("--kv f32", "LATHE_KV", "F32"),
+        ("--quantize q8_0", "LATHE_QUANTIZE", "Q8-0"),
+        ("--cpu x86-64", "LATHE_CPU", "X86_64"),
+        ("-O0", "LATHE_O0", "1"),
+    ],
+)
+def test_a_variable_means_what_its_flag_does(lathe, bare_model, flag, variable, value):
+    flagged = lathe.json("explain", bare_model, *flag.split())
+    assert flagged != lathe.json("explain", bare_model, env={variable: ""})
+    assert flagged == lathe.json("explain", bare_model, env={variable: value})
+    assert flagged == lathe.json("explain", bare_model, *flag.split(), env={variable: "bad"})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "DEVICE",
+        "STRICT",
+        "CPU",
+        "EMULATE",
+        "O0",
+        "KV",
+        "QUANTIZE",
+        "THREADS",
+        "CONTEXT",
+        "CHUNK",
+        "REPEAT_PENALTY",
+    ],
+)
+def test_a_bad_variable_is_named(lathe, name):
+    assert f"LATHE_{name}" in lathe.error("run", "m", "hi", env={f"LATHE_{name}": "bad"}, status=2)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["run", "Hi"], ["run", "Hi", "-n", "2", "--json"], ["inspect"]]
+)
+def test_stdout_that_takes_nothing(lathe, chat_model, arguments):
+    def run(stdout):
+        command = [lathe.program, arguments[0], chat_model, *arguments[1:]]
+        return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
+
+    with Path("/dev/full").open("w") as full:
+        result = run(full)
+    assert result.returncode == 1
+    assert "stdout: No space left" in result.stderr
+
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w"):
+        result = run(writer)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,0 +1,107 @@
+#include "tools/cli/ceilings.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "api/stopwatch.h"
+#include "runtime/devices/cpu_features.h"
+#include "runtime/devices/thread_pool.h"
+#include "runtime/memory.h"
+#include "support/status.h"
+
+namespace lathe::cli {
+namespace {
+
+// Noise only ever slows a run, so the best of several is the ceiling.
+double MostTasksPerSecond(ThreadPool& pool, int64_t tasks, ThreadPool::Body body) {
+  double best = 0;
+  for (int trial = 0; trial < 12; ++trial) {
+    const Stopwatch watch;
+    pool.Run(tasks, body);
+    best = std::max(best, tasks / watch.seconds());
+  }
+  return best;
+}
+
+// Reading one byte moves its whole cache line.
+void ReadLines(const std::byte* start, int64_t bytes) {
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kAhead = 3072;
+  for (int64_t at = 0; at < bytes; at += kLine) {
+    if (at + kAhead < bytes) __builtin_prefetch(start + at + kAhead);
+    [[maybe_unused]] const std::byte read = *static_cast<const volatile std::byte*>(start + at);
+  }
+}
+
+// Defines a function that runs `update` on enough independent sums to hide its latency, and returns
+// the operations done. The empty asm statements keep the compiler from sharing or dropping any.
+#define LATHE_DOT_LOOP(name, attributes, Vector, products, update) \
+  attributes int64_t name() {                                      \
+    constexpr int64_t kRounds = 1 << 16;                           \
+    Vector sums[12] = {};                                          \
+    Vector a = {};                                                 \
+    Vector b = {};                                                 \
+    for (int64_t round = 0; round < kRounds; ++round) {            \
+      _Pragma("unroll") for (Vector& sum : sums) {                 \
+        asm volatile("" : "+x"(a), "+x"(b));                       \
+        sum = update;                                              \
+        asm volatile("" : "+x"(sum));                              \
+      }                                                            \
+    }                                                              \
+    return kRounds * std::ssize(sums) * (products) * 2;            \
+  }
+
+using Floats = float __attribute__((vector_size(16)));
+LATHE_DOT_LOOP(PortableLoop, , Floats, 4, sum + a * b)
+
+#ifdef __x86_64__
+LATHE_DOT_LOOP(VnniLoop, [[gnu::target("avx512vnni")]], __m512i, 64, _mm512_dpbusd_epi32(sum, a, b))
+LATHE_DOT_LOOP(MaddLoop, [[gnu::target("avx2")]], __m256i, 32,
+               _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b)))
+LATHE_DOT_LOOP(Bf16Loop, [[gnu::target("avx512bf16")]], __m512, 32,
+               _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b))
+LATHE_DOT_LOOP(Fma512Loop, [[gnu::target("avx512f")]], __m512, 16, _mm512_fmadd_ps(a, b, sum))
+LATHE_DOT_LOOP(Fma256Loop, [[gnu::target("avx2,fma")]], __m256, 8, _mm256_fmadd_ps(a, b, sum))
+#endif
+
+auto DotLoop(std::string_view arithmetic) {
+#ifdef __x86_64__
+  if (arithmetic == "int8" && HostHas("avx512vnni")) return VnniLoop;
+  if (arithmetic == "int8" && HostHas("avx2")) return MaddLoop;
+  if (arithmetic == "bf16" && HostHas("avx512bf16")) return Bf16Loop;
+  if (HostHas("avx512f")) return Fma512Loop;
+  if (HostHas("avx2") && HostHas("fma")) return Fma256Loop;
+#endif
+  return PortableLoop;
+}
+
+}  // namespace
+
+absl::StatusOr<double> MeasureReadBandwidth(int threads) {
+  constexpr int64_t kHugePage = 2 << 20;
+  constexpr int64_t kPages = 256;
+  ASSIGN_OR_RETURN(const auto pool, ThreadPool::Create(threads));
+  ASSIGN_OR_RETURN(
+      const Mapping buffer,
+      MemoryBudget(MemoryLimit())
+          .Allocate(kPages * kHugePage, {"the bandwidth test", "pass -n 0 to skip it"}));
+  const auto page = [&](int64_t index) { return buffer.data() + index * kHugePage; };
+  // Untouched pages would all be one page of zeros.
+  pool->Run(kPages, [&](int64_t task, int) { std::memset(page(task), 1, kHugePage); });
+  return kHugePage * MostTasksPerSecond(*pool, kPages, [&](int64_t task, int) {
+           ReadLines(page(task), kHugePage);
+         });
+}
+
+absl::StatusOr<double> MeasureDotPeak(std::string_view arithmetic, int threads) {
+  ASSIGN_OR_RETURN(const auto pool, ThreadPool::Create(threads));
+  const auto loop = DotLoop(arithmetic);
+  return loop() * MostTasksPerSecond(*pool, 128 * threads, [&](int64_t, int) { loop(); });
+}
+
+}  // namespace lathe::cli

@@ -1,0 +1,16 @@
+// The machine's limits, against which speed is stated.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace lathe::cli {
+
+// Bytes per second, from memory that is far larger than the caches.
+absl::StatusOr<double> MeasureReadBandwidth(int threads);
+
+// Multiplies and adds per second, with this CPU's best instruction for a Program::arithmetic.
+absl::StatusOr<double> MeasureDotPeak(std::string_view arithmetic, int threads);
+
+}  // namespace lathe::cli

@@ -1,0 +1,41 @@
+// Results go to stdout; progress, notices and timings go to stderr.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "support/json.h"
+
+namespace lathe::cli {
+
+// Makes a failed write an error and not a signal. Call it first.
+void PrepareConsole();
+
+// Unbuffered.
+absl::Status Print(std::string_view text);
+absl::Status PrintJson(const Json& value);
+// Labels and values, in two columns.
+using Table = std::vector<std::pair<std::string, std::string>>;
+absl::Status PrintTable(const Table& table);
+// Whether printing failed only because the reader has had enough, as `head` does.
+bool IsClosedPipe(const absl::Status& status);
+
+void Notify(std::string_view line);
+
+// For LoadOptions::on_download.
+class DownloadProgress {
+ public:
+  void operator()(std::string_view file, int64_t done, int64_t total);
+
+ private:
+  std::string shown_;
+};
+
+// Such as "1.5 GiB".
+std::string FormatBytes(int64_t bytes);
+
+}  // namespace lathe::cli

@@ -1,0 +1,137 @@
+#include "tools/cli/inputs.h"
+
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <iostream>
+#include <iterator>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "support/files.h"
+#include "support/status.h"
+#include "tools/cli/parsers.h"
+
+namespace lathe::cli {
+namespace {
+
+// `bytes` starts with its byte order mark.
+std::optional<std::string> FromUtf16(std::string_view bytes) {
+  if (bytes.size() % 2 != 0) return std::nullopt;
+  const size_t high = bytes[0] == '\xFE' ? 0 : 1;
+  const auto unit = [&](size_t at) {
+    return static_cast<uint8_t>(bytes[at + high]) << 8 | static_cast<uint8_t>(bytes[at + 1 - high]);
+  };
+  std::string text;
+  for (size_t at = 2; at < bytes.size(); at += 2) {
+    int32_t code = unit(at);
+    if (code >> 10 == 0xD800 >> 10 && at + 2 < bytes.size() && unit(at + 2) >> 10 == 0xDC00 >> 10) {
+      at += 2;
+      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
+    }
+    // A null means UTF-32, whose mark starts alike.
+    if (code == 0 || !utf8proc_codepoint_valid(code)) return std::nullopt;
+    uint8_t encoded[4];
+    text.append(encoded, encoded + utf8proc_encode_char(code, encoded));
+  }
+  return text;
+}
+
+std::string NameOf(const std::string& file) { return file == "-" ? "stdin" : file; }
+
+absl::StatusOr<std::string> ReadTextFile(const std::string& file) {
+  std::string bytes;
+  if (file == "-") {  // Not by the name /dev/stdin, which cannot open a socket.
+    bytes.assign(std::istreambuf_iterator(std::cin), {});
+  } else {
+    ASSIGN_OR_RETURN(bytes, ReadFile(file));
+  }
+  if (bytes.starts_with("\xEF\xBB\xBF")) return bytes.substr(3);
+  if (!bytes.starts_with("\xFF\xFE") && !bytes.starts_with("\xFE\xFF")) return bytes;
+  if (std::optional<std::string> text = FromUtf16(bytes)) return *std::move(text);
+  return Invalid(NameOf(file), " starts as UTF-16 text does but is not; save it as UTF-8");
+}
+
+// Takes a JSON array too, which is what `tokenize` prints.
+absl::StatusOr<std::vector<int32_t>> ParseTokens(const std::string& text) {
+  absl::string_view list = absl::StripAsciiWhitespace(text);
+  if (absl::EndsWith(list, "]") && absl::ConsumePrefix(&list, "[")) list.remove_suffix(1);
+  std::vector<int32_t> tokens;
+  for (const absl::string_view field : absl::StrSplit(list, ',')) {
+    const std::vector<std::string> words = absl::StrSplit(
+        absl::StripAsciiWhitespace(field), absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty());
+    if (words.empty()) return Invalid("a token id is missing; write a list such as 1,2,3");
+    for (const std::string& word : words) {
+      tokens.push_back(ParseNumber<int32_t>(word).value_or(-1));
+      if (tokens.back() >= 0) continue;
+      return Invalid("\"", word.substr(0, 24), "\" is not a token id; write a list such as 1,2,3");
+    }
+  }
+  return tokens;
+}
+
+}  // namespace
+
+void TextInput::Declare(Options& options) {
+  options.push_back({"PROMPT", "TEXT", "The text; without it, -p or -f, stdin", String(text_)});
+  options.push_back({.names = "-p,--prompt",
+                     .value = "TEXT",
+                     .help = "The text, even if it starts with a dash",
+                     .parse = String(text_),
+                     .once = true,
+                     .excludes = {"PROMPT"}});
+  options.push_back({.names = "-f,--file",
+                     .value = "FILE",
+                     .help = "Read the text from a file",
+                     .parse = Path(file_),
+                     .once = true,
+                     .excludes = {"PROMPT", "-p"}});
+}
+
+absl::Status TextInput::Check() const {
+  if (text_ || file_ != "-" || isatty(STDIN_FILENO) == 0) return absl::OkStatus();
+  return Invalid("there is no prompt; give PROMPT, -p or -f, or pipe it in");
+}
+
+absl::StatusOr<std::string> TextInput::Read() const { return text_ ? *text_ : ReadTextFile(file_); }
+
+std::string TextInput::name() const { return text_ ? "the prompt" : NameOf(file_); }
+
+Option TokenInput::Declare() {
+  const auto parse = [this](std::string_view text) {
+    if (text.starts_with('@')) return Path(file_)(text.substr(1));
+    ASSIGN_OR_RETURN(tokens_, ParseTokens(std::string(text)));
+    return absl::OkStatus();
+  };
+  return {.names = "--tokens",
+          .value = "IDS",
+          .help = "Token ids, such as 1,2,3, or @FILE",
+          .parse = parse,
+          .once = true};
+}
+
+absl::StatusOr<std::vector<int32_t>> TokenInput::Read() const {
+  if (file_.empty()) return tokens_;
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file_));
+  absl::StatusOr<std::vector<int32_t>> tokens = ParseTokens(text);
+  RETURN_IF_ERROR(WithContext(tokens.status(), NameOf(file_)));
+  return tokens;
+}
+
+void TemplateInput::Declare(Options& options) {
+  options.push_back({"--chat-template", "FILE", "A Jinja template in place of the model's",
+                     Path(file_), "LATHE_CHAT_TEMPLATE"});
+  options.push_back({"--control-tokens", "", "Let messages spell control tokens",
+                     Switch(control_tokens_), "LATHE_CONTROL_TOKENS"});
+}
+
+absl::StatusOr<PromptOptions> TemplateInput::Read() const {
+  PromptOptions options = {.control_tokens_in_messages = control_tokens_};
+  if (!file_.empty()) {
+    ASSIGN_OR_RETURN(options.chat_template, ReadTextFile(file_));
+  }
+  return options;
+}
+
+}  // namespace lathe::cli

@@ -1,0 +1,43 @@
+// What the commands that take a MODEL share.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "api/model_source.h"
+#include "tools/cli/command.h"
+
+namespace lathe::cli {
+
+// All that differs between `lathe` and `lathe-run`.
+struct ModelOpener {
+  absl::StatusOr<std::unique_ptr<ModelSource>> (*open)(std::string_view, const LoadOptions&);
+  bool compiles = true;
+};
+
+class ModelCommand : public Command {
+ public:
+  explicit ModelCommand(ModelOpener opener);
+
+ protected:
+  void DeclareModel(Options& options);
+  void DeclareCodeOptions(Options& options);
+  // For commands that do not run the code. It goes after the code options.
+  void DeclareTarget(Options& options);
+  void DeclareThreads(Options& options);
+  // The code options, and those of running.
+  void DeclareRunOptions(Options& options);
+
+  absl::StatusOr<std::unique_ptr<ModelSource>> Open() const { return opener_.open(model_, load_); }
+
+  std::string model_;
+  LoadOptions load_;
+
+ private:
+  ModelOpener opener_;
+  std::string device_;  // Every choice means the CPU.
+};
+
+}  // namespace lathe::cli

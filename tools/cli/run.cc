@@ -1,0 +1,145 @@
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_format.h"
+#include "api/model_state.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/inputs.h"
+#include "tools/cli/parsers.h"
+
+namespace lathe::cli {
+namespace {
+
+double Rate(int64_t tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
+
+class Generation : public ModelCommand {
+ public:
+  using ModelCommand::ModelCommand;
+
+  void Declare(Options& options) override {
+    DeclareModel(options);
+    text_.Declare(options);
+    options.push_back({"--system", "TEXT", "The system message", String(system_)});
+    template_.Declare(options);
+    options.push_back({.names = "--raw",
+                       .help = "Apply no chat template",
+                       .parse = Switch(raw_),
+                       .excludes = {"--system", "--chat-template"}});
+    options.push_back(tokens_.Declare());
+    options.back().excludes = {"PROMPT", "-p", "-f", "--system", "--chat-template"};
+    DeclareSampling(options);
+    DeclareRunOptions(options);
+  }
+
+  absl::Status Check() const override { return tokens_.given() ? absl::OkStatus() : text_.Check(); }
+
+  absl::Status Run() override {
+    // The user's files come first, since the model may take minutes to download.
+    ASSIGN_OR_RETURN(std::vector<int32_t> prompt, tokens_.Read());
+    ASSIGN_OR_RETURN(const std::string text, tokens_.given() ? std::string() : text_.Read());
+    ASSIGN_OR_RETURN(const PromptOptions chat, template_.Read());
+    ASSIGN_OR_RETURN(const auto source, Open());
+    ASSIGN_OR_RETURN(Model model, ModelState::Load(*source));
+    if (!tokens_.given()) {
+      ASSIGN_OR_RETURN(prompt, Encode(*source, model, text, chat));
+    }
+    if (ignore_eos_) generate_.end_tokens.emplace();
+    return json ? Report(model, prompt) : Stream(model, prompt);
+  }
+
+ private:
+  void DeclareSampling(Options& options) {
+    const auto stop = [this](std::string_view text) {
+      generate_.stop_strings.emplace_back(text);
+      return text.empty() ? Invalid("the string is empty") : absl::OkStatus();
+    };
+    options.insert(
+        options.end(),
+        {{"-n,--max-tokens", "N", "The most tokens to generate", Number(generate_.max_tokens, 0)},
+         {"--stop", "TEXT", "End the reply before this text; repeatable", stop},
+         {"--ignore-eos", "", "Go on past the model's end tokens", Switch(ignore_eos_)},
+         {"--temp", "X", "The temperature; 0 is greedy", Number(generate_.temperature, 0.F)},
+         {"--top-k", "N", "Keep the N likeliest tokens; 0 is off", Number(generate_.top_k, 0)},
+         {"--top-p", "X", "Keep the likeliest tokens that hold this probability",
+          Number(generate_.top_p, 0.F, 1.F)},
+         {"--min-p", "X", "Keep tokens at least this share as likely as the best",
+          Number(generate_.min_p, 0.F, 1.F)},
+         {"--repeat-penalty", "X", "Penalize tokens already in the text; 1 is off",
+          Number(generate_.repetition_penalty, 0.01F, 100.F), "LATHE_REPEAT_PENALTY"},
+         {"--seed", "N", "The same seed gives the same reply",
+          Number(generate_.seed, uint64_t{0})}});
+  }
+
+  absl::StatusOr<std::vector<int32_t>> Encode(const ModelSource& source, const Model& model,
+                                              const std::string& text,
+                                              const PromptOptions& chat) const {
+    // Also in chat, so that text that is not UTF-8 is reported with its file and place.
+    absl::StatusOr<std::vector<int32_t>> raw = model.Tokenize(text);
+    RETURN_IF_ERROR(WithContext(raw.status(), model.info().has_tokenizer ? text_.name() : model_));
+    if (raw_) return raw;
+    if (text.empty()) return Invalid(text_.name(), " is empty; give PROMPT, -p or -f");
+    if (!model.info().has_chat_template && !chat.chat_template && !system_) {
+      RETURN_IF_ERROR(
+          source.FallBack("the model has no chat template, so the prompt runs as --raw"));
+      return raw;
+    }
+    std::vector<ChatMessage> messages = {{"user", text}};
+    if (system_) messages.insert(messages.begin(), {"system", *system_});
+    ASSIGN_OR_RETURN(Prompt prompt, model.ChatPrompt(messages, chat));
+    return std::move(prompt.tokens);
+  }
+
+  absl::Status Stream(Model& model, std::span<const int32_t> prompt) const {
+    const ModelInfo& info = model.info();
+    absl::Status printed;
+    const char* separator = "";
+    const auto print = [&](int32_t token, std::string_view text) {
+      printed = info.has_tokenizer ? Print(text) : Print(Cat(std::exchange(separator, ","), token));
+      return printed.ok();
+    };
+    ASSIGN_OR_RETURN(const Reply reply, model.Generate(prompt, generate_, print));
+    RETURN_IF_ERROR(printed);
+    RETURN_IF_ERROR(Print("\n"));
+    if (reply.finish_reason == FinishReason::kLength &&
+        std::ssize(prompt) + std::ssize(reply.tokens) == info.context) {
+      Notify(Cat("the reply ended at the context's ", info.context, " tokens (-c)"));
+    }
+    Notify(absl::StrFormat(
+        "compile %.2f s, load %.2f s, %d prompt tokens at %.1f/s, %d generated at %.1f/s",
+        info.compile_seconds, info.load_seconds, prompt.size(),
+        Rate(reply.prefill_tokens, reply.prefill_seconds), reply.tokens.size(),
+        Rate(reply.decode_tokens, reply.decode_seconds)));
+    return absl::OkStatus();
+  }
+
+  absl::Status Report(Model& model, std::span<const int32_t> prompt) const {
+    ASSIGN_OR_RETURN(const Reply reply, model.Generate(prompt, generate_));
+    const Json timings = {{"compile_s", model.info().compile_seconds},
+                          {"load_s", model.info().load_seconds},
+                          {"prefill_tok_s", Rate(reply.prefill_tokens, reply.prefill_seconds)},
+                          {"decode_tok_s", Rate(reply.decode_tokens, reply.decode_seconds)}};
+    return PrintJson(
+        {{"text", reply.text},
+         {"tokens", reply.tokens},
+         {"prompt_tokens", prompt.size()},
+         {"finish_reason", reply.finish_reason == FinishReason::kStop ? "stop" : "length"},
+         {"seed", reply.seed},
+         {"timings", timings}});
+  }
+
+  TextInput text_;
+  TokenInput tokens_;
+  TemplateInput template_;
+  std::optional<std::string> system_;
+  bool raw_ = false;
+  bool ignore_eos_ = false;
+  GenerateOptions generate_;
+};
+
+}  // namespace
+
+NamedCommand RunCommand(ModelOpener opener) {
+  return {"run", "Stream an answer", std::make_shared<Generation>(opener)};
+}
+
+}  // namespace lathe::cli

@@ -1,0 +1,14 @@
+#include "api/checkpoint_source.h"
+#include "tools/cli/commands.h"
+
+int main(int argc, char** argv) {
+  using namespace lathe::cli;
+  const ModelOpener opener = {lathe::OpenSource};
+  const Tool tool = {
+      .name = "lathe",
+      .help = "Compiles a language model for this machine, and runs it.",
+      .commands = {RunCommand(opener), CompileCommand(), InspectCommand(), ExplainCommand(),
+                   BenchCommand(opener), LogitsCommand(opener), TokenizeCommand(), CacheCommand()},
+  };
+  return Main(tool, argc, argv);
+}

@@ -1,0 +1,18 @@
+// Runs artifacts with the runtime alone.
+#include "api/model_source.h"
+#include "tools/cli/commands.h"
+
+int main(int argc, char** argv) {
+  using namespace lathe::cli;
+  const ModelOpener opener = {
+      .open = [](std::string_view path,
+                 const lathe::LoadOptions& options) { return OpenArtifactSource(path, options); },
+      .compiles = false};
+  const Tool tool = {
+      .name = "lathe-run",
+      .help = "Runs what `lathe compile` wrote: lathe-run ARTIFACT [PROMPT], or a command below.",
+      .commands = {RunCommand(opener), BenchCommand(opener), LogitsCommand(opener)},
+      .default_command = "run",
+  };
+  return Main(tool, argc, argv);
+}
