@@ -132,7 +132,7 @@ absl::Status Complete(PartialBlob& blob, const Download& download, HttpClient& h
   int64_t furthest = blob.size();
   for (int failures = 0; blob.size() < total;) {
     std::this_thread::sleep_for(std::chrono::milliseconds(250) * failures * failures);
-    const absl::Status status = http.Get(download.url, blob.size(), download.timeout_s, sink);
+    absl::Status status = http.Get(download.url, blob.size(), download.timeout_s, sink);
     if (!status.ok() && !absl::IsUnavailable(status)) return status;
     failures = blob.size() > furthest ? 0 : failures + 1;
     furthest = std::max(furthest, blob.size());

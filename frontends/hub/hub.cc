@@ -81,7 +81,7 @@ class Repo {
   std::optional<fs::path> FindComplete(const std::string& commit) const {
     if (const auto recorded = cache_.RecordedFiles(commit)) return FindCached(commit, *recorded);
     const HubListing present = cache_.PresentFiles(commit);
-    const std::optional<fs::path> path = FindCached(commit, present);
+    std::optional<fs::path> path = FindCached(commit, present);
     if (!path || path->extension() == ".gguf") return path;
     for (const char* name : {"tokenizer.json", "tokenizer_config.json", "generation_config.json"}) {
       if (!present.contains(name) && !cache_.KnownAbsent(commit, name)) return std::nullopt;
@@ -149,7 +149,7 @@ class Repo {
         GatherModel(files, selection_, cache_.Snapshot(commit), [&](const std::string& name) {
           const std::string url =
               Cat(environment_.endpoint, "/", name_, "/resolve/", commit, "/", EscapeUrlPath(name));
-          const absl::Status status =
+          absl::Status status =
               DownloadFile({url, commit, name, files.at(name), environment_.download_timeout_s},
                            http, cache_, options);
           if (status.ok() || absl::IsInvalidArgument(status)) return status;

@@ -27,8 +27,8 @@ class MockHub:
         self.closing = threading.Event()
 
     @contextlib.contextmanager
-    def running(self):
-        with self._server() as self.url, self._server() as self.storage_url:
+    def running(self, tls=None):
+        with self._server(tls) as self.url, self._server(tls) as self.storage_url:
             yield self
             self.closing.set()
 
@@ -46,10 +46,12 @@ class MockHub:
         return entry.get("lfs", entry)["oid"]
 
     @contextlib.contextmanager
-    def _server(self):
+    def _server(self, tls):
         with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
             server.hub = self
-            server.url = f"http://127.0.0.1:{server.server_port}"
+            if tls:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
             threading.Thread(target=server.serve_forever, args=[0.01]).start()
             try:
                 yield server.url

@@ -4,11 +4,13 @@ import filecmp
 import json
 import os
 import shutil
+import ssl
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import huggingface_hub
 import pytest
+from huggingface_hub import scan_cache_dir, snapshot_download, try_to_load_from_cache
 
 from tests.frontends.mock_hub import REPO, MockHub
 from tests.frontends.model_files import CONFIG
@@ -61,9 +63,7 @@ def resolve(driver, model=REPO, command="resolve", **env):
 
 
 def python_client(hub, **options):
-    path = huggingface_hub.snapshot_download(
-        REPO, cache_dir=hub.cache, endpoint=hub.url, token=False, **options
-    )
+    path = snapshot_download(REPO, cache_dir=hub.cache, endpoint=hub.url, token=False, **options)
     return Path(path)
 
 
@@ -129,9 +129,9 @@ def test_selections_that_fail(driver, hub):
 
 def test_the_python_client_uses_our_cache(driver, hub):
     resolve(driver)
-    cached = huggingface_hub.try_to_load_from_cache(REPO, WEIGHTS, cache_dir=hub.cache)
+    cached = try_to_load_from_cache(REPO, WEIGHTS, cache_dir=hub.cache)
     assert Path(cached) == hub.snapshot / WEIGHTS
-    assert huggingface_hub.scan_cache_dir(hub.cache).warnings == []
+    assert scan_cache_dir(hub.cache).warnings == []
     hub.downloads.clear()
     assert python_client(hub) == hub.snapshot
     assert {name for name, _ in hub.downloads} == set(UNNEEDED)
@@ -237,6 +237,20 @@ def test_an_unusable_cache_or_endpoint(driver, hub):
     driver.refuses("resolve", REPO, "cannot write", "HF_HOME", env={"HF_HUB_CACHE": "file/hub"})
     no_tls = hub.url.replace("http", "https")
     driver.refuses("resolve", REPO, no_tls, "network", env={"HF_ENDPOINT": no_tls})
+
+
+@pytest.mark.parametrize("variable", ["CURL_CA_BUNDLE", "SSL_CERT_FILE"])
+def test_a_private_certificate_authority(driver, hub, monkeypatch, variable):
+    command = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out ca.pem -subj /CN=hub"
+    subprocess.run([*command.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("ca.pem", "key.pem")
+    monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)
+    with MockHub().running(tls) as secure:
+        secure.files = hub.files
+        monkeypatch.setenv("HF_ENDPOINT", secure.url)
+        driver.refuses("resolve", REPO, "certificate", "CURL_CA_BUNDLE")
+        assert resolve(driver, **{variable: "ca.pem"}) == hub.snapshot
 
 
 def test_the_real_hub(driver, smollm2, tmp_path):
