@@ -86,9 +86,8 @@ Character First(std::string_view text) {
 }
 
 Character Last(std::string_view text) {
-  size_t at = text.size();
-  while (at > 0 && IsContinuation(text[--at])) {
-  }
+  size_t at = text.empty() ? 0 : text.size() - 1;
+  while (at > 0 && IsContinuation(text[at])) --at;
   return First(text.substr(at));
 }
 
