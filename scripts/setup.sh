@@ -7,9 +7,9 @@ env=$root/build/env
 
 build_packages=(
   ca-certificates ccache clang-22 cmake libabsl-dev libcli11-dev libcurl4-openssl-dev libedit-dev
-  libmlir-22-dev libpcre2-dev libssl-dev libutf8proc-dev libxml2-dev libxxhash-dev libzstd-dev
-  lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev pkg-config
-  zlib1g-dev
+  libmlir-22-dev libpcre2-dev libsimdjson-dev libssl-dev libutf8proc-dev libxml2-dev libxxhash-dev
+  libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev
+  pkg-config zlib1g-dev
 )
 test_packages=(clang-format-22 clang-tidy-22 curl git libgmock-dev libgtest-dev)
 
