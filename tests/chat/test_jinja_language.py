@@ -39,6 +39,7 @@ s[2:7], s[::-1], s[-5::2], s[5:2], s[none:3], s[9:1:-3]
 d.z, d['é'].k, d.y is defined, none.x is defined, s.x is defined, s['x'] is defined
 schema['items'], schema.items is mapping, schema.items is callable, d['items'] is defined
 d.keys() | list, d.values() | list, d.items() | list, d.get('z'), d.get('y'), d.get('y', 5)
+d.keys(), d.values(), d.items(), d.keys() is sequence, 'z' in d.keys(), d.items() | length
 numbers.count(1), numbers.index(2), numbers.copy(), dict(d, z=2), dict([('a', 1)], b=2)
 s.strip(), s.lstrip(), s.rstrip(), s.strip(' \n🙂H'), '\u3000\x1c a\u00a0'.strip(), 'ab'.strip('')
 s.split(), s.split(none, 1), s.split('l'), s.split('l', 1), ''.split(','), ' '.split()
@@ -126,6 +127,7 @@ SOURCES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("source", SOURCES)
 def test_renders_as_jinja_does(ours, theirs, source):
     answer = ours(source, **VARIABLES)

@@ -13,8 +13,8 @@ inline constexpr size_t kMaxSteps = size_t{1} << 24;
 inline constexpr size_t kBytesPerStep = 64;  // So the steps bound memory too, to about 1 GiB.
 inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-inline constexpr int kMaxNesting = 200;  // Of syntax and of values.
-inline constexpr int kMaxRecursion = 1000;
+inline constexpr int kMaxNesting = 200;     // Of syntax and of values.
+inline constexpr int kMaxRecursion = 1000;  // With kMaxNesting, keeps the stack under 2 MiB.
 
 struct Position {
   int line = 0;  // From 1; 0 until the error reaches code that knows where it is.

@@ -198,8 +198,8 @@ Value Map(Self self, Args arguments) {
   List items = self.Items();
   if (arguments.positional.empty()) {
     const auto [path, fallback] = arguments.Bind("attribute", "default");
-    for (Value& item : items)
-      item = Value(Follow(item, path).Or(fallback.IsMissing() ? Value() : fallback));
+    const Value if_undefined = fallback.IsMissing() ? Value() : fallback;
+    for (Value& item : items) item = Follow(item, path).Or(if_undefined);
   } else {
     const std::string_view filter = arguments.positional[0].AsText().view();
     CheckDepth(arguments.positional.size());  // The filter may be `map` again.

@@ -136,16 +136,16 @@ const Builtins kListMethods = {
 
 const Builtins kDictMethods = {
     {"copy", [](Self self, Args arguments) -> Value { return self; }},
-    {"keys", [](Self self, Args arguments) -> Value { return self.Items(); }},
+    {"keys", [](Self self, Args arguments) -> Value { return {self.Items(), ListType::kKeys}; }},
     {"items",
      [](Self self, Args arguments) -> Value {
-       return ApplyFilter("items", self, arguments).Items();
+       return {ApplyFilter("items", self, arguments).Items(), ListType::kItems};
      }},
     {"values",
      [](Self self, Args arguments) -> Value {
        List values;
        for (const auto& [key, value] : self.AsDict()) values.push_back(value);
-       return values;
+       return {std::move(values), ListType::kValues};
      }},
     {"get",
      [](Self self, Args arguments) -> Value {

@@ -24,14 +24,14 @@ std::string FloatRepr(double number) {
 void AppendQuoted(const Text& text, char quote, std::string_view short_escapes,
                   const std::function<std::string(uint32_t)>& spell, Text& out) {
   constexpr std::string_view kLetters = "nrtbf";
-  out.Append({&quote, 1});
+  out.Append(std::string_view(&quote, 1));
   out.Append(text.Map([&](char32_t code, size_t) -> std::string {
     if (code == '\\' || code == static_cast<char32_t>(quote))
       return {'\\', static_cast<char>(code)};
     const size_t index = code < ' ' ? short_escapes.find(static_cast<char>(code)) : Text::npos;
     return index == Text::npos ? spell(code) : std::string{'\\', kLetters[index]};
   }));
-  out.Append({&quote, 1});
+  out.Append(std::string_view(&quote, 1));
 }
 
 std::string SpellInPython(uint32_t code) {
@@ -46,6 +46,14 @@ std::string SpellInJson(uint32_t code, bool ensure_ascii) {
   return absl::StrFormat("\\u%04x\\u%04x", 0xD7C0 + (code >> 10), 0xDC00 + (code & 0x3FF));
 }
 
+std::pair<std::string_view, std::string_view> Brackets(ListType type, size_t size) {
+  if (type == ListType::kTuple) return {"(", size == 1 ? ",)" : ")"};
+  if (type == ListType::kKeys) return {"dict_keys([", "])"};
+  if (type == ListType::kValues) return {"dict_values([", "])"};
+  if (type == ListType::kItems) return {"dict_items([", "])"};
+  return {"[", "]"};
+}
+
 void AppendRepr(const Value& value, Text& out) {
   Spend();
   if (const auto* text = value.If<Text>()) {
@@ -54,13 +62,13 @@ void AppendRepr(const Value& value, Text& out) {
     AppendQuoted(*text, use_double ? '"' : '\'', "\n\r\t", SpellInPython, out);
     if (value.is_markup()) out.Append(")");
   } else if (const auto* list = value.If<List>()) {
-    const bool is_tuple = value.list_type() == ListType::kTuple;
-    out.Append(is_tuple ? "(" : "[");
+    const auto [open, close] = Brackets(value.list_type(), list->size());
+    out.Append(open);
     for (const Value& item : *list) {
       if (&item != list->data()) out.Append(", ");
       AppendRepr(item, out);
     }
-    out.Append(!is_tuple ? "]" : list->size() == 1 ? ",)" : ")");
+    out.Append(close);
   } else if (const auto* dict = value.If<Dict>()) {
     out.Append("{");
     for (const auto& entry : *dict) {

@@ -30,8 +30,7 @@ const std::map<std::string_view, bool (*)(Self)> kPredicates = {
     {"iterable", IsOneOf<Undefined, Text, List, Dict>},
     {"sequence",
      [](Self self) {
-       return IsOneOf<Undefined, Text, List, Dict>(self) &&
-              self.list_type() != ListType::kGenerator;
+       return IsOneOf<Undefined, Text, List, Dict>(self) && self.list_type() <= ListType::kTuple;
      }},
     {"true", [](Self self) { return self.Is<bool>() && self.IsTrue(); }},
     {"false", [](Self self) { return self.Is<bool>() && !self.IsTrue(); }},

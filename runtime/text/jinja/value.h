@@ -50,7 +50,7 @@ struct Object {
 };
 
 // The Python type that a list stands for. Generators are true even when empty.
-enum class ListType { kList, kTuple, kGenerator };
+enum class ListType { kList, kTuple, kGenerator, kKeys, kValues, kItems };
 
 // The constructors are implicit, so that built-in functions can return what they compute.
 // NOLINTBEGIN(google-explicit-constructor)
@@ -104,7 +104,7 @@ class Value {
   List Items() const;  // What a `for` loop sees.
   size_t Length() const;
 
-  const Value& Or(const Value& fallback) const { return IsDefined() ? *this : fallback; }
+  Value Or(const Value& fallback) const { return IsDefined() ? *this : fallback; }
   std::string_view TypeName() const;
   [[noreturn]] void FailExpected(std::string_view expected) const;
 
