@@ -11,7 +11,14 @@
 #include "lathe/options.h"
 #include "runtime/program.h"
 
+namespace mlir {
+class DialectRegistry;
+}
+
 namespace lathe {
+
+// Adds lathe's dialects, and makes its passes known by name.
+void RegisterCompiler(mlir::DialectRegistry& registry);
 
 class Compilation {
  public:

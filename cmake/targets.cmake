@@ -23,8 +23,11 @@ endfunction()
 function(lathe_use_mlir name)
   target_link_libraries(${name} PRIVATE lathe_mlir)
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
-  if(TARGET lathe_mlir_headers)
-    target_precompile_headers(${name} REUSE_FROM lathe_mlir_headers)
+  # A precompiled header needs the flags that it was made with, and CMake gives programs -fPIE.
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+  target_compile_options(${name} PRIVATE -fPIC -pthread)
+  if(NOT name STREQUAL lathe_precompiled)
+    target_precompile_headers(${name} REUSE_FROM lathe_precompiled)
   endif()
 endfunction()
 

@@ -1,1 +1,16 @@
 lathe_library(lathe_formats SOURCES formats/*.cc DEPS lathe_support)
+
+lathe_library(lathe_ir MLIR DEPS lathe_formats)
+foreach(dialect graph kernel plan)
+  set(ops "--op-include-regex=^${dialect}[.]")
+  lathe_tablegen(lathe_ir ${dialect}.td
+    "${dialect}_dialect.h.inc=--gen-dialect-decls --dialect=${dialect}"
+    "${dialect}_dialect.cc.inc=--gen-dialect-defs --dialect=${dialect}"
+    "${dialect}_ops.h.inc=--gen-op-decls ${ops}" "${dialect}_ops.cc.inc=--gen-op-defs ${ops}")
+endforeach()
+lathe_tablegen(lathe_ir graph.td
+  "graph_types.h.inc=--gen-typedef-decls --typedefs-dialect=graph"
+  "graph_types.cc.inc=--gen-typedef-defs --typedefs-dialect=graph")
+lathe_tablegen(lathe_ir kernel.td
+  "kernel_attrs.h.inc=--gen-attrdef-decls --attrdefs-dialect=kernel"
+  "kernel_attrs.cc.inc=--gen-attrdef-defs --attrdefs-dialect=kernel")

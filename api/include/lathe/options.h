@@ -34,6 +34,7 @@ struct Decision {
   std::string what;
   std::string choice;
   std::string why;
+  bool fallback = false;  // It is less than what the options asked for.
 };
 
 }  // namespace lathe

@@ -1,0 +1,134 @@
+#include "api/driver.h"
+
+#include <mutex>
+
+#include "api/driver_options.h"
+#include "codegen/cpu/emit.h"
+#include "codegen/cpu/machine_code.h"
+#include "codegen/cpu/schedule.h"
+#include "frontends/models/import.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "passes/passes.h"
+#include "passes/pipeline.h"
+#include "runtime/devices/thread_pool.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+using Module = mlir::OwningOpRef<mlir::ModuleOp>;
+
+std::string Text(mlir::ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream out(text);
+  module.print(out, mlir::OpPrintingFlags().assumeVerified());
+  return text;
+}
+
+}  // namespace
+
+void RegisterCompiler(mlir::DialectRegistry& registry) {
+  registry.insert<mlir::func::FuncDialect, plan::PlanDialect, kernel::KernelDialect,
+                  graph::GraphDialect>();
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    mlir::registerCanonicalizer();
+    registerLathePasses();
+    cpu::RegisterSchedulePass();
+  });
+}
+
+struct Compilation::State {
+  ResolvedOptions options;
+  mlir::MLIRContext context;
+  Module graph;
+
+  std::vector<PipelineStep> Steps() const {
+    return Pipeline({options.optimize, options.quantize, options.target->panel(),
+                     Cat("schedule-cpu{target=", options.target->name, "}")});
+  }
+
+  // Runs the pipeline to the end of a level.
+  absl::StatusOr<Module> Lower(std::string_view level, const Observer& observer = nullptr) {
+    std::string errors;
+    const mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic& diagnostic) {
+      errors += diagnostic.str();
+    });
+    Module module = graph->clone();
+    if (observer) observer("00-import", Text(*module));
+    bool reached = level == "import";
+    for (const auto& [index, step] : llvm::enumerate(Steps())) {
+      if (reached && step.level != level) break;
+      reached = step.level == level;
+      mlir::PassManager passes(&context);
+      if (failed(mlir::parsePassPipeline(step.pass, passes)) || failed(passes.run(*module))) {
+        return absl::InternalError(Cat("the pass ", step.pass, " failed: ", errors));
+      }
+      const std::string name = step.pass.substr(0, step.pass.find('{'));
+      if (observer) observer(Cat(index < 9 ? "0" : "", index + 1, "-", name), Text(*module));
+    }
+    return module;
+  }
+
+  absl::StatusOr<cpu::Emitted> Emit(const Observer& observer = nullptr) {
+    ASSIGN_OR_RETURN(const Module plan, Lower("plan", observer));
+    cpu::PrepareContext(context);
+    return cpu::Emit(*plan, *options.target, options.instructions);
+  }
+};
+
+Compilation::Compilation(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Compilation::Compilation(Compilation&&) noexcept = default;
+Compilation& Compilation::operator=(Compilation&&) noexcept = default;
+Compilation::~Compilation() = default;
+
+absl::StatusOr<Compilation> Compilation::Import(const Checkpoint& checkpoint,
+                                                const CompileOptions& options) {
+  auto state = std::make_unique<State>();
+  ASSIGN_OR_RETURN(state->options, Resolve(options));
+  mlir::DialectRegistry registry;
+  RegisterCompiler(registry);
+  state->context.appendDialectRegistry(registry);
+  state->context.loadAllAvailableDialects();
+  mlir::Builder types(&state->context);
+  const mlir::Type cache = state->options.f16_cache ? types.getF16Type() : types.getF32Type();
+  ASSIGN_OR_RETURN(state->graph, ImportGraph(checkpoint, cache));
+  return Compilation(std::move(state));
+}
+
+std::string Compilation::CacheKey() const {
+  std::string key = Cat(CompilerBuild(), '\n', Text(*state_->graph));
+  for (const PipelineStep& step : state_->Steps()) key += step.pass + '\n';
+  for (const std::string& feature : state_->options.instructions.features) key += feature + '\n';
+  for (const Decision& decision : state_->options.decisions) key += decision.choice + decision.why;
+  return key;
+}
+
+absl::StatusOr<Program> Compilation::Compile(const Observer& observer) const {
+  ASSIGN_OR_RETURN(cpu::Emitted emitted, state_->Emit(observer));
+  ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(0));
+  ASSIGN_OR_RETURN(cpu::Image image, cpu::CompileToImage(*emitted.functions, threads.count));
+  Program& program = emitted.program;
+  program.code = std::move(image.bytes);
+  for (Kernel& kernel : program.kernels) {
+    for (Stage& stage : kernel.stages) stage.entry = image.symbols.at(stage.name);
+  }
+  const std::vector<Decision>& first = state_->options.decisions;
+  program.decisions.insert(program.decisions.begin(), first.begin(), first.end());
+  return std::move(program);
+}
+
+absl::StatusOr<std::string> Compilation::Print(std::string_view stage) const {
+  if (stage == "llvm" || stage == "asm") {
+    ASSIGN_OR_RETURN(const cpu::Emitted emitted, state_->Emit());
+    return (stage == "llvm" ? cpu::PrintLlvm : cpu::PrintAssembly)(*emitted.functions);
+  }
+  if (!llvm::is_contained({"import", "graph", "kernel", "plan"}, stage)) {
+    return Invalid("there is no stage '", stage, "'; use import, graph, kernel, plan, llvm or asm");
+  }
+  ASSIGN_OR_RETURN(const Module module, state_->Lower(stage));
+  return Text(*module);
+}
+
+}  // namespace lathe

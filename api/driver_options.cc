@@ -1,0 +1,86 @@
+#include "api/driver_options.h"
+
+#include <llvm-c/Core.h>
+
+#include "absl/strings/str_join.h"
+#include "ir/formats/format.h"
+#include "runtime/devices/cpu_features.h"
+#include "support/build_id.h"
+#include "support/names.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+absl::Status ChooseTarget(const CompileOptions& options, ResolvedOptions& resolved) {
+  const std::string name = NormalizeName(options.target);
+  std::string names = "host";
+  for (const cpu::Target& target : cpu::AllTargets()) {
+    names += ", " + target.name;
+    if (name == "host" ? HostLacks(target.features).empty() : name == target.name) {
+      resolved.target = &target;
+    }
+  }
+  if (resolved.target == nullptr) {
+    return Invalid("there is no target '", options.target, "'; use one of ", names);
+  }
+  resolved.decisions.push_back(
+      {"target", resolved.target->name,
+       name == "host" ? "it has the most instructions of those that this CPU runs" : "asked for"});
+
+  resolved.instructions = {resolved.target->features, resolved.target->tune, options.emulate};
+  if (options.emulate) {
+    std::erase_if(resolved.instructions.features, [](const std::string& feature) {
+      return feature.starts_with("avx512") || !HostHas(feature);
+    });
+    resolved.decisions.push_back({"instructions", "portable definitions", "--emulate asked for it"});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ChooseCache(const CompileOptions& options, ResolvedOptions& resolved) {
+  std::string kv = NormalizeName(options.kv);
+  std::string why = "asked for";
+  if (kv.empty()) {
+    kv = options.optimize ? "f16" : "f32";
+    why = options.optimize ? "half the memory and the traffic of f32" : "-O0 rounds nothing";
+  }
+  if (kv != "f16" && kv != "f32") {
+    return Invalid("there is no KV cache type '", options.kv, "'; use f16 or f32");
+  }
+  resolved.f16_cache = kv == "f16";
+  resolved.decisions.push_back({"KV cache", kv, why});
+  return absl::OkStatus();
+}
+
+absl::Status ChooseQuantization(const CompileOptions& options, ResolvedOptions& resolved) {
+  if (options.quantize.empty()) return absl::OkStatus();
+  std::vector<std::string> names;
+  for (const Format* format : AllFormats()) {
+    if (format->fit == Fit::kNone) continue;
+    names.push_back(format->name);
+    if (NormalizeName(format->name) == NormalizeName(options.quantize)) resolved.quantize = format->name;
+  }
+  if (!resolved.quantize.empty()) return absl::OkStatus();
+  return Invalid("cannot quantize to '", options.quantize, "'; use ", absl::StrJoin(names, " or "));
+}
+
+}  // namespace
+
+absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options) {
+  ResolvedOptions resolved{.optimize = options.optimize};
+  RETURN_IF_ERROR(ChooseTarget(options, resolved));
+  RETURN_IF_ERROR(ChooseCache(options, resolved));
+  RETURN_IF_ERROR(ChooseQuantization(options, resolved));
+  if (!options.optimize) {
+    resolved.decisions.push_back({"kernels", "plain f32 loops, unfused", "-O0 asked for it"});
+  }
+  return resolved;
+}
+
+std::string CompilerBuild() {
+  return Cat(BuildId(reinterpret_cast<const void*>(&CompilerBuild)), ' ',
+             BuildId(reinterpret_cast<const void*>(&LLVMGetVersion)));
+}
+
+}  // namespace lathe

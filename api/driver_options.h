@@ -1,0 +1,28 @@
+// What the user's options come to on this machine.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "codegen/cpu/target.h"
+#include "codegen/emitter.h"
+#include "lathe/options.h"
+
+namespace lathe {
+
+struct ResolvedOptions {
+  const cpu::Target* target = nullptr;
+  emit::InstructionSet instructions;
+  bool optimize = true;
+  bool f16_cache = true;
+  std::string quantize;
+  std::vector<Decision> decisions;
+};
+
+absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options);
+
+// Differs between any two builds of lathe or of LLVM.
+std::string CompilerBuild();
+
+}  // namespace lathe

@@ -1,0 +1,47 @@
+// Emits the code that reads a block, for any format in any layout.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "codegen/builder.h"
+#include "codegen/layout.h"
+
+namespace lathe::emit {
+
+struct BitMove {
+  int from;  // A position in the layout.
+  int to;    // A bit of the result.
+};
+
+// The address of a word of row `row` of a panel's block.
+Val WordAddress(const Layout& layout, Layout::Word word, Val block, Val row);
+
+// Reads `lanes` neighbouring rows at once, from `row` of the panel on. It remembers what it has
+// loaded, so it serves one stretch of straight code.
+class BlockReader {
+ public:
+  BlockReader(const Layout& layout, Val block, Val row, int lanes)
+      : layout_(&layout), block_(block), row_(row), lanes_(lanes) {}
+
+  // An I32 per row. Bits that move by the same distance within a word share a shift and a mask.
+  Val Gather(std::vector<BitMove> moves);
+  // `count` neighbouring elements of a plane, `stride` bits apart in an I32 per row.
+  Val Elements(int plane, int first_weight, int count, int stride);
+
+  // An integer expression modulo 256, as I8: four weights per row. A single row may ask for more.
+  Val Codes(const Expression& e, int first_weight, int weights = 4);
+  // An expression as F32: one weight per row. A single row may ask for more.
+  Val Floats(const Expression& e, int first_weight, int weights = 1);
+
+ private:
+  Val PlaneFloats(int plane, int first_weight, int weights);
+
+  const Layout* layout_;
+  Val block_;
+  Val row_;
+  int lanes_;
+  std::map<int, Val> words_;
+};
+
+}  // namespace lathe::emit

@@ -1,0 +1,145 @@
+#include "codegen/conversion.h"
+
+#include "codegen/block_reader.h"
+#include "codegen/emitter.h"
+#include "codegen/math.h"
+#include "support/arithmetic.h"
+#include "support/status.h"
+
+namespace lathe::emit {
+namespace {
+
+// A row's first block, and its place in the panel that shares that block.
+struct RowStart {
+  Val block;
+  Val row;
+};
+
+int64_t BlockStride(const Layout& layout) { return layout.bytes() * std::max(layout.panel(), 1); }
+
+RowStart Locate(const Layout& layout, int64_t width, Val weight, Val row) {
+  const int panel = std::max(layout.panel(), 1);
+  return {weight + row / panel * (panel * layout.RowBytes(width)), row % panel};
+}
+
+// A stored row of floats may end inside a block of 16. It is then read from a padded copy.
+RowStart LocateWholeBlocks(const Layout& layout, int64_t width, Val weight, Val row,
+                           Scratch& scratch) {
+  const RowStart start = Locate(layout, width, weight, row);
+  const int64_t stored = layout.RowBytes(width);
+  const int64_t whole = layout.Blocks(width) * layout.bytes();
+  if (stored == whole) return start;
+  const Val copy = scratch.Take(whole);
+  For(stored, [&](Val i) { Store(copy + i, Load(I8, start.block + i)); });
+  For(stored, whole, 1, [&](Val i) { Store(copy + i, Val(0).As(I8)); });
+  return {copy, 0};
+}
+
+void Decode(const Layout& layout, RowStart start, Val floats, int64_t width) {
+  const Format& format = layout.format();
+  const Vals arguments = {start.block, start.row, floats, layout.Blocks(width)};
+  Subroutine("decode_" + layout.name(), arguments, [&](const Vals& p) {
+    For(p[3], [&](Val b) {
+      BlockReader reader(layout, p[0] + b * BlockStride(layout), p[1], 1);
+      const Val out = p[2] + b * (4 * layout.values());
+      for (int i = 0; i < layout.values(); i += 16) {
+        if (!format.quantized()) return Store(out, reader.Floats(format.code, 0, 16));
+        const Val codes = Convert(reader.Codes(format.code, i, 16), F32);
+        const Val scaled = codes * reader.Floats(format.scale, i);
+        Store(out + 4 * i,
+              format.offset.IsConstant(0) ? scaled : scaled + reader.Floats(format.offset, i));
+      }
+    });
+  });
+}
+
+void Repack(const Layout& from, const Layout& to, Val source, RowStart start, int64_t width) {
+  const Vals arguments = {source, start.block, start.row, to.Blocks(width)};
+  Subroutine(Cat("pack_", from.name(), "_to_", to.name()), arguments, [&](const Vals& p) {
+    std::map<int, std::vector<BitMove>> moves;  // By the offset of the word that they fill.
+    for (const auto& [plane, description] : llvm::enumerate(to.format().planes)) {
+      for (int j = 0; j < to.Elements(plane); ++j) {
+        for (int bit = 0; bit < description.bits; ++bit) {
+          const int position = to.Position(plane, j, bit);
+          const int offset = to.WordAt(position).offset;
+          moves[offset].push_back({from.Position(plane, j, bit), position - Field(offset)});
+        }
+      }
+    }
+    For(p[3], [&](Val b) {
+      BlockReader reader(from, p[0] + b * from.bytes(), 0, 1);
+      const Val block = p[1] + b * BlockStride(to);
+      for (const Layout::Word word : to.words()) {
+        Store(WordAddress(to, word, block, p[2]),
+              Convert(reader.Gather(moves[word.offset]), {Type::Kind::kInteger, 8 * word.bytes}));
+      }
+    });
+  });
+}
+
+// The scale and the codes of one block. The roundings are ggml's, so the bytes are too.
+std::pair<Val, Val> FitBlock(const Format& format, Val floats) {
+  const int count = format.block_values;
+  const Val x = Load(F32[count], floats);
+  const Val largest = LargestMagnitude(x);
+  const auto normalize = [&](Val scale) { return x * Select(Equal(scale, 0), 0, 1 / scale); };
+  if (format.fit == Fit::kMagnitude) {
+    const Val scale = largest / format.code.high();
+    const Val y = normalize(scale);
+    const Val whole = Convert(y, I32);
+    return {scale, whole + Convert((y - Convert(whole, F32)) * 2, I32)};
+  }
+  const Val is_largest = Equal(Bitcast(Abs(x), I32), Bitcast(largest, I32));
+  const Val first = Fold(Select(is_largest, Iota(I32[count]), count), Min);
+  const Val scale = Load(F32, floats + Convert(first, I64) * 4) / format.code.low();
+  const Val raised = Convert(normalize(scale) + (0.5 - format.code.low()), I32);
+  return {scale, Min(raised + format.code.low(), format.code.high())};
+}
+
+void Quantize(const Layout& spread, Val floats, Val blocks, int64_t width) {
+  const Format& format = spread.format();
+  const int scale_plane = format.scale.plane();
+  const int code_plane = 1 - scale_plane;
+  const bool biased = format.planes[code_plane].element == Element::kUnsigned;
+  Subroutine("quantize_" + format.name, {floats, blocks, spread.Blocks(width)}, [&](const Vals& p) {
+    For(p[2], [&](Val b) {
+      const auto [scale, codes] = FitBlock(format, p[0] + b * (4 * spread.values()));
+      const Val block = p[1] + b * spread.bytes();
+      Store(block + spread.Position(scale_plane, 0, 0) / 8, FloatToHalf(scale));
+      Store(block + spread.Position(code_plane, 0, 0) / 8,
+            Convert(codes - (biased ? format.code.low() : 0), I8));
+    });
+  });
+}
+
+}  // namespace
+
+Val Scratch::Take(int64_t bytes) { return base_ + std::exchange(size_, size_ + RoundUp(bytes, 64)); }
+
+void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch) {
+  const Layout layout = Layout::Of(type);
+  Decode(layout, LocateWholeBlocks(layout, type.getWidth(), weight, row, scratch), floats,
+         type.getWidth());
+}
+
+void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val destination, Val row,
+                Val rows, Scratch& scratch) {
+  const int64_t width = from.getWidth();
+  const Val source_row = Min(row, rows - 1);  // Nothing reads the padding's products.
+  Layout layout = Layout::Of(from);
+  Val blocks = LocateWholeBlocks(layout, width, source, source_row, scratch).block;
+  if (from.getFormatName() != to.getFormatName()) {
+    const Val floats = scratch.Take(4 * RoundUp(width, 16));
+    Decode(layout, {blocks, 0}, floats, width);
+    layout = Layout::Spread(to.format());
+    blocks = floats;
+    if (to.format().quantized()) {
+      blocks = scratch.Take(layout.Blocks(width) * layout.bytes());
+      Quantize(layout, floats, blocks, width);
+    }
+  }
+  const Layout packed = Layout::Of(to);
+  Repack(layout, packed, blocks, Locate(packed, width, destination, row), width);
+}
+
+}  // namespace lathe::emit

@@ -1,0 +1,134 @@
+#include "codegen/cpu/row.h"
+
+#include <numeric>
+
+#include "codegen/cpu/cache.h"
+#include "codegen/emitter.h"
+#include "codegen/math.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "support/arithmetic.h"
+
+namespace lathe::cpu {
+namespace {
+
+using graph::Width;
+
+// The widest vector that never straddles a head, or the halves that rope pairs up.
+int VectorLanes(mlir::Value value) {
+  int64_t lanes = kRowLanes;
+  for (const mlir::Value part : Ancestry(value)) {
+    if (auto rope = part.getDefiningOp<graph::RopeOp>()) {
+      lanes = std::gcd(lanes, Width(rope.getCos()) / (rope.getAdjacent() ? 1 : 2));
+    } else if (auto cache = mlir::dyn_cast<graph::CacheType>(part.getType())) {
+      lanes = std::gcd(lanes, cache.getHeadSize());
+    }
+  }
+  return static_cast<int>(lanes);
+}
+
+}  // namespace
+
+llvm::SmallVector<mlir::Value> Ancestry(mlir::Value value) {
+  llvm::SmallVector<mlir::Value> values = {value};
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (mlir::Operation* op = values[i].getDefiningOp()) llvm::append_range(values, op->getOperands());
+  }
+  return values;
+}
+
+int64_t ColumnGranule(mlir::Value value) {
+  int64_t granule = kRowLanes;
+  for (const mlir::Value part : Ancestry(value)) {
+    if (auto rope = part.getDefiningOp<graph::RopeOp>()) granule = std::lcm(granule, Width(rope.getCos()));
+  }
+  return granule;
+}
+
+Val ZeroPadding(Val vector, Val column, int64_t width) {
+  if (width % vector.lanes() == 0) return vector;
+  return Select(Iota(I32[vector.lanes()]) < Convert(width - column, I32), vector, 0);
+}
+
+void Row::ForVectors(mlir::Value value, Val begin, Val end,
+                     llvm::function_ref<void(Val column, Val vector)> body) {
+  const auto ancestry = Ancestry(value);
+  for (const mlir::Value part : llvm::reverse(ancestry)) {
+    auto norm = part.getDefiningOp<graph::RmsNormOp>();
+    if (norm && !norm_factors_.contains(norm)) MeasureNorm(norm);
+  }
+  const int lanes = VectorLanes(value);
+  For(begin, end, lanes, [&](Val column) { body(column, At(value, column, lanes)); });
+}
+
+void Row::Write(mlir::Value value, mlir::Value output, Val begin, Val end) {
+  if (auto append = value.getDefiningOp<graph::AppendOp>()) {
+    const CacheView cache(task_, append.getCache());
+    const Val position = task_.Index(append.getPositions(), row_);
+    ForVectors(value, begin, end,
+               [&](Val column, Val vector) { cache.Write(row_, position, column, vector); });
+    return;
+  }
+  const Val address = task_.RowAddress(output, row_);
+  ForVectors(value, begin, end, [&](Val column, Val vector) { Store(address + column * 4, vector); });
+}
+
+void Row::MeasureNorm(graph::RmsNormOp norm) {
+  const mlir::Value input = norm.getInput();
+  const int lanes = VectorLanes(input);
+  Vals squares = {Val(0).As(F32[lanes])};
+  For(0, Width(input), lanes, squares, [&](Val column) {
+    const Val x = ZeroPadding(At(input, column, lanes), column, Width(input));
+    squares[0] = Fma(x, x, squares[0]);
+  });
+  const Val mean = Fold(squares[0], Sum) / Width(input);
+  // An overflow must reach the logits as NaN, and not pass for a row of zeros.
+  const Val overflow = mean - mean;
+  norm_factors_[norm] = 1 / Sqrt(mean + norm.getEpsilon().convertToFloat()) + overflow;
+}
+
+Val Row::Rope(graph::RopeOp rope, Val column, int lanes) {
+  const int64_t head = Width(rope.getCos());
+  const Val within = column % head;
+  const Val x = At(rope.getInput(), column, lanes);
+  const Val partner =
+      rope.getAdjacent()
+          ? Permute(x, lanes, [](int i) { return i ^ 1; })
+          : At(rope.getInput(), column + Select(within < head / 2, head / 2, -head / 2), lanes);
+  const Val straight = x * At(rope.getCos(), within, lanes);
+  return Fma(partner, At(rope.getSin(), within, lanes), straight);
+}
+
+Val Row::At(mlir::Value value, Val column, int lanes) {
+  const auto read = [&](Val address) { return Load(F32[lanes], address + column * 4); };
+  if (bound_.contains(value)) return read(bound_[value]);
+  mlir::Operation* op = value.getDefiningOp();
+  if (op == nullptr) {
+    return read(graph::IsRows(value.getType()) ? task_.RowAddress(value, row_) : task_.places.at(value));
+  }
+  const auto operand = [&](int index) { return At(op->getOperand(index), column, lanes); };
+  return llvm::TypeSwitch<mlir::Operation*, Val>(op)
+      .Case([&](graph::AddOp) { return operand(0) + operand(1); })
+      .Case([&](graph::MulOp) { return operand(0) * operand(1); })
+      .Case([&](graph::ScaleOp scale) { return operand(0) * scale.getFactor().convertToFloat(); })
+      .Case([&](graph::RmsNormOp) { return operand(0) * norm_factors_[value]; })
+      .Case([&](graph::SinOp) { return Sine(operand(0), 0); })
+      .Case([&](graph::CosOp) { return Sine(operand(0), 1); })
+      .Case([&](graph::RopeOp rope) { return Rope(rope, column, lanes); })
+      .Case([&](graph::AppendOp) { return operand(0); })
+      .Case([&](graph::SiluOp) {
+        const Val x = operand(0);
+        return x / (1 + Exp(0 - x));
+      })
+      .Case([&](graph::TakeRowsOp take) {
+        return read(task_.RowAddress(take.getInput(), task_.Index(take.getIndices(), row_)));
+      })
+      .Case([&](graph::AnglesOp angles) {
+        std::vector<float> frequencies = angles.getFrequencies();
+        frequencies.resize(RoundUp(Width(value), kRowLanes));
+        const Val position = Convert(task_.Index(angles.getPositions(), row_), F32);
+        return read(Emitter::Current().Table(frequencies)) * position;
+      })
+      .DefaultUnreachable("not an op within a row");
+}
+
+}  // namespace lathe::cpu

@@ -1,0 +1,89 @@
+#include "codegen/cpu/schedule.h"
+
+#include "codegen/cpu/dot.h"
+#include "codegen/cpu/task.h"
+#include "ir/decisions.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/Pass.h"
+#include "support/arithmetic.h"
+#include "support/status.h"
+
+namespace lathe::cpu {
+
+#define GEN_PASS_DECL
+#include "codegen/passes.h.inc"
+#define GEN_PASS_DEF_SCHEDULECPU
+#include "codegen/passes.h.inc"
+
+namespace {
+
+// Enough rows to make unpacking a panel negligible.
+constexpr int kPrefillTaskRows = 512;
+// For other kernels. In attention, these rows visit a block of the cache while it is in L1.
+constexpr int kTaskRows = 16;
+// Two cache lines of each output row, and still many tasks for a narrow matrix.
+constexpr int kTaskColumns = 32;
+
+struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    target_ = FindTarget(target.getValue());
+    if (target_ == nullptr) {
+      getOperation().emitError() << "there is no CPU target " << target;
+      return signalPassFailure();
+    }
+    const mlir::SymbolTable symbols(getOperation());
+    getOperation().walk([&](kernel::CallOp call) {
+      auto define = symbols.lookup<kernel::DefineOp>(call.getCallee());
+      const bool decode = call->getParentOfType<mlir::func::FuncOp>().getName() == "decode";
+      if (!define.getSchedule()) define.setScheduleAttr(Choose(define.core(), decode));
+      if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
+        define.setWorkspace(WorkspaceBytes(matmul, *target_));
+      }
+    });
+    for (const auto& [format, shape] : dots_) {
+      Record(getOperation(),
+             {format + " matmuls",
+              Cat(shape.arithmetic, " inputs, tiles of ", shape.tile_rows, " rows by ",
+                  target_->panel(), " columns"),
+              Cat("the fastest arithmetic that ", target_->name, " has for this format, and as ",
+                  "many sums as its ", target_->registers, " registers hold")});
+    }
+  }
+
+  kernel::ScheduleAttr Choose(mlir::Operation* core, bool decode) {
+    const auto schedule = [&](int64_t rows, int64_t columns = 1, int64_t tile = 1, int64_t stream = 0) {
+      return kernel::ScheduleAttr::get(&getContext(), rows, columns, tile, stream);
+    };
+    if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {
+      if (decode) return schedule(kDecodeRows, kTaskColumns);
+      const int tile = TileRows(matmul);
+      // The head of a prefill step mostly sees one row, so it too must be able to stream.
+      return schedule(RoundUp(kPrefillTaskRows, tile), kTaskColumns, tile, kDecodeRows);
+    }
+    if (mlir::isa<graph::MatmulOp>(core)) return schedule(64, kTaskColumns);
+    return schedule(kTaskRows);
+  }
+
+  int TileRows(kernel::FusedMatmulOp matmul) {
+    int rows = target_->registers;
+    for (const mlir::Type type : matmul.getWeights().getTypes()) {
+      const Format& format = mlir::cast<graph::WeightType>(type).format();
+      dots_[format.name] = Dot::For(format, *target_)->shape();
+      rows = std::min(rows, dots_[format.name].tile_rows);
+    }
+    return rows;
+  }
+
+  const Target* target_ = nullptr;
+  std::map<std::string, Dot::Shape> dots_;
+};
+
+}  // namespace
+
+void RegisterSchedulePass() {
+  mlir::registerPass([] { return createScheduleCpu(); });
+}
+
+}  // namespace lathe::cpu

@@ -1,0 +1,86 @@
+#include "codegen/emitter.h"
+
+#include <utility>
+
+#include "llvm/ADT/StringExtras.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+
+namespace lathe::emit {
+namespace {
+
+namespace LLVM = mlir::LLVM;
+
+thread_local Emitter* current = nullptr;
+
+}  // namespace
+
+bool InstructionSet::Has(std::string_view feature) const {
+  return !portable && llvm::is_contained(features, feature);
+}
+
+Emitter::Emitter(mlir::ModuleOp module, InstructionSet instructions)
+    : symbols_(module),
+      builder_(module.getContext()),
+      instructions_(std::move(instructions)),
+      outer_(std::exchange(current, this)) {}
+
+Emitter::~Emitter() { current = outer_; }
+
+Emitter& Emitter::Current() { return *current; }
+
+void Emitter::Define(const std::string& name, std::span<const Type> parameters, Body body) {
+  if (symbols_.lookup(name) != nullptr) return;
+  const mlir::OpBuilder::InsertionGuard guard(builder_);
+  mlir::MLIRContext* context = builder_.getContext();
+  const mlir::Location location = builder_.getUnknownLoc();
+  const auto type = LLVM::LLVMFunctionType::get(LLVM::LLVMVoidType::get(context),
+                                                llvm::map_to_vector(parameters, ToMlir));
+  builder_.clearInsertionPoint();
+  auto function = LLVM::LLVMFuncOp::create(builder_, location, name, type);
+  symbols_.insert(function);
+  function.setVisibility_(LLVM::Visibility::Hidden);
+  function.setNoUnwind(true);
+  function.setTuneCpu(llvm::StringRef(instructions_.tune));
+  if (!instructions_.features.empty()) {
+    function.setTargetFeaturesAttr(
+        LLVM::TargetFeaturesAttr::get(context, "+" + llvm::join(instructions_.features, ",+")));
+  }
+  builder_.setInsertionPointToStart(function.addEntryBlock(builder_));
+  body(Vals(function.args_begin(), function.args_end()));
+  LLVM::ReturnOp::create(builder_, location, mlir::ValueRange());
+}
+
+Val Emitter::Table(std::span<const float> values) {
+  const mlir::Location location = builder_.getUnknownLoc();
+  const auto content = mlir::DenseElementsAttr::get(
+      mlir::RankedTensorType::get(std::ssize(values), builder_.getF32Type()),
+      llvm::ArrayRef(values.data(), values.size()));
+  mlir::OpBuilder detached(builder_.getContext());
+  auto global = LLVM::GlobalOp::create(
+      detached, location, LLVM::LLVMArrayType::get(builder_.getF32Type(), values.size()),
+      /*isConstant=*/true, LLVM::Linkage::Private, "table", content);
+  symbols_.insert(global);
+  return LLVM::AddressOfOp::create(builder_, location, global).getResult();
+}
+
+void Subroutine(const std::string& name, const Vals& arguments, Emitter::Body body) {
+  Emitter& emitter = Emitter::Current();
+  const std::string symbol = name + emitter.instructions().suffix;
+  emitter.Define(symbol, llvm::map_to_vector(arguments, std::mem_fn(&Val::type)), body);
+  const auto operands = llvm::map_to_vector(arguments, std::mem_fn(&Val::value));
+  LLVM::CallOp::create(emitter.builder(), emitter.builder().getUnknownLoc(), mlir::TypeRange(),
+                       symbol, operands);
+}
+
+mlir::Type ToMlir(Type type) {
+  mlir::OpBuilder& builder = Emitter::Current().builder();
+  if (type.lanes > 1) return mlir::VectorType::get(type.lanes, ToMlir(type[1]));
+  if (type == Pointer) return LLVM::LLVMPointerType::get(builder.getContext());
+  if (type == F16) return builder.getF16Type();
+  if (type == F32) return builder.getF32Type();
+  if (type == F64) return builder.getF64Type();
+  if (type == Bf16) return builder.getBF16Type();
+  return builder.getIntegerType(type.bits);
+}
+
+}  // namespace lathe::emit

@@ -1,0 +1,118 @@
+#include "codegen/layout.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "support/arithmetic.h"
+#include "support/status.h"
+
+namespace lathe::emit {
+
+Layout::Layout(const Format& format, std::string name, int panel)
+    : format_(&format),
+      name_(std::move(name)),
+      panel_(panel),
+      values_(format.quantized() ? format.block_values : 16) {
+  for (const Plane& plane : format.planes) positions_.emplace_back(values_ / plane.period * plane.bits);
+}
+
+Layout Layout::Of(const Format& format, int64_t panel) {
+  if (panel > 0) {
+    Layout packed(format, Cat(format.name, "x", panel), static_cast<int>(panel));
+    packed.PackShared();
+    packed.PackPerWeight();
+    return packed;
+  }
+  Layout stored(format, format.name, 0);
+  stored.bytes_ = static_cast<int>(format.Bytes(stored.values_));
+  for (const auto& [p, plane] : llvm::enumerate(format.planes)) {
+    const int per_block = format.block_values / plane.period;
+    for (int j = 0; j < stored.Elements(p); ++j) {
+      for (int bit = 0; bit < plane.bits; ++bit) {
+        stored.Place(p, j, bit,
+                     Field(j / per_block * format.block_bytes) + plane.Position(j % per_block, bit));
+      }
+    }
+  }
+  return stored;
+}
+
+Layout Layout::Spread(const Format& format) {
+  Layout spread(format, format.name + "_spread", 0);
+  for (const auto& [p, plane] : llvm::enumerate(format.planes)) {
+    for (int j = 0; j < spread.Elements(p); ++j) {
+      for (int bit = 0; bit < plane.bits; ++bit) spread.Place(p, j, bit, Field(spread.bytes_) + bit);
+      spread.bytes_ += static_cast<int>(CeilDiv(plane.bits, 8));
+    }
+  }
+  return spread;
+}
+
+// Floats get a word each, which converts straight from memory. Integers are packed tight.
+void Layout::PackShared() {
+  for (const bool integers : {false, true}) {
+    int used = 0;
+    for (const auto& [p, plane] : llvm::enumerate(format_->planes)) {
+      if (plane.period == 1 || plane.integer() != integers) continue;
+      for (int j = 0; j < Elements(p); ++j) {
+        for (int bit = 0; bit < plane.bits; ++bit) Place(p, j, bit, Field(bytes_) + used++);
+        if (!integers) AddWords(std::exchange(used, 0), 4);
+      }
+    }
+    AddWords(used, 4);
+  }
+}
+
+void Layout::PackPerWeight() {
+  const int group = std::min(values_, 32);
+  for (int first = 0; first < values_; first += group) {
+    for (const auto& [p, plane] : llvm::enumerate(format_->planes)) {
+      if (plane.period != 1) continue;
+      // Codes are cut into slices that divide a byte: six bits are four and two.
+      for (int low = 0, slice = 0; low < plane.bits; low += slice) {
+        slice = static_cast<int>(std::bit_floor(static_cast<unsigned>(plane.bits - low)));
+        for (int i = 0; i < group; ++i) {
+          const int level = i / 4 * slice;
+          const int at = plane.integer() ? level / 8 * 32 + i % 4 * 8 + level % 8 : i * slice;
+          for (int bit = 0; bit < slice; ++bit) Place(p, first + i, low + bit, Field(bytes_) + at + bit);
+        }
+        AddWords(group * slice, plane.element == Element::kF16 ? 2 : 4);
+      }
+    }
+  }
+}
+
+void Layout::AddWords(int bits, int widest) {
+  for (int size = widest; size > 0; size /= 2) {
+    for (; bits >= 8 * size; bits -= 8 * size) {
+      words_.push_back({bytes_, size});
+      bytes_ += size;
+    }
+  }
+}
+
+void Layout::Place(int plane, int element, int bit, int position) {
+  positions_[plane][element * format_->planes[plane].bits + bit] = position;
+}
+
+int Layout::Position(int plane, int element, int bit) const {
+  return positions_[plane][element * format_->planes[plane].bits + bit];
+}
+
+Layout::Word Layout::WordAt(int position) const {
+  if (panel_ == 0) return {std::min(position / 8, bytes_ - 4), 4};
+  return *std::prev(std::ranges::upper_bound(words_, position / 8, {}, &Word::offset));
+}
+
+int64_t Layout::Blocks(int64_t width) const { return CeilDiv(width, values_); }
+
+int64_t Layout::RowBytes(int64_t width) const {
+  return panel_ == 0 ? format_->Bytes(width) : Blocks(width) * bytes_;
+}
+
+int64_t Layout::Bytes(int64_t rows, int64_t width) const {
+  return RoundUp(rows, std::max(panel_, 1)) * RowBytes(width);
+}
+
+}  // namespace lathe::emit

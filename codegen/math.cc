@@ -1,0 +1,87 @@
+#include "codegen/math.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "codegen/emitter.h"
+
+namespace lathe::emit {
+namespace {
+
+// Adding this to a small f32 leaves the nearest integer in the low bits of the sum.
+constexpr double kRounder = 0x1.8p23;
+constexpr int32_t kRounderBits = 0x4B400000;
+constexpr int32_t kInfinityBits = 0x7F800000;
+
+// The sum of sign^k * x^k / (first + step * k)!, for k below `terms`.
+Val Series(Val x, int first, int step, int terms, int sign) {
+  const auto coefficient = [&](int k) { return std::pow(sign, k) / std::tgamma(first + step * k + 1); };
+  Val sum = coefficient(terms - 1);
+  for (int k = terms - 2; k >= 0; --k) sum = Fma(x, sum, coefficient(k));
+  return sum;
+}
+
+Val MagnitudeBits(Val x) { return Bitcast(x, I32) & 0x7FFFFFFF; }
+
+bool HasHalves() { return Emitter::Current().instructions().Has("f16c"); }
+
+}  // namespace
+
+Val Exp(Val x) {
+  constexpr double kLn2High = 0x1.63p-1;  // Few bits, so that its product with n is exact.
+  const Val clamped = Min(88.0, Max(-87.0, x));
+  const Val shifted = Fma(clamped, std::numbers::log2e, kRounder);
+  const Val n = shifted - kRounder;
+  const Val rest = Fma(n, kLn2High - std::numbers::ln2, Fma(n, -kLn2High, clamped));
+  const Val power = Bitcast((Bitcast(shifted, I32) + 127) << 23, F32);
+  return Select(x < -87.0, 0, Series(rest, 0, 1, 7, 1) * power);
+}
+
+Val Sine(Val x, int quarter_turns) {
+  const Val wide = Convert(x, F64);
+  const Val shifted = wide * (2 / std::numbers::pi) + 0x1.8p52;
+  const Val rest = wide - (shifted - 0x1.8p52) * (std::numbers::pi / 2);
+  const Val quadrant = Convert(Bitcast(shifted, I64), I32) + quarter_turns;
+  const Val square = rest * rest;
+  const Val sine = Convert(rest * Series(square, 1, 2, 6, -1), F32);
+  const Val cosine = Convert(Series(square, 0, 2, 6, -1), F32);
+  const Val magnitude = Select(Equal(quadrant & 1, 0), sine, cosine);
+  return Bitcast(Bitcast(magnitude, I32) ^ ((quadrant & 2) << 30), F32);
+}
+
+Val RoundToInteger(Val x) { return Bitcast(x + kRounder, I32) - kRounderBits; }
+
+Val Abs(Val x) { return Bitcast(MagnitudeBits(x), F32); }
+
+// As integers, magnitudes keep their order and NaN is the largest.
+Val LargestMagnitude(Val x) { return Bitcast(Fold(MagnitudeBits(x), Max), F32); }
+
+Val HalfToFloat(Val half) {
+  if (HasHalves()) return Convert(Bitcast(half, F16), F32);
+  const Val bits = ZeroExtend(half, I32);
+  const Val magnitude = bits & 0x7FFF;
+  const Val normal = (magnitude << 13) + (112 << 23);
+  const Val subnormal = Bitcast(Convert(magnitude, F32) * 0x1p-24, I32);
+  const Val result = Select(magnitude < 0x400, subnormal,
+                            Select(magnitude < 0x7C00, normal, normal | kInfinityBits));
+  return Bitcast(result | ((bits & 0x8000) << 16), F32);
+}
+
+Val FloatToHalf(Val x) {
+  x = Min(65504.0, Max(-65504.0, x));
+  if (HasHalves()) return Bitcast(Convert(x, F16), I16);
+  const Val magnitude = MagnitudeBits(x);
+  const Val normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
+  const Val subnormal = RoundToInteger(Abs(x) * 0x1p24);
+  const Val result = Select(magnitude < (113 << 23), subnormal,
+                            Select(magnitude > kInfinityBits, 0x7E00, normal));
+  return Convert(result | ((Bitcast(x, I32) >> 16) & 0x8000), I16);
+}
+
+Val FloatToBfloat(Val x) {
+  const Val bits = Bitcast(x, I32);
+  const Val rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
+  return Convert(Select(MagnitudeBits(x) > kInfinityBits, 0x7FC0, rounded), I16);
+}
+
+}  // namespace lathe::emit

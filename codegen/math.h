@@ -1,0 +1,24 @@
+// Elementary functions and float conversions, from plain arithmetic: generated code calls no
+// library. Each works on any number of f32 lanes, and keeps NaN.
+#pragma once
+
+#include "codegen/builder.h"
+
+namespace lathe::emit {
+
+// Exactly 0 below -87, and finite for any large x.
+Val Exp(Val x);
+// sin(x + quarter_turns * pi / 2), accurate up to |x| = 1e8.
+Val Sine(Val x, int quarter_turns);
+// The nearest I32, ties to even, for |x| < 2^22.
+Val RoundToInteger(Val x);
+// The largest magnitude among the lanes, as a scalar.
+Val LargestMagnitude(Val x);
+Val Abs(Val x);
+
+// Halves are held as I16. Rounding is to the nearest, and saturates at 65504.
+Val HalfToFloat(Val half);
+Val FloatToHalf(Val x);
+Val FloatToBfloat(Val x);
+
+}  // namespace lathe::emit

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "frontends/checkpoint.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+namespace lathe {
+
+// The model as `func.func @forward(%tokens, %positions) -> logits` in the graph dialect.
+absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportGraph(const Checkpoint& checkpoint,
+                                                              mlir::Type cache_element);
+
+}  // namespace lathe

@@ -1,0 +1,59 @@
+// The graph dialect; ir/graph.td describes its types and ops.
+#pragma once
+
+#include "ir/formats/format.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace lathe::graph {
+
+// The module's attribute that gives the longest sequence that the model was trained for.
+inline constexpr llvm::StringLiteral kMaxContext = "graph.max_context";
+
+// tensor<?xWIDTHxf32>: one row per token of the step.
+mlir::Type RowsType(mlir::MLIRContext* context, int64_t width);
+// tensor<?xHEADSx?xf32>: per row and head, one score per position.
+mlir::Type ScoresType(mlir::MLIRContext* context, int64_t heads);
+// tensor<?xi32>
+mlir::Type IndicesType(mlir::MLIRContext* context);
+
+bool IsRows(mlir::Type type);
+bool IsScores(mlir::Type type);
+bool IsIndices(mlir::Type type);
+
+// The elements in one row of rows, of a weight or of a cache; the heads of scores.
+int64_t Width(mlir::Type type);
+inline int64_t Width(mlir::Value value) { return Width(value.getType()); }
+
+// A result's row comes from the same row of the operands, so the op fits a matmul's prologue.
+template <typename Op>
+class RowLocal : public mlir::OpTrait::TraitBase<Op, RowLocal> {};  // NOLINT(bugprone-crtp-*)
+
+// A result's element needs no more than one head of the operands, so the op fits an epilogue.
+template <typename Op>
+class ColumnLocal : public mlir::OpTrait::TraitBase<Op, ColumnLocal> {};  // NOLINT(bugprone-crtp-*)
+
+}  // namespace lathe::graph
+
+#include "ir/graph_dialect.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "ir/graph_types.h.inc"
+#define GET_OP_CLASSES
+#include "ir/graph_ops.h.inc"
+
+namespace lathe::graph {
+
+// The tensor of the model's files that a weight is, or was converted from.
+WeightOp StoredWeight(mlir::Value weight);
+
+// Checks that the kernels of other dialects share.
+mlir::LogicalResult VerifyConversion(mlir::Operation* op, WeightType from, WeightType to);
+mlir::LogicalResult VerifyProducts(mlir::Operation* op, mlir::Type input, mlir::TypeRange weights,
+                                   mlir::TypeRange products);
+mlir::LogicalResult VerifyHeads(mlir::Operation* op, mlir::Type rows, CacheType cache, bool keys);
+
+}  // namespace lathe::graph

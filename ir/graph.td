@@ -1,0 +1,198 @@
+#ifndef LATHE_IR_GRAPH_TD
+#define LATHE_IR_GRAPH_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def GraphDialect : Dialect {
+  let name = "graph";
+  let summary = "A model as tensors by value, over any number of rows";
+  let cppNamespace = "::lathe::graph";
+  let useDefaultTypePrinterParser = 1;
+}
+
+//===- Types --------------------------------------------------------------------------------===//
+
+def Weight : TypeDef<GraphDialect, "Weight"> {
+  let mnemonic = "weight";
+  let summary = "a weight";
+  let description = [{
+    `!graph.weight<8192x2048, q4_k>` is laid out as in the model's file. With `, panel = 16` it is
+    packed: the same bits, with 16 rows interleaved word by word.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$width, StringRefParameter<>:$formatName,
+                        "int64_t":$panel);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    const Format& format() const { return *FindFormat(getFormatName()); }
+  }];
+}
+
+def Cache : TypeDef<GraphDialect, "Cache"> {
+  let mnemonic = "cache";
+  let summary = "a cache";
+  let description = [{
+    `!graph.cache<keys, 8x64xf16>` holds one layer's keys, 8 heads of 64, for all sequences.
+  }];
+  let parameters = (ins "bool":$keys, "int64_t":$heads, "int64_t":$headSize,
+                        "::mlir::Type":$element);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+}
+
+def Rows : Type<CPred<"::lathe::graph::IsRows($_self)">, "rows such as tensor<?x64xf32>">;
+def Scores : Type<CPred<"::lathe::graph::IsScores($_self)">, "scores such as tensor<?x8x?xf32>">;
+def Indices : Type<CPred<"::lathe::graph::IsIndices($_self)">, "tensor<?xi32>">,
+              BuildableType<"::lathe::graph::IndicesType($_builder.getContext())">;
+
+//===- Ops ----------------------------------------------------------------------------------===//
+
+def ColumnLocal : NativeOpTrait<"ColumnLocal"> { let cppNamespace = "::lathe::graph"; }
+def RowLocal : NativeOpTrait<"RowLocal"> { let cppNamespace = "::lathe::graph"; }
+
+class GraphOp<string mnemonic, list<Trait> traits = []>
+    : Op<GraphDialect, mnemonic, traits # [Pure]>;
+
+def WeightOp : GraphOp<"weight"> {
+  let summary = "A tensor of the model's files, by name";
+  let arguments = (ins StrAttr:$name);
+  let results = (outs Weight:$result);
+  let assemblyFormat = "$name attr-dict `:` qualified(type($result))";
+}
+
+def ConvertOp : GraphOp<"convert"> {
+  let summary = "The same weight in another format or layout, computed once, at load";
+  let arguments = (ins Weight:$input);
+  let results = (outs Weight:$result);
+  let assemblyFormat =
+      "$input attr-dict `:` qualified(type($input)) `to` qualified(type($result))";
+  let hasVerifier = 1;
+}
+
+def CacheOp : GraphOp<"cache"> {
+  let summary = "A cache as it is before the step";
+  let arguments = (ins StrAttr:$name);
+  let results = (outs Cache:$result);
+  let assemblyFormat = "$name attr-dict `:` qualified(type($result))";
+}
+
+def EmbedOp : GraphOp<"embed"> {
+  let summary = "Each token's row of a table";
+  let arguments = (ins Weight:$table, Indices:$tokens);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "operands attr-dict `:` qualified(type($table)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def MatmulOp : GraphOp<"matmul"> {
+  let summary = "The input times the transpose of each weight";
+  let arguments = (ins Rows:$input, Variadic<Weight>:$weights);
+  let results = (outs Variadic<Rows>:$products);
+  let assemblyFormat = [{
+    $input `,` $weights attr-dict `:` type($input) `,` type($weights) `->` type($products)
+  }];
+  let hasVerifier = 1;
+}
+
+class UnaryOp<string mnemonic, string what, list<Trait> traits = [RowLocal, ColumnLocal]>
+    : GraphOp<mnemonic, traits # [AllTypesMatch<["input", "result"]>]> {
+  let summary = what;
+  let arguments = (ins Rows:$input);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "operands attr-dict `:` type($result)";
+}
+
+def SiluOp : UnaryOp<"silu", "x / (1 + exp(-x))">;
+def CosOp : UnaryOp<"cos", "The cosine, accurate at any angle that a position gives">;
+def SinOp : UnaryOp<"sin", "The sine, accurate at any angle that a position gives">;
+
+def ScaleOp : UnaryOp<"scale", "Multiplies by a constant"> {
+  let arguments = (ins AnyTypeOf<[Rows, Scores]>:$input, F32Attr:$factor);
+  let results = (outs AnyTypeOf<[Rows, Scores]>:$result);
+  let assemblyFormat = "$input `by` $factor attr-dict `:` type($result)";
+  let hasFolder = 1;
+}
+
+def RmsNormOp : UnaryOp<"rms_norm", "x / sqrt(mean(x * x) + epsilon), in each row", [RowLocal]> {
+  let arguments = (ins Rows:$input, F32Attr:$epsilon);
+}
+
+def TakeRowsOp : UnaryOp<"take_rows", "The rows that the indices name", []> {
+  let arguments = (ins Rows:$input, Indices:$indices);
+}
+
+class BinaryOp<string mnemonic, string what>
+    : GraphOp<mnemonic, [RowLocal, ColumnLocal, AllTypesMatch<["lhs", "result"]>]> {
+  let summary = what # "; a weight of one row applies to every row";
+  let arguments = (ins Rows:$lhs, AnyTypeOf<[Rows, Weight]>:$rhs);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "operands attr-dict `:` type($lhs) `,` type($rhs)";
+  let hasVerifier = 1;
+}
+
+def AddOp : BinaryOp<"add", "Elementwise sum">;
+def MulOp : BinaryOp<"mul", "Elementwise product">;
+
+def AnglesOp : GraphOp<"angles", [RowLocal]> {
+  let summary = "Each row's position times each frequency";
+  let arguments = (ins Indices:$positions, DenseF32ArrayAttr:$frequencies);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "$positions `by` $frequencies attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def RopeOp : GraphOp<"rope", [RowLocal, ColumnLocal, AllTypesMatch<["input", "result"]>,
+                              AllTypesMatch<["cos", "sin"]>]> {
+  let summary = "x * cos + partner(x) * sin, in each head";
+  let description = [{
+    `cos` and `sin` are one head wide. An element's partner is its neighbour with `adjacent`, and
+    otherwise lies half a head away. The first of each pair has the negated angle.
+  }];
+  let arguments = (ins Rows:$input, Rows:$cos, Rows:$sin, UnitAttr:$adjacent);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "operands attr-dict `:` type($input) `,` type($cos)";
+  let hasVerifier = 1;
+}
+
+def AppendOp : GraphOp<"append", [ColumnLocal, AllTypesMatch<["cache", "result"]>]> {
+  let summary = "The cache with each row stored in its sequence, at its position";
+  let arguments = (ins Rows:$input, Cache:$cache, Indices:$positions);
+  let results = (outs Cache:$result);
+  let assemblyFormat = "operands attr-dict `:` type($input) `,` qualified(type($cache))";
+  let hasVerifier = 1;
+}
+
+def ScoresOp : GraphOp<"scores"> {
+  let summary = "Each query head times its sequence's keys; zero past the row's position";
+  let arguments = (ins Rows:$queries, Cache:$keys, Indices:$positions);
+  let results = (outs Scores:$result);
+  let assemblyFormat =
+      "operands attr-dict `:` type($queries) `,` qualified(type($keys)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def MaskOp : GraphOp<"mask", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Minus infinity past the row's position, and before its window unless that is 0";
+  let arguments = (ins Scores:$input, Indices:$positions,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window);
+  let results = (outs Scores:$result);
+  let assemblyFormat = "operands attr-dict `:` type($result)";
+}
+
+def SoftmaxOp : UnaryOp<"softmax", "Softmax over positions", []> {
+  let arguments = (ins Scores:$input);
+  let results = (outs Scores:$result);
+}
+
+def MixOp : GraphOp<"mix"> {
+  let summary = "Each head's shares times its sequence's values, up to the row's position";
+  let arguments = (ins Scores:$shares, Cache:$values, Indices:$positions);
+  let results = (outs Rows:$result);
+  let assemblyFormat =
+      "operands attr-dict `:` type($shares) `,` qualified(type($values)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+#endif  // LATHE_IR_GRAPH_TD

@@ -1,0 +1,89 @@
+#include "ir/kernel.h"
+
+#include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+#include "ir/kernel_dialect.cc.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/kernel_attrs.cc.inc"
+#define GET_OP_CLASSES
+#include "ir/kernel_ops.cc.inc"
+
+namespace lathe::kernel {
+
+using mlir::LogicalResult;
+
+void KernelDialect::initialize() {
+  addAttributes<ScheduleAttr>();
+  addOperations<FusedMatmulOp, AttentionOp, YieldOp, DefineOp, CallOp>();
+}
+
+llvm::SmallVector<mlir::Value> UsedValues(mlir::Operation* op) {
+  llvm::SetVector<mlir::Value> values(op->operand_begin(), op->operand_end());
+  mlir::getUsedValuesDefinedAbove(op->getRegions(), values);
+  return {values.begin(), values.end()};
+}
+
+LogicalResult ScheduleAttr::verify(llvm::function_ref<mlir::InFlightDiagnostic()> error,
+                                   int64_t task_rows, int64_t task_columns, int64_t tile_rows,
+                                   int64_t stream_rows) {
+  if (task_rows < 1 || task_columns < 1 || tile_rows < 1 || stream_rows < 0) {
+    return error() << "a schedule's sizes must be positive";
+  }
+  if (task_rows % tile_rows != 0) return error() << "a task must hold whole tiles";
+  return mlir::success();
+}
+
+LogicalResult FusedMatmulOp::verifyRegions() {
+  mlir::Block& prologue = getPrologue().front();
+  mlir::Block& epilogue = getEpilogue().front();
+  auto first = mlir::dyn_cast<YieldOp>(prologue.back());
+  auto last = mlir::dyn_cast<YieldOp>(epilogue.back());
+  if (prologue.getNumArguments() != 0 || !first || first.getNumOperands() != 1 ||
+      !graph::IsRows(input().getType())) {
+    return emitOpError("needs a prologue that takes nothing and yields the input rows");
+  }
+  if (!last || !llvm::equal(last.getOperandTypes(), getResultTypes())) {
+    return emitOpError("needs an epilogue that yields its results");
+  }
+  for (mlir::Operation& op : prologue.without_terminator()) {
+    if (!op.hasTrait<graph::RowLocal>()) return op.emitOpError("cannot be in a prologue");
+  }
+  for (mlir::Operation& op : epilogue.without_terminator()) {
+    if (!op.hasTrait<graph::ColumnLocal>()) return op.emitOpError("cannot be in an epilogue");
+  }
+  return graph::VerifyProducts(*this, input().getType(), getWeights().getTypes(),
+                               epilogue.getArgumentTypes());
+}
+
+LogicalResult AttentionOp::verify() {
+  const graph::CacheType keys = getKeys().getType();
+  const graph::CacheType values = getValues().getType();
+  if (keys.getHeads() != values.getHeads() || keys.getHeadSize() != values.getHeadSize()) {
+    return emitOpError("needs keys and values of one shape");
+  }
+  return mlir::success(succeeded(graph::VerifyHeads(*this, getType(), keys, true)) &&
+                       succeeded(graph::VerifyHeads(*this, getType(), values, false)));
+}
+
+LogicalResult DefineOp::verifyRegions() {
+  if (getBody()->getOperations().size() != 2 || !mlir::isa<YieldOp>(getBody()->back()) ||
+      !llvm::equal(getBody()->back().getOperands(), core()->getResults())) {
+    return emitOpError("must hold one op and yield its results");
+  }
+  return mlir::success();
+}
+
+LogicalResult CallOp::verifySymbolUses(mlir::SymbolTableCollection& symbols) {
+  auto callee = symbols.lookupNearestSymbolFrom<DefineOp>(*this, getCalleeAttr());
+  if (!callee) return emitOpError("names no kernel");
+  if (!llvm::equal(callee.inputTypes(), getOperandTypes()) ||
+      !llvm::equal(callee.outputTypes(), getResultTypes())) {
+    return emitOpError("does not match the types of its kernel");
+  }
+  return mlir::success();
+}
+
+}  // namespace lathe::kernel

@@ -1,0 +1,18 @@
+// The kernel dialect; ir/kernel.td describes its ops.
+#pragma once
+
+#include "ir/graph.h"
+#include "mlir/IR/SymbolTable.h"
+
+#include "ir/kernel_dialect.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/kernel_attrs.h.inc"
+#define GET_OP_CLASSES
+#include "ir/kernel_ops.h.inc"
+
+namespace lathe::kernel {
+
+// The operands of an op, then the outer values that its regions use, each once.
+llvm::SmallVector<mlir::Value> UsedValues(mlir::Operation* op);
+
+}  // namespace lathe::kernel

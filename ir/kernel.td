@@ -1,0 +1,93 @@
+#ifndef LATHE_IR_KERNEL_TD
+#define LATHE_IR_KERNEL_TD
+
+include "ir/graph.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def KernelDialect : Dialect {
+  let name = "kernel";
+  let summary = "What one launch computes, and how";
+  let cppNamespace = "::lathe::kernel";
+  let dependentDialects = ["::lathe::graph::GraphDialect"];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Schedule : AttrDef<KernelDialect, "Schedule"> {
+  let mnemonic = "schedule";
+  let summary = "How a kernel's work is divided; it never changes a result";
+  let description = [{
+    A task covers `task_rows` rows and about `task_columns` columns. A matmul keeps the sums of
+    `tile_rows` rows in registers, unless the launch has at most `stream_rows` rows, which go one
+    by one straight over the packed weights.
+  }];
+  let parameters = (ins "int64_t":$task_rows,
+                        DefaultValuedParameter<"int64_t", "1">:$task_columns,
+                        DefaultValuedParameter<"int64_t", "1">:$tile_rows,
+                        DefaultValuedParameter<"int64_t", "0">:$stream_rows);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
+}
+
+class KernelOp<string mnemonic, list<Trait> traits = []> : Op<KernelDialect, mnemonic, traits>;
+
+def FusedMatmulOp : KernelOp<"matmul", [Pure, SingleBlock]> {
+  let summary = "A matmul with its neighbours";
+  let description = [{
+    The prologue yields the input, from ops that stay within a row. The epilogue takes one product
+    per weight and yields the results, from ops that stay within a column or a head. Both may use
+    outer values.
+  }];
+  let arguments = (ins Variadic<Weight>:$weights);
+  let results = (outs Variadic<AnyTypeOf<[Rows, Cache]>>:$outputs);
+  let regions = (region SizedRegion<1>:$prologue, SizedRegion<1>:$epilogue);
+  let assemblyFormat = [{
+    $weights attr-dict `:` type($weights) `->` type($outputs)
+    `prologue` $prologue `epilogue` $epilogue
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Value input() { return getPrologue().front().back().getOperand(0); }
+  }];
+}
+
+def AttentionOp : KernelOp<"attention", [Pure, AllTypesMatch<["queries", "result"]>]> {
+  let summary = "Causal attention by blockwise softmax, with no score matrix";
+  let arguments = (ins Rows:$queries, Cache:$keys, Cache:$values, Indices:$positions,
+                       F32Attr:$scale,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window);
+  let results = (outs Rows:$result);
+  let assemblyFormat = [{
+    operands attr-dict `:` type($queries) `,` qualified(type($keys)) `,` qualified(type($values))
+  }];
+  let hasVerifier = 1;
+}
+
+def YieldOp : KernelOp<"yield", [Pure, Terminator, ParentOneOf<["FusedMatmulOp", "DefineOp"]>]> {
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def DefineOp : KernelOp<"define", [IsolatedFromAbove, SingleBlock, Symbol]> {
+  let summary = "A kernel: one op, fused or plain, over its arguments";
+  let description = [{
+    `workspace` is the number of bytes per row in which the kernel's stages pass data on.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Schedule>:$schedule,
+                       DefaultValuedAttr<I64Attr, "0">:$workspace);
+  let regions = (region SizedRegion<1>:$code);
+  let assemblyFormat = "$sym_name attr-dict-with-keyword $code";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::Operation* core() { return &getBody()->front(); }
+    ::mlir::TypeRange inputTypes() { return getBody()->getArgumentTypes(); }
+    ::mlir::TypeRange outputTypes() { return core()->getResultTypes(); }
+  }];
+}
+
+def CallOp : KernelOp<"call", [Pure, DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs);
+  let results = (outs Variadic<AnyType>:$outputs);
+  let assemblyFormat = "$callee `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
+}
+
+#endif  // LATHE_IR_KERNEL_TD

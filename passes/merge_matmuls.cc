@@ -1,0 +1,41 @@
+#include "passes/rewriting.h"
+#include "passes/passes.h"
+
+namespace lathe {
+
+#define GEN_PASS_DEF_MERGEMATMULS
+#include "passes/passes.h.inc"
+
+namespace {
+
+void Merge(llvm::ArrayRef<graph::MatmulOp> siblings) {
+  graph::MatmulOp first = siblings.front();
+  llvm::SmallVector<mlir::Value> weights;
+  llvm::SmallVector<mlir::Value> products;
+  for (graph::MatmulOp sibling : siblings) {
+    llvm::append_range(weights, sibling.getWeights());
+    llvm::append_range(products, sibling.getResults());
+  }
+  for (const mlir::Value weight : weights) Hoist(weight, first);
+  mlir::OpBuilder builder(first);
+  auto merged = graph::MatmulOp::create(
+      builder, first.getLoc(), mlir::ValueRange(products).getTypes(), first.getInput(), weights);
+  for (auto [from, to] : llvm::zip(products, merged.getResults())) from.replaceAllUsesWith(to);
+  for (graph::MatmulOp sibling : siblings) sibling.erase();
+}
+
+// The weights stay apart, each in its own format. What is shared is the launch and the input.
+struct MergeMatmuls : impl::MergeMatmulsBase<MergeMatmuls> {
+  void runOnOperation() override {
+    llvm::MapVector<mlir::Value, llvm::SmallVector<graph::MatmulOp>> by_input;
+    for (graph::MatmulOp matmul : Collect<graph::MatmulOp>(getOperation())) {
+      by_input[matmul.getInput()].push_back(matmul);
+    }
+    for (const auto& [input, siblings] : by_input) {
+      if (siblings.size() > 1) Merge(siblings);
+    }
+  }
+};
+
+}  // namespace
+}  // namespace lathe

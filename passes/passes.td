@@ -1,0 +1,33 @@
+include "mlir/Pass/PassBase.td"
+
+class ModulePass<string name, string what> : Pass<name, "::mlir::ModuleOp"> {
+  let summary = what;
+  let dependentDialects = ["::lathe::plan::PlanDialect"];
+}
+
+def QuantizeWeights : ModulePass<"quantize-weights", "Convert matrices to a smaller format"> {
+  let options = [Option<"format", "format", "std::string", [{"q8_0"}], "The format's name">];
+}
+
+def FuseAttention
+    : ModulePass<"fuse-attention", "Replace scores, scale, mask, softmax and mix by one kernel">;
+
+def MergeMatmuls : ModulePass<"merge-matmuls", "Merge the matmuls that share an input">;
+
+def FuseEpilogues
+    : ModulePass<"fuse-epilogues", "Move activations, residuals, rope and appends into matmuls">;
+
+def FusePrologues : ModulePass<"fuse-prologues", "Move norms and other producers into matmuls">;
+
+def PackWeights : ModulePass<"pack-weights", "Give each weight the layout that its users read"> {
+  let options = [Option<"panel", "panel", "int64_t", "0",
+                        "Rows to interleave for fused matmuls; 0 leaves them as stored">];
+}
+
+def SplitPhases : ModulePass<"split-phases", "Turn @forward into @prefill and @decode">;
+
+def OutlineKernels : ModulePass<"outline-kernels", "Make each computing op a kernel">;
+
+def DeduplicateKernels : ModulePass<"deduplicate-kernels", "Keep one of each distinct kernel">;
+
+def PlanMemory : ModulePass<"plan-memory", "Turn values into buffers and calls into launches">;

@@ -1,0 +1,27 @@
+#include "passes/pipeline.h"
+
+#include "support/status.h"
+
+namespace lathe {
+
+std::vector<PipelineStep> Pipeline(const PipelineOptions& options) {
+  std::vector<PipelineStep> steps;
+  const auto add = [&](const char* level, const std::string& pass, bool wanted = true) {
+    if (wanted) steps.push_back({level, pass});
+  };
+  add("graph", "canonicalize");
+  add("graph", Cat("quantize-weights{format=", options.quantize, "}"), !options.quantize.empty());
+  add("graph", "fuse-attention", options.optimize);
+  add("graph", "merge-matmuls", options.optimize);
+  add("graph", "fuse-epilogues", options.optimize);
+  add("graph", "fuse-prologues", options.optimize);
+  add("graph", Cat("pack-weights{panel=", options.panel, "}"));
+  add("graph", "split-phases");
+  add("kernel", "outline-kernels");
+  add("kernel", options.schedule);
+  add("kernel", "deduplicate-kernels");
+  add("plan", "plan-memory");
+  return steps;
+}
+
+}  // namespace lathe

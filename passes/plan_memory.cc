@@ -1,0 +1,185 @@
+#include "mlir/IR/IRMapping.h"
+#include "passes/rewriting.h"
+#include "support/arithmetic.h"
+#include "passes/passes.h"
+
+namespace lathe {
+
+#define GEN_PASS_DEF_PLANMEMORY
+#include "passes/passes.h.inc"
+
+namespace {
+
+// First-fit offsets in a space that grows as needed.
+class Arena {
+ public:
+  int64_t Take(int64_t bytes) {
+    int64_t offset = 0;
+    for (const auto& [begin, end] : taken_) {
+      if (offset + bytes <= begin) break;
+      offset = end;
+    }
+    taken_[offset] = offset + bytes;
+    size_ = std::max(size_, offset + bytes);
+    return offset;
+  }
+  void Free(int64_t offset) { taken_.erase(offset); }
+  int64_t size() const { return size_; }
+
+ private:
+  std::map<int64_t, int64_t> taken_;
+  int64_t size_ = 0;
+};
+
+// What the phases have in common: the loaded weights and the layout of a cache page.
+class Resources {
+ public:
+  explicit Resources(mlir::ModuleOp module) : symbols_(module) {}
+
+  llvm::StringRef Load(mlir::TypedValue<graph::WeightType> weight, mlir::Operation* before) {
+    graph::WeightOp stored = graph::StoredWeight(weight);
+    plan::LoadOp& load = loads_[{stored.getNameAttr(), weight.getType()}];
+    if (!load) {
+      mlir::OpBuilder builder(weight.getContext());
+      load = plan::LoadOp::create(builder, stored.getLoc(), stored.getName(), stored.getName(),
+                                  stored.getType(), weight.getType());
+      symbols_.insert(load, before->getIterator());
+    }
+    return load.getSymName();
+  }
+
+  int64_t Offset(graph::CacheOp cache) {
+    const auto [entry, added] = caches_.try_emplace(cache.getName(), page_bytes_);
+    if (added) page_bytes_ += RoundUp(plan::PageBytes(cache.getType()), 64);
+    return entry->second;
+  }
+
+  kernel::DefineOp Callee(kernel::CallOp call) {
+    return symbols_.lookup<kernel::DefineOp>(call.getCallee());
+  }
+  int64_t page_bytes() const { return page_bytes_; }
+
+ private:
+  mlir::SymbolTable symbols_;
+  llvm::DenseMap<std::pair<mlir::Attribute, mlir::Type>, plan::LoadOp> loads_;
+  llvm::StringMap<int64_t> caches_;
+  int64_t page_bytes_ = 0;
+};
+
+class PhasePlanner {
+ public:
+  PhasePlanner(mlir::func::FuncOp function, Resources& resources)
+      : function_(function), resources_(resources), builder_(function) {}
+
+  void Run() {
+    const mlir::Location location = function_.getLoc();
+    phase_ = plan::PhaseOp::create(builder_, location, function_.getName(), 0, 0);
+    builder_.createBlock(&phase_.getSteps());
+    for (auto [argument, name] : llvm::zip(function_.getArguments(), kPorts)) {
+      places_.map(argument, plan::PortOp::create(builder_, location, argument.getType(), name));
+      if (name == "wanted") on_wanted_rows_.insert(argument);
+    }
+    for (kernel::CallOp call : function_.getOps<kernel::CallOp>()) Launch(call);
+    phase_.setRowBytes(rows_.size());
+    phase_.setScoreBytes(scores_.size());
+  }
+
+ private:
+  static constexpr std::array<llvm::StringRef, 3> kPorts = {"tokens", "positions", "wanted"};
+
+  void Launch(kernel::CallOp call) {
+    auto inputs = llvm::map_to_vector(call.getInputs(), [&](mlir::Value v) { return Place(v); });
+    llvm::SmallVector<mlir::Value> outputs;
+    for (const mlir::Value result : call.getResults()) {
+      if (mlir::isa<graph::CacheType>(result.getType())) {
+        places_.map(result, *std::ranges::find(inputs, result.getType(), &mlir::Value::getType));
+      } else {
+        outputs.push_back(Place(result));
+      }
+    }
+    const auto types = plan::OutputTypes(resources_.Callee(call));
+    const bool workspace = types.size() > outputs.size();
+    if (workspace) outputs.push_back(Allocate(types.back()));
+
+    const bool wanted = llvm::any_of(call.getInputs(),
+                                     [&](mlir::Value v) { return on_wanted_rows_.contains(v); });
+    if (wanted) on_wanted_rows_.insert(call.result_begin(), call.result_end());
+    plan::LaunchOp::create(builder_, call.getLoc(), call.getCallee(), inputs, outputs, wanted);
+
+    if (workspace) Free(outputs.back());
+    for (const mlir::Value value : llvm::concat<mlir::Value>(call.getInputs(), call.getResults())) {
+      const auto later = [&](mlir::Operation* user) { return call->isBeforeInBlock(user); };
+      if (llvm::none_of(value.getUsers(), later)) Free(places_.lookup(value));
+    }
+  }
+
+  mlir::Value Place(mlir::Value value) {
+    if (!places_.contains(value)) places_.map(value, NewPlace(value));
+    return places_.lookup(value);
+  }
+
+  mlir::Value NewPlace(mlir::Value value) {
+    const mlir::Location location = value.getLoc();
+    if (auto weight = mlir::dyn_cast<mlir::TypedValue<graph::WeightType>>(value)) {
+      return plan::PlanWeightOp::create(builder_, location, value.getType(),
+                                        resources_.Load(weight, phase_));
+    }
+    if (auto cache = value.getDefiningOp<graph::CacheOp>()) {
+      return plan::PlanCacheOp::create(builder_, location, value.getType(),
+                                       resources_.Offset(cache));
+    }
+    if (llvm::any_of(value.getUsers(), llvm::IsaPred<mlir::func::ReturnOp>)) {
+      return plan::PortOp::create(builder_, location, value.getType(), "logits");
+    }
+    return Allocate(value.getType());
+  }
+
+  Arena& ArenaOf(mlir::Type type) { return graph::IsScores(type) ? scores_ : rows_; }
+
+  mlir::Value Allocate(mlir::Type type) {
+    return plan::BufferOp::create(builder_, function_.getLoc(), type,
+                                  ArenaOf(type).Take(plan::RowBytes(type)));
+  }
+
+  void Free(mlir::Value place) {
+    if (auto buffer = place.getDefiningOp<plan::BufferOp>()) {
+      ArenaOf(buffer.getType()).Free(static_cast<int64_t>(buffer.getOffset()));
+    }
+  }
+
+  mlir::func::FuncOp function_;
+  Resources& resources_;
+  mlir::OpBuilder builder_;
+  plan::PhaseOp phase_;
+  mlir::IRMapping places_;
+  llvm::DenseSet<mlir::Value> on_wanted_rows_;
+  Arena rows_;
+  Arena scores_;
+};
+
+bool IsPlannable(mlir::func::FuncOp function) {
+  return function.getNumArguments() <= 3 &&
+         llvm::all_of(function.getArgumentTypes(), graph::IsIndices) &&
+         llvm::all_of(function.getOps(), [](mlir::Operation& op) {
+           return IsResource(&op) || mlir::isa<kernel::CallOp, mlir::func::ReturnOp>(op);
+         });
+}
+
+struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
+  void runOnOperation() override {
+    Resources resources(getOperation());
+    for (mlir::func::FuncOp function : Collect<mlir::func::FuncOp>(getOperation())) {
+      if (!IsPlannable(function)) {
+        function.emitError("must take only tokens, positions and wanted rows, and be outlined");
+        return signalPassFailure();
+      }
+      PhasePlanner(function, resources).Run();
+      function.erase();
+    }
+    getOperation()->setAttr(plan::kPageBytes,
+                            mlir::Builder(&getContext()).getI64IntegerAttr(resources.page_bytes()));
+  }
+};
+
+}  // namespace
+}  // namespace lathe

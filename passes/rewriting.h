@@ -1,0 +1,27 @@
+// Steps that the fusing passes share.
+#pragma once
+
+#include "ir/kernel.h"
+
+namespace lathe {
+
+// The ops of one kind in a module's functions, in order. The list stays valid while they are
+// replaced one by one.
+template <typename Op>
+llvm::SmallVector<Op> Collect(mlir::ModuleOp module) {
+  llvm::SmallVector<Op> ops;
+  module.walk([&](Op op) { ops.push_back(op); });
+  return ops;
+}
+
+// Whether the op only names a weight or a cache, and computes nothing in a step.
+bool IsResource(mlir::Operation* op);
+
+// Whether `value` is defined before `user`, or can be moved there by Hoist.
+bool IsAvailable(mlir::Value value, mlir::Operation* user);
+void Hoist(mlir::Value value, mlir::Operation* user);
+
+// Replaces a matmul by its kernel, and moves `epilogue`, a list of its consumers, into that.
+kernel::FusedMatmulOp FuseMatmul(graph::MatmulOp matmul, llvm::ArrayRef<mlir::Operation*> epilogue);
+
+}  // namespace lathe

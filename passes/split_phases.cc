@@ -1,0 +1,63 @@
+#include "passes/rewriting.h"
+#include "passes/passes.h"
+
+namespace lathe {
+
+#define GEN_PASS_DEF_SPLITPHASES
+#include "passes/passes.h.inc"
+
+namespace {
+
+// Whether rows that nobody wants can be left out of the op. One that touches a cache or reads
+// tokens or positions works on the whole step.
+bool TreatsRowsAlike(mlir::Operation* op) {
+  return !IsResource(op) && llvm::all_of(kernel::UsedValues(op), [](mlir::Value value) {
+    return graph::IsRows(value.getType()) || mlir::isa<graph::WeightType>(value.getType());
+  });
+}
+
+// Makes the end of the function, from the last attention on, run only on rows that want logits.
+void KeepWantedRows(mlir::func::FuncOp function) {
+  mlir::Block& body = function.front();
+  const mlir::Value wanted =
+      body.addArgument(graph::IndicesType(function.getContext()), function.getLoc());
+  function.setType(mlir::FunctionType::get(function.getContext(), body.getArgumentTypes(),
+                                           function.getResultTypes()));
+
+  llvm::SetVector<mlir::Operation*> tail;
+  const auto in_tail = [&](mlir::Operation* op) {
+    return tail.contains(body.findAncestorOpInBlock(*op));
+  };
+  for (mlir::Operation& op : llvm::reverse(body)) {
+    if (TreatsRowsAlike(&op) && llvm::all_of(op.getUsers(), in_tail)) tail.insert(&op);
+  }
+  for (mlir::Operation* op : llvm::reverse(tail)) {
+    for (mlir::Value value : kernel::UsedValues(op)) {
+      mlir::Operation* producer = value.getDefiningOp();
+      if (!graph::IsRows(value.getType()) || tail.contains(producer) ||
+          llvm::isa_and_present<graph::TakeRowsOp>(producer)) {
+        continue;
+      }
+      mlir::OpBuilder builder(op);
+      auto taken = graph::TakeRowsOp::create(builder, op->getLoc(), value.getType(), value, wanted);
+      value.replaceUsesWithIf(taken, [&](mlir::OpOperand& use) { return in_tail(use.getOwner()); });
+    }
+  }
+}
+
+struct SplitPhases : impl::SplitPhasesBase<SplitPhases> {
+  void runOnOperation() override {
+    auto decode = getOperation().lookupSymbol<mlir::func::FuncOp>("forward");
+    if (!decode || decode.isExternal()) {
+      getOperation().emitError("has no function @forward to split");
+      return signalPassFailure();
+    }
+    auto prefill = mlir::cast<mlir::func::FuncOp>(mlir::OpBuilder(decode).clone(*decode));
+    prefill.setName("prefill");
+    decode.setName("decode");
+    KeepWantedRows(prefill);
+  }
+};
+
+}  // namespace
+}  // namespace lathe

@@ -1,0 +1,1 @@
+lathe_test(codegen_test SOURCES *.cc DEPS lathe_driver)

@@ -1,0 +1,172 @@
+// Every format, and some that only this file knows, through every target's generated code.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cmath>
+#include <numeric>
+#include <random>
+#include <sstream>
+
+#include "codegen/cpu/target.h"
+#include "runtime/devices/cpu_features.h"
+#include "tests/codegen/probe_model.h"
+
+namespace lathe {
+namespace {
+
+using enum Element;
+constexpr int kWidth = ProbeModel::kWidth;
+constexpr int kRows = ProbeModel::kVocabulary;
+
+// Codes of `bits` bits in one unbroken stream, with a scale per 64.
+Format Stream(const std::string& name, int bits, Element element) {
+  Format f{name, 64, 2 + 8 * bits};
+  f.scale = f.Half("scale", 0);
+  f.code = f.Add("codes", element, 1, {{bits, [bits](int i) { return Field(2, bits, i); }}});
+  return f;
+}
+
+const bool kRegistered = [] {
+  Format five = Stream("five_by_64", 5, kUnsigned);
+  five.code = five.code - 16;
+  Format affine = Stream("three_affine", 3, kUnsigned);
+  affine.offset = affine.Half("offset", affine.block_bytes);
+  affine.block_bytes += 2;
+  return RegisterFormat(five).ok() && RegisterFormat(affine).ok() &&
+         RegisterFormat(Stream("six_signed", 6, kSigned)).ok();
+}();
+
+// Random codes and modest scales. The first three rows hold only extreme codes, which is
+// where 16-bit sums would overflow.
+ProbeModel::Matrix RandomWeights(const Format& format) {
+  std::mt19937 random(1);
+  std::vector<std::byte> bytes(format.Bytes(kRows * kWidth));
+  for (int64_t block = 0; block * format.block_bytes < std::ssize(bytes); ++block) {
+    const int64_t row = block * format.block_values / kWidth;
+    for (const Plane& plane : format.planes) {
+      for (int j = 0; j < format.block_values / plane.period; ++j) {
+        uint32_t bits = random();
+        if (plane.integer() && plane.period == 1 && row < 3) {
+          bits = std::array<uint32_t, 3>{~0U, 0, 1U << (plane.bits - 1)}[row];
+        }
+        if (plane.element == kF16) bits &= 0xBBFF;  // Below 1, subnormals included.
+        if (plane.element == kBf16) bits = (bits & 0x81FF) | 0x3C00;
+        if (plane.element == kF32) bits = (bits & 0x81FFFFFF) | 0x3C000000;
+        for (int bit = 0; bit < plane.bits; ++bit) {
+          const int at = plane.Position(j, bit);
+          bytes[block * format.block_bytes + at / 8] |= std::byte((bits >> bit & 1) << at % 8);
+        }
+      }
+    }
+  }
+  return {&format, bytes};
+}
+
+// Integers that reach 127 in every run, so that rounding to int8 loses nothing.
+std::vector<float> ExactInputs() {
+  std::mt19937 random(2);
+  std::vector<float> inputs(kRows * kWidth);
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    inputs[i] = i % 16 == 5 ? 127 : static_cast<float>(random() % 255) - 127;
+    if (i < 2 * kWidth) inputs[i] = i < kWidth ? 127 : -127;
+  }
+  return inputs;
+}
+
+// `input_error` is the relative error of rounding the inputs. The rest is that of kWidth f32 sums.
+void ExpectProducts(const std::vector<float>& logits, const std::vector<float>& inputs,
+                    const std::vector<float>& weights, double input_error) {
+  ASSERT_EQ(logits.size(), kRows * kRows);
+  for (int row = 0; row < kRows; ++row) {
+    const float* x = &inputs[row * kWidth];
+    const double rms = std::sqrt(std::inner_product(x, x + kWidth, x, 0.0) / kWidth);
+    for (int column = 0; column < kRows; ++column) {
+      double exact = 0;
+      double magnitudes = 0;
+      for (int k = 0; k < kWidth; ++k) {
+        const double product = x[k] / rms * weights[column * kWidth + k];
+        exact += product;
+        magnitudes += std::abs(product);
+      }
+      ASSERT_NEAR(logits[row * kRows + column], exact, (kWidth * 0x1p-24 + input_error) * magnitudes)
+          << "row " << row << ", column " << column;
+    }
+  }
+}
+
+std::string Function(const std::string& assembly, const std::string& name) {
+  const size_t begin = assembly.find("\n" + name + ":");
+  if (begin == std::string::npos) return "no function " + name;
+  return assembly.substr(begin, assembly.find(".Lfunc_end", begin) - begin);
+}
+
+class FormatTest : public testing::TestWithParam<std::string> {
+ protected:
+  const Format& format_ = *FindFormat(GetParam());
+  const ProbeModel::Matrix weights_ = RandomWeights(format_);
+  const std::vector<float> decoded_ = format_.Decode(weights_.bytes);
+  const std::vector<float> inputs_ = ExactInputs();
+  const ProbeModel model_{ProbeModel::Floats(inputs_), weights_};
+};
+
+TEST_P(FormatTest, ThePlainTwinIsRight) {
+  ExpectProducts(model_.Logits({.optimize = false}, kRows), inputs_, decoded_, 0);
+}
+
+TEST_P(FormatTest, EveryTargetIsRightAndGivesTheSameBitsStreamedTiledAndEmulated) {
+  for (const cpu::Target& target : cpu::AllTargets()) {
+    SCOPED_TRACE(target.name);
+    const bool rounds_to_bf16 = format_.name == "bf16" && target.Has("avx512bf16");
+    const std::vector<float> tiled = model_.Logits({.target = target.name, .emulate = true}, kRows);
+    ExpectProducts(tiled, inputs_, decoded_, rounds_to_bf16 ? 0x1p-8 : 0);
+    const CompileOptions best = {.target = target.name, .emulate = !HostLacks(target.features).empty()};
+    EXPECT_EQ(model_.Logits(best, 1), tiled);
+    if (!best.emulate) EXPECT_EQ(model_.Logits(best, kRows), tiled);
+  }
+}
+
+TEST_P(FormatTest, TheGeneratedDecoderEqualsTheReferenceExactly) {
+  const ProbeModel::Matrix head = ProbeModel::Floats(inputs_);
+  EXPECT_EQ(ProbeModel(weights_, head).Logits({.optimize = false}, kRows),
+            ProbeModel(ProbeModel::Floats(decoded_), head).Logits({.optimize = false}, kRows));
+}
+
+TEST_P(FormatTest, InnerLoopsUseTheDotInstructions) {
+  const auto expect = [&](const std::string& target, const std::string& instruction) {
+    const std::string assembly = model_.Assembly(target);
+    const std::string layout = format_.name + "x" + std::to_string(cpu::FindTarget(target)->panel());
+    int loops = 0;
+    std::istringstream lines(assembly);
+    for (std::string line; std::getline(lines, line);) {
+      if ((line.starts_with("stream_") || line.starts_with("tile")) && line.ends_with("_" + layout + ":")) {
+        line.pop_back();
+        EXPECT_THAT(Function(assembly, line), testing::ContainsRegex(instruction)) << line;
+        ++loops;
+      }
+    }
+    EXPECT_GE(loops, 2) << target;
+  };
+  const bool quantized = format_.quantized();
+  expect("x86-64-v3", quantized ? "vpmaddubsw[^\n]*ymm" : "vfmadd[^\n]*ymm");
+  expect("x86-64-v4-vnni", quantized                 ? "vpdpbusd[^\n]*zmm"
+                           : format_.name == "bf16" ? "vdpbf16ps[^\n]*zmm"
+                                                     : "vfmadd[^\n]*zmm");
+}
+
+std::vector<std::string> FormatNames() {
+  std::vector<std::string> names;
+  for (const Format* format : AllFormats()) names.push_back(format->name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, FormatTest, testing::ValuesIn(FormatNames()),
+                         [](const auto& test) { return test.param; });
+
+TEST(OwnFormats, AreAmongThoseTested) {
+  EXPECT_TRUE(kRegistered);
+  EXPECT_THAT(FormatNames(), testing::IsSupersetOf({"five_by_64", "three_affine", "six_signed", "q6_k"}));
+}
+
+}  // namespace
+}  // namespace lathe

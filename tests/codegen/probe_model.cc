@@ -1,0 +1,77 @@
+#include "tests/codegen/probe_model.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <numeric>
+
+#include "api/driver.h"
+#include "runtime/engine.h"
+#include "support/status.h"
+
+namespace lathe {
+
+ProbeModel::Matrix ProbeModel::Floats(const std::vector<float>& values) {
+  const Bytes bytes = std::as_bytes(std::span(values));
+  return {FindFormat("f32"), {bytes.begin(), bytes.end()}};
+}
+
+ProbeModel::ProbeModel(const Matrix& embedding, const Matrix& head) {
+  constexpr int kInner = 16;
+  checkpoint_.config = {.family = "llama",
+                        .vocabulary = kVocabulary,
+                        .hidden_size = kWidth,
+                        .ffn_size = kInner,
+                        .layers = 1,
+                        .heads = 1,
+                        .kv_heads = 1,
+                        .head_size = kInner,
+                        .max_context = kVocabulary,
+                        .rope = {std::vector<float>(kInner / 2)}};
+  const Matrix ones = Floats(std::vector<float>(kWidth, 1));
+  const Matrix zeros = Floats(std::vector<float>(kWidth * kInner));
+  for (const char* name : {"blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"}) {
+    Add(name, {kWidth}, ones);
+  }
+  for (const char* name : {"attn_q", "attn_k", "attn_v", "ffn_gate", "ffn_up"}) {
+    Add(Cat("blk.0.", name), {kInner, kWidth}, zeros);
+  }
+  for (const char* name : {"attn_output", "ffn_down"}) {
+    Add(Cat("blk.0.", name), {kWidth, kInner}, zeros);
+  }
+  Add("token_embd", {kVocabulary, kWidth}, embedding);
+  Add("output", {kVocabulary, kWidth}, head);
+}
+
+void ProbeModel::Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix) {
+  const std::filesystem::path path = Cat(testing::TempDir(), "lathe-probe-", getpid());
+  AtomicFile out = AtomicFile::Create(path).value();
+  EXPECT_TRUE(out.Append(matrix.bytes).ok() && out.Commit().ok());
+  const auto file = MappedFile::Open(path).value();
+  std::filesystem::remove(path);
+  checkpoint_.tensors[name + ".weight"] = {name, std::move(shape), matrix.format, {file, file->bytes()}};
+}
+
+std::string ProbeModel::Assembly(const std::string& target) const {
+  return Compilation::Import(checkpoint_, {.target = target}).value().Print("asm").value();
+}
+
+std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk) const {
+  const Program program = Compilation::Import(checkpoint_, options).value().Compile().value();
+  WeightSources sources;
+  for (const Weight& weight : program.weights) {
+    sources.slices.push_back(checkpoint_.tensors.at(weight.source).data);
+  }
+  const auto engine = Engine::Create(program, sources, {.chunk = chunk}).value();
+  std::vector<int32_t> tokens(kVocabulary);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  std::vector<float> logits;
+  const Extension all = {engine->NewSequence(), tokens, kVocabulary};
+  const absl::Status status = engine->Step({&all, 1}, [&](size_t, int64_t, std::span<const float> row) {
+    logits.insert(logits.end(), row.begin(), row.end());
+  });
+  EXPECT_TRUE(status.ok()) << status;
+  return logits;
+}
+
+}  // namespace lathe
