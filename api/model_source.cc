@@ -63,8 +63,10 @@ absl::StatusOr<Footprint> ModelSource::Plan(const CompiledModel& compiled) const
             ", or with --emulate"));
   }
   ASSIGN_OR_RETURN(Footprint footprint, PlanFootprint(program, options_.run));
-  footprint.decisions.insert(footprint.decisions.begin(), program.decisions.begin(),
-                             program.decisions.end());
+  std::vector<Decision>& decisions = footprint.decisions;
+  decisions.insert(decisions.begin(), program.decisions.begin(), program.decisions.end());
+  decisions.insert(decisions.begin(),
+                   {"device", "cpu", Cat(HostCpuName(), " is the only device that lathe can use")});
   return footprint;
 }
 
@@ -93,6 +95,9 @@ absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
 
 absl::StatusOr<std::unique_ptr<ModelSource>> OpenArtifactSource(const fs::path& path,
                                                                 const LoadOptions& options) {
+  if (std::error_code error; fs::is_directory(path, error)) {
+    return Invalid(path, " is a folder and not an artifact; make one with `lathe compile`");
+  }
   ASSIGN_OR_RETURN(Artifact artifact, OpenArtifact(path));
   if (const char* option = ChangedOption(options.compile)) {
     return Invalid(path, " is already compiled, so ", option,

@@ -13,7 +13,7 @@ namespace {
 
 bool IsUtf8(const std::string& text) {
   return utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
-                            nullptr, 0, {}) >= 0;
+                            nullptr, 0, UTF8PROC_STABLE) >= 0;
 }
 
 }  // namespace

@@ -24,13 +24,13 @@ constexpr int kVocabulary = 200;
 constexpr int kContext = 256;
 
 void WriteWeights(const fs::path& path) {
-  std::mt19937 random;
   std::vector<float> values;
   std::ostringstream header;
   const auto add = [&](const std::string& name, int rows, int columns = 0) {
     header << (values.empty() ? "{\"" : ",\"") << name << R"(.weight":{"dtype":"F32","shape":[)"
            << rows << (columns ? "," + std::to_string(columns) : "") << R"(],"data_offsets":[)"
            << 4 * values.size();
+    std::mt19937 random(values.size());
     std::normal_distribution<float> value(columns ? 0 : 1, columns ? 1 / std::sqrt(columns) : 0.2);
     for (int i = 0; i < rows * std::max(columns, 1); ++i) values.push_back(value(random));
     header << "," << 4 * values.size() << "]}";

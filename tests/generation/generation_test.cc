@@ -52,7 +52,8 @@ std::vector<double> Distribution(const SamplerSettings& settings, const std::vec
   normalize();
   double tail = 0;
   for (const size_t token : std::span(rising).first(p.size() - 1)) {
-    if ((tail += p[token]) <= 1 - settings.top_p) p[token] = 0;
+    tail += p[token];
+    if (tail <= 1 - settings.top_p) p[token] = 0;
   }
   const double least = settings.min_p * p[rising.back()];
   for (double& x : p) x *= x >= least;

@@ -83,7 +83,9 @@ def test_a_fallback_is_a_notice_or_with_strict_an_error(lathe, bare_model, tmp_p
 
 def test_bench_states_speed_against_ceilings(lathe, bare_model):
     result = lathe.json("bench", bare_model, "-p", 32, "-n", 7, "-d", 60, "-r", 2, "-t", 1)
-    assert result["ops_per_token"] == 2 * (LAYER_WEIGHTS + HEAD_WEIGHTS / 32)
+    last_row_only = HEAD_WEIGHTS + 64 * (64 + 3 * 96)  # All that follows the last attention.
+    every_row = LAYER_WEIGHTS + HEAD_WEIGHTS - last_row_only
+    assert result["ops_per_token"] == 2 * (every_row + last_row_only / 32)
     kv_bytes = KV_VALUES_PER_POSITION * 2
     assert result["bytes_per_token"] == 4 * (LAYER_WEIGHTS + HEAD_WEIGHTS) + 64 * kv_bytes
     assert result["kv_bytes"] == 92 * kv_bytes

@@ -27,7 +27,7 @@ int64_t PeakResidentBytes() {
 
 // Adds `steps` steps of `rows` made-up tokens. Each step gives the logits of its last.
 absl::Status Extend(Engine& engine, SequenceId sequence, int64_t steps, int64_t rows) {
-  std::minstd_rand random;
+  std::minstd_rand random(rows);
   std::vector<int32_t> tokens(rows);
   for (int64_t step = 0; step < steps; ++step) {
     for (int32_t& token : tokens) token = random() % engine.program().vocabulary;
@@ -104,7 +104,7 @@ class Bench : public ModelCommand {
     const double position_bytes = static_cast<double>(program.page_bytes) / kPagePositions;
     if (prompt_ > 0) {
       ASSIGN_OR_RETURN(results.prefill.tokens_per_second, MedianRate(engine, sequence, 1, prompt_));
-      // Only the last row meets the head.
+      // Only the last row wants logits, so only it meets the head_weights.
       results.prefill.work_per_token =
           2.0 * program.layer_weights + 2.0 * program.head_weights / prompt_;
     }

@@ -12,6 +12,18 @@
 namespace lathe::cli {
 namespace {
 
+// To CLI11, this switch can only be -O with a value.
+constexpr std::string_view kO0 = "-O0";
+
+// Shows an option's value and leaves out its constraints, which errors explain well enough.
+class BriefHelp : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    if (option->check_name("-O")) return "0";
+    return option->get_positional() ? "" : " " + option->get_type_name();
+  }
+};
+
 // A command's options, as registered with CLI11. That only splits the line: its own conversions
 // follow the locale, read "010" as octal, and cannot tell a variable from a flag.
 class Subcommand {
@@ -29,11 +41,13 @@ class Subcommand {
   absl::Status Parse() const {
     for (size_t i = 0; i < options_.size(); ++i) {
       const Option& option = options_[i];
-      const std::string name = registered_[i]->get_name();
+      const std::string name = option.names.substr(option.names.find(',') + 1);
       const std::vector<std::string>& values = registered_[i]->results();
       if (option.once && values.size() > 1) return Invalid(name, " can be given only once");
       for (const std::string& value : values) {
-        RETURN_IF_ERROR(WithContext(option.parse(option.names == "-O0" ? "on" : value), name));
+        if (name == kO0 && value != "0")
+          return Invalid("-O", value, " is not an option; only -O0 is");
+        RETURN_IF_ERROR(WithContext(option.parse(name == kO0 ? "on" : value), name));
       }
       const char* variable = std::getenv(option.variable.c_str());
       if (values.empty() && variable != nullptr && *variable != '\0') {
@@ -47,16 +61,11 @@ class Subcommand {
   CLI::Option* Register(const Option& option) {
     const std::string help =
         option.help + (option.variable.empty() ? "" : Cat(" [", option.variable, "]"));
-    CLI::Option* added = nullptr;
-    if (option.names == "-O0") {  // To CLI11, this switch can only be -O with a value.
-      added = app_.add_option("-O", CLI::callback_t(), help)
-                  ->check(CLI::IsMember({"0"}).description(""));
-      added->type_name("0");
-    } else if (option.value.empty()) {
-      added = app_.add_flag(option.names, help);
-    } else {
-      added = app_.add_option(option.names, CLI::callback_t(), help)->type_name(option.value);
-    }
+    const std::string names = option.names == kO0 ? "-O" : option.names;
+    CLI::Option* added =
+        option.value.empty() && option.names != kO0
+            ? app_.add_flag(names, help)
+            : app_.add_option(names, CLI::callback_t(), help)->type_name(option.value);
     added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->required(option.required);
     if (option.help.empty()) added->group("");
     for (const std::string& other : option.excludes) added->excludes(other);
@@ -88,6 +97,7 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
   CLI::App app(tool.help, tool.name);
   app.set_version_flag("--version", Cat(tool.name, " ", LATHE_VERSION));
   app.require_subcommand(1);
+  app.formatter(std::make_shared<BriefHelp>());
   std::vector<Subcommand> subcommands;
   for (const NamedCommand& named : tool.commands) subcommands.emplace_back(app, named);
 
@@ -97,6 +107,12 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
       return WrongUsage(Cat("\"", arguments[0], "\" is not a command"), app);
     }
     arguments.insert(arguments.begin(), tool.default_command);
+  }
+  // CLI11 would take the next argument for the value.
+  for (const std::string& argument : arguments) {
+    if (argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
+      return WrongUsage(Cat(argument, " lacks its value"), app);
+    }
   }
   try {
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.

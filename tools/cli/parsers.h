@@ -28,13 +28,13 @@ std::optional<T> ParseNumber(std::string_view text) {
 template <typename T>
 Parser Number(auto& target, T min, T max = std::numeric_limits<T>::max()) {
   return [&target, min, max](std::string_view text) {
-    const std::optional<T> value = ParseNumber<T>(text);
-    if (!value || !(*value >= min && *value <= max)) {
-      return Invalid("\"", text, "\" is not a ", std::is_integral_v<T> ? "whole " : "",
-                     "number from ", min, " to ", max);
+    const std::optional<T> parsed = ParseNumber<T>(text);
+    if (const T value = parsed.value_or(0); parsed && value >= min && value <= max) {
+      target = value;
+      return absl::OkStatus();
     }
-    target = *value;
-    return absl::OkStatus();
+    return Invalid("\"", text, "\" is not a ", std::is_integral_v<T> ? "whole " : "",
+                   "number from ", min, " to ", max);
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "api/model_state.h"
+#include "runtime/generation/stop_strings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
@@ -51,14 +52,15 @@ class Generation : public ModelCommand {
   void DeclareSampling(Options& options) {
     const auto stop = [this](std::string_view text) {
       generate_.stop_strings.emplace_back(text);
-      return text.empty() ? Invalid("the string is empty") : absl::OkStatus();
+      return StopStrings::Create(generate_.stop_strings).status();
     };
     options.insert(
         options.end(),
         {{"-n,--max-tokens", "N", "The most tokens to generate", Number(generate_.max_tokens, 0)},
          {"--stop", "TEXT", "End the reply before this text; repeatable", stop},
          {"--ignore-eos", "", "Go on past the model's end tokens", Switch(ignore_eos_)},
-         {"--temp", "X", "The temperature; 0 is greedy", Number(generate_.temperature, 0.F)},
+         {"--temp", "X", "The temperature; 0 is greedy",
+          Number(generate_.temperature, 0.F, 1000.F)},
          {"--top-k", "N", "Keep the N likeliest tokens; 0 is off", Number(generate_.top_k, 0)},
          {"--top-p", "X", "Keep the likeliest tokens that hold this probability",
           Number(generate_.top_p, 0.F, 1.F)},
