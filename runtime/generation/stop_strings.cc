@@ -1,28 +1,19 @@
 #include "runtime/generation/stop_strings.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <functional>
 #include <utility>
 
+#include "runtime/text/tokenizer/unicode.h"
 #include "support/status.h"
 
 namespace lathe {
-namespace {
-
-bool IsUtf8(const std::string& text) {
-  return utf8proc_decompose(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text),
-                            nullptr, 0, UTF8PROC_STABLE) >= 0;
-}
-
-}  // namespace
 
 absl::StatusOr<StopStrings> StopStrings::Create(std::vector<std::string> stops) {
   for (const std::string& stop : stops) {
     if (stop.empty()) return Invalid("a stop string is empty; leave it out");
     // A match of valid UTF-8 can only start and end between characters.
-    if (!IsUtf8(stop)) return Invalid("a stop string is not valid UTF-8");
+    if (unicode::FindInvalid(stop)) return Invalid("a stop string is not valid UTF-8");
   }
   std::ranges::sort(stops, std::greater(), &std::string::size);
   return StopStrings(std::move(stops));
