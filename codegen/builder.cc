@@ -218,7 +218,7 @@ Val Intrinsic(const std::string& name, Type result, const Vals& operands) {
 Val Pin(Val vector) {
   if (Emitter::Current().instructions().portable) return vector;
   return Result<LLVM::InlineAsmOp>(ToMlir(vector.type()), mlir::ValueRange(vector.value()),
-                                   llvm::StringRef(""), llvm::StringRef("=v,0"), false, false,
+                                   llvm::StringRef(""), llvm::StringRef("=v,0"), /*has_side_effects=*/true, false,
                                    LLVM::TailCallKind::None, LLVM::AsmDialectAttr(),
                                    mlir::ArrayAttr());
 }

@@ -135,6 +135,7 @@ TEST_P(FormatTest, TheGeneratedDecoderEqualsTheReferenceExactly) {
 TEST_P(FormatTest, InnerLoopsUseTheDotInstructions) {
   const auto expect = [&](const std::string& target, const std::string& instruction) {
     const std::string assembly = model_.Assembly(target);
+    EXPECT_TRUE(model_.Links(target)) << target;
     const std::string layout = format_.name + "x" + std::to_string(cpu::FindTarget(target)->panel());
     int loops = 0;
     std::istringstream lines(assembly);

@@ -27,6 +27,7 @@ ProbeModel::ProbeModel(const Matrix& embedding, const Matrix& head) {
                         .kv_heads = 1,
                         .head_size = kInner,
                         .max_context = kVocabulary,
+                        .norm_epsilon = 1e-20F,
                         .rope = {std::vector<float>(kInner / 2)}};
   const Matrix ones = Floats(std::vector<float>(kWidth, 1));
   const Matrix zeros = Floats(std::vector<float>(kWidth * kInner));
@@ -54,6 +55,10 @@ void ProbeModel::Add(const std::string& name, std::vector<int64_t> shape, const 
 
 std::string ProbeModel::Assembly(const std::string& target) const {
   return Compilation::Import(checkpoint_, {.target = target}).value().Print("asm").value();
+}
+
+bool ProbeModel::Links(const std::string& target) const {
+  return Compilation::Import(checkpoint_, {.target = target}).value().Compile().ok();
 }
 
 std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk) const {

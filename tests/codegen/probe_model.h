@@ -24,6 +24,8 @@ class ProbeModel {
   ProbeModel(const Matrix& embedding, const Matrix& head);
 
   std::string Assembly(const std::string& target) const;
+  // Whether the target's own instructions compile with no outside symbol, whatever the host.
+  bool Links(const std::string& target) const;
   // The logits of tokens 0, 1, 2, ..., in steps of `chunk`.
   std::vector<float> Logits(const CompileOptions& options, int chunk) const;
 
