@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "frontends/checkpoint.h"
 #include "lathe/options.h"
+#include "runtime/devices/gpu_target.h"
 #include "runtime/program.h"
 
 namespace mlir {
@@ -20,11 +21,29 @@ namespace lathe {
 // Adds lathe's dialects, and makes its passes known by name.
 void RegisterCompiler(mlir::DialectRegistry& registry);
 
+// The GPUs to compile for. With none, all runs on the CPU.
+struct Placement {
+  struct Gpu {
+    GpuTarget target;
+    // The bytes that weights, caches and buffers may take, and the largest single weight. What
+    // passes these goes to the CPU. Zero is no limit.
+    int64_t memory = 0;
+    int64_t max_allocation = 0;
+  };
+  std::vector<Gpu> gpus;  // Decode's first. Program::gpus has the same order.
+  int64_t prefill = 0;    // Devices, as Kernel::device counts them.
+  int64_t decode = 0;
+  int64_t context = 0;  // The tokens whose cache must fit in `memory`.
+};
+
 class Compilation {
  public:
   // Checks the options and the checkpoint's tensors, and builds the graph. Takes milliseconds.
+  // `options.target` is the CPU's. Of `prefill_mode` this applies the arithmetic: f32 in prefill's
+  // matmuls and attention with "cpu-f32" or "device-f32". The caller has placed prefill to match.
   static absl::StatusOr<Compilation> Import(const Checkpoint& checkpoint,
-                                            const CompileOptions& options);
+                                            const CompileOptions& options,
+                                            const Placement& placement = {});
   Compilation(Compilation&&) noexcept;
   Compilation& operator=(Compilation&&) noexcept;
   ~Compilation();
@@ -37,7 +56,8 @@ class Compilation {
 
   // Each of these starts again from the imported graph.
   absl::StatusOr<Program> Compile(const Observer& observer = nullptr) const;
-  // `stage` is "import", "graph", "kernel", "plan", "llvm" or "asm".
+  // `stage` is "import", "graph", "kernel", "plan", "llvm" or "asm" (the CPU's code), or "simt",
+  // "ptx", "spirv" or "msl" (a GPU's).
   absl::StatusOr<std::string> Print(std::string_view stage) const;
 
  private:

@@ -14,3 +14,9 @@ lathe_tablegen(lathe_ir graph.td
 lathe_tablegen(lathe_ir kernel.td
   "kernel_attrs.h.inc=--gen-attrdef-decls --attrdefs-dialect=kernel"
   "kernel_attrs.cc.inc=--gen-attrdef-defs --attrdefs-dialect=kernel")
+
+lathe_library(lathe_simt MLIR SOURCES simt/*.cc DEPS lathe_support)
+lathe_tablegen(lathe_simt simt/simt.td
+  "simt_dialect.h.inc=--gen-dialect-decls" "simt_dialect.cc.inc=--gen-dialect-defs"
+  "simt_types.h.inc=--gen-typedef-decls" "simt_types.cc.inc=--gen-typedef-defs"
+  "simt_ops.h.inc=--gen-op-decls" "simt_ops.cc.inc=--gen-op-defs")

@@ -22,6 +22,7 @@ struct Extension {
   SequenceId sequence = 0;
   std::span<const int32_t> tokens;
   int64_t wanted = 1;  // How many of the last tokens want logits.
+  bool generated = false;  // Else they are a prompt's. See Program::phases_differ.
 };
 
 // Receives the logits of one wanted token, in the batch's order; they are valid during the call.

@@ -23,19 +23,33 @@ using CpuKernel = void (*)(void* const* arguments, int64_t task, void* scratch, 
                            int64_t span, std::byte* const* const* pages);
 
 // Independent tasks, numbered from 0 to units * ceil(rows / rows_per_task). Neighbouring numbers
-// read neighbouring memory, so a thread should take a run of them.
+// read neighbouring memory, so a CPU thread should take a run of them.
+//
+// On a GPU, tasks_per_group tasks make a workgroup, and the kernel's arguments are rows, span and
+// pages, as for a CpuKernel but in the device's memory, and then the launch's bindings.
 struct Stage {
   std::string name;
   int64_t entry = 0;  // Offset of a CpuKernel in Program::code.
   int64_t units = 1;
   int64_t rows_per_task = 1;
-  int64_t scratch_bytes = 0;
+  int64_t scratch_bytes = 0;  // Per thread on a CPU; a workgroup's shared memory on a GPU.
+
+  std::string code;  // PTX, SPIR-V or MSL, with one entry point named kGpuEntry.
+  int64_t threads = 0;
+  int64_t tasks_per_group = 1;
+  int64_t work = 0;               // About how many multiply-adds a workgroup does, and
+  int64_t work_per_position = 0;  // how many more for each position of the span.
 };
+
+inline constexpr const char* kGpuEntry = "lathe_kernel";
 
 // Each stage ends before the next one starts.
 struct Kernel {
   std::string name;
   std::vector<Stage> stages;
+  int64_t device = 0;  // 0 is the CPU, and i + 1 is Program::gpus[i].
+  // On a GPU: the same results from the same bindings, by plain f32 loops. Plain kernels have none.
+  std::vector<Stage> twin;
 };
 
 // One argument of a launch. `capacity` is the step's row count, rounded up to
@@ -45,20 +59,34 @@ struct Binding {
     kRows,       // The row arena, plus value * capacity bytes.
     kScores,     // The score arena, plus value * capacity * span bytes.
     kWeight,     // Program::weights[value], loaded.
-    kCache,      // `value` itself: where one layer's keys or values start in every page.
+    kCache,      // `value` itself: where one layer's keys or values start in the device's pages.
     kTokens,     // int32 per row.
     kPositions,  // int32 per row.
     kWanted,     // int32 per wanted row: its index among the step's rows.
     kLogits,     // Program::logits_stride floats per row of the launch.
+    kChoices,    // int32 per row: the first of its largest logits, or -1 if any is not finite.
   };
   Kind kind = Kind::kRows;
   int64_t value = 0;
+  // For comparing a kernel with its twin. Of rows and logits that are the launch's results, this
+  // many floats per row, `stride` bytes apart. Of a cache, not 0 if the launch writes to it.
+  int64_t written = 0;
+  int64_t stride = 0;
+};
+
+// Every device has arenas of its own, all laid out alike. This copies a buffer to its place in the
+// launch's device: `bytes` per row, from `offset` * capacity on in the row arena.
+struct Transfer {
+  int64_t from_device = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
 };
 
 struct Launch {
   int64_t kernel = 0;
   bool wanted_rows = false;  // Runs over the rows that want logits, so not at all if none does.
   std::vector<Binding> bindings;
+  std::vector<Transfer> transfers;  // Done first, for the launch's rows.
 };
 
 // Prefill gives logits for the wanted rows, in their order; decode gives them for every row.
@@ -79,19 +107,40 @@ struct Weight {
   // the next task_bytes bytes, up to `bytes`. With -1, the source is used as it lies.
   int64_t kernel = -1;
   int64_t task_bytes = 0;
+  int64_t device = 0;  // Where it is kept. The kernel runs on the CPU in any case.
+  std::string format;  // Once loaded, with this many rows interleaved; 0 is as files store it.
+  int64_t panel = 0;
+};
+
+// One layer's keys or values. Its bytes are laid out alike on every device.
+struct CacheRegion {
+  struct Place {
+    int64_t device = 0;
+    int64_t offset = 0;  // In that device's pages.
+  };
+  int64_t bytes = 0;  // Per page.
+  bool f16 = true;    // Else f32.
+  Place prefill;      // Where these two differ, the runtime hands the content over.
+  Place decode;
 };
 
 struct Program {
-  std::string target;                     // Such as "x86-64-v3".
+  std::string target;                     // Such as "x86-64-v3"; with GPUs, theirs joined by "+".
   std::vector<std::string> cpu_features;  // What the code needs, in LLVM's spelling.
   std::string code;  // Position independent, constants included; to be mapped at a page boundary.
   std::vector<Kernel> kernels;
   std::vector<Weight> weights;
   Phase prefill;
   Phase decode;
-  int64_t decode_rows = 1;  // Steps of more rows are faster on the prefill phase.
+  Phase greedy;  // Decode that gives choices and writes no logits. It may have no launches.
+  // Whether the phases round differently. If so, prompt rows always run prefill and generated rows
+  // decode. If not, steps of up to decode_rows rows run decode, whatever they are.
+  bool phases_differ = false;
+  int64_t decode_rows = 1;  // The most rows that decode takes at once.
   int64_t row_multiple = 1;
-  int64_t page_bytes = 0;  // One page holds every layer's keys and values.
+  std::vector<std::string> gpus;     // The target of each GPU that it uses, decode's first.
+  std::vector<int64_t> page_bytes;  // Per device. A page holds all of that device's caches.
+  std::vector<CacheRegion> caches;
   int64_t vocabulary = 0;
   int64_t logits_stride = 0;
   int64_t max_context = 0;  // What the model was trained for.

@@ -9,7 +9,8 @@ namespace lathe {
 
 // What changes the generated code. Names ignore letter case, and `_` equals `-`.
 struct CompileOptions {
-  // "host", "x86-64", "x86-64-v3" or "x86-64-v4-vnni".
+  // "host", "x86-64", "x86-64-v3" or "x86-64-v4-vnni". For Compile and PrintIr also a GPU's, such
+  // as "cuda:sm_90", "vulkan" or "metal".
   std::string target = "host";
   // Keeps the target's schedules and arithmetic, but expands its special instructions to their
   // portable definitions, so that the code runs on this CPU.
@@ -20,13 +21,25 @@ struct CompileOptions {
   std::string kv;
   // "q8_0" or "q4_0". Empty runs the weights as they are stored.
   std::string quantize;
+  // "auto", "cpu-f32", "packed" or "device-f32": where prefill runs, and in what arithmetic.
+  std::string prefill_mode = "auto";
+  // "auto", "tiled" or "matrix": the form of a GPU's attention in prefill.
+  std::string attention = "auto";
+  // "auto", "fused" or "logits": whether greedy decoding picks its token without writing logits.
+  std::string head = "auto";
+  // For Compile: further targets for the artifact to carry.
+  std::vector<std::string> more_targets;
 };
 
-// What does not. Zero means automatic.
+// Where and how it runs. Zero means automatic.
 struct RunOptions {
   int threads = 0;
   int64_t context = 0;  // The most tokens in one sequence.
   int64_t chunk = 0;    // The most rows computed at once.
+  // "auto", "cpu", "cuda[:N]", "vulkan[:N]" or "metal". Prefill's "auto" is the same device.
+  std::string device = "auto";
+  std::string prefill_device = "auto";
+  int64_t device_memory = 0;  // The most bytes to take of a GPU. Layers that pass it go to the CPU.
 };
 
 // One choice that lathe made, and its reason.
