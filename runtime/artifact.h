@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/engine.h"
@@ -12,11 +14,12 @@
 namespace lathe {
 
 struct Artifact {
-  // The first that this machine can run. Failing that, the first, which can still be inspected;
-  // Engine::Create says what the CPU lacks.
-  Program program;
-  WeightSources weights;
-  FileSlice text_assets;  // For ParseTextAssets.
+  struct Target {
+    Program program;
+    WeightSources weights;
+  };
+  std::vector<Target> targets;  // At least one, whether or not this machine can run any.
+  FileSlice text_assets;        // For ParseTextAssets.
 };
 
 // Whether a file starts as an artifact does, whatever its name.
@@ -25,9 +28,12 @@ bool IsArtifact(const std::filesystem::path& path);
 // Maps the file, and reads none of the weights.
 absl::StatusOr<Artifact> OpenArtifact(const std::filesystem::path& path);
 
-// Packs the weights a slice at a time, also for a target that this machine cannot run.
-// `text_assets` comes from SerializeTextAssets. `threads` is as in RunOptions.
-absl::Status WriteArtifact(const std::filesystem::path& path, const Program& program,
+// Stores the weights once, as the first program loads them from `weights`. The others must have
+// been compiled with those as their sources, which they find by Weight::source.
+//
+// Packs a slice at a time, also for a target that this machine cannot run. `text_assets` comes from
+// SerializeTextAssets. `threads` is as in RunOptions.
+absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Program> programs,
                            const WeightSources& weights, std::string_view text_assets,
                            int threads = 0);
 

@@ -1,4 +1,4 @@
-// Runs a program: owns its code, weights, arenas, KV cache and threads.
+// Runs a program: owns its devices, weights, arenas and KV cache.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "lathe/options.h"
+#include "runtime/compile_cache.h"
+#include "runtime/devices/device.h"
 #include "runtime/program.h"
 #include "support/files.h"
 
@@ -21,41 +23,57 @@ using SequenceId = int64_t;
 struct Extension {
   SequenceId sequence = 0;
   std::span<const int32_t> tokens;
-  int64_t wanted = 1;  // How many of the last tokens want logits.
+  int64_t wanted = 1;      // How many of the last tokens want logits.
   bool generated = false;  // Else they are a prompt's. See Program::phases_differ.
 };
 
 // Receives the logits of one wanted token, in the batch's order; they are valid during the call.
 // `token` is an index into the extension's tokens. A sink must not change the engine's sequences.
 using LogitsSink = std::function<void(size_t extension, int64_t token, std::span<const float>)>;
+// Likewise, but receives only the index of the first of the largest logits.
+using ChoiceSink = std::function<void(size_t extension, int64_t token, int32_t choice)>;
 
 // The bytes of each of Program::weights, in order.
 struct WeightSources {
   std::vector<FileSlice> slices;
-  bool loaded = false;  // True for an artifact's, which need no kernel.
+  bool loaded = false;  // True for those of an artifact's first program, which need no kernel.
 };
 
 // What a program will take, known before anything is loaded.
 struct Footprint {
+  struct Memory {
+    int64_t weight_bytes = 0;
+    int64_t kv_bytes = 0;  // One sequence at full context; pages are committed as it grows.
+    int64_t scratch_bytes = 0;
+  };
+  Memory Total() const;
+
   int threads = 0;
   int64_t context = 0;
   int64_t chunk = 0;
-  int64_t weight_bytes = 0;
-  int64_t kv_bytes = 0;  // One sequence at full context; pages are committed as it grows.
-  int64_t scratch_bytes = 0;
+  std::vector<Memory> devices;  // As Kernel::device counts them.
   std::vector<Decision> decisions;
 };
 absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions& options);
 
-// Not for use by several threads at once.
+// Whether this machine's CPU can run its share of the program, which may be nothing.
+absl::Status CheckHost(const Program& program, const WeightSources& weights);
+
+// Not for use by several threads at once. An error from a GPU names it and keeps its code:
+// kResourceExhausted for no memory, and kUnavailable once it is lost.
 class Engine {
  public:
-  static absl::StatusOr<std::unique_ptr<Engine>> Create(Program program, WeightSources weights,
-                                                        const RunOptions& options);
+  // `gpus` has a device for each of Program::gpus. Kernels on which `cache` holds no verdict are
+  // first run there beside their twins; with CompileCache("") that is all of them.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(
+      Program program, WeightSources weights, const RunOptions& options,
+      std::vector<std::unique_ptr<Device>> gpus = {}, const CompileCache& cache = CompileCache());
   ~Engine();
 
   const Program& program() const;
   const Footprint& footprint() const;
+  // What the checks found: a summary for each GPU, and a fallback for each kernel that failed.
+  const std::vector<Decision>& evidence() const;
 
   // Ids are never reused. An unknown one has no length, forks to another, and is an error in Step.
   SequenceId NewSequence();
@@ -67,6 +85,8 @@ class Engine {
 
   // Runs the tokens, a chunk at a time. After an error every sequence is as it was before.
   absl::Status Step(std::span<const Extension> batch, const LogitsSink& sink);
+  // The same, with Program::greedy in decode's place. Other rows' logits are searched on the host.
+  absl::Status StepGreedily(std::span<const Extension> batch, const ChoiceSink& sink);
 
  private:
   struct State;

@@ -1,41 +1,64 @@
-// Runs a program's kernels on this machine's CPUs.
+// This machine's CPUs as a device. Its addresses are pointers, and each call returns when its work
+// is done.
 #pragma once
 
-#include <cstddef>
+#include <bit>
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <string_view>
 
-#include "absl/status/statusor.h"
+#include "absl/container/flat_hash_map.h"
+#include "runtime/devices/device.h"
 #include "runtime/devices/os.h"
 #include "runtime/devices/thread_pool.h"
-#include "runtime/program.h"
 
 namespace lathe {
 
-// What all tasks of a launch have in common. See CpuKernel.
-struct KernelCall {
-  void* const* arguments = nullptr;
-  int64_t rows = 0;
-  int64_t span = 0;
-  std::byte* const* const* pages = nullptr;
-};
+// Kernels may count on this alignment of a buffer, and on as many readable bytes after its end.
+inline constexpr int64_t kAlignment = 64;
+inline constexpr int64_t kSlackBytes = 4096;
 
-class CpuDevice {
+inline DeviceAddress AddressOf(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+inline std::byte* PointerTo(DeviceAddress address) { return std::bit_cast<std::byte*>(address); }
+
+class CpuDevice final : public Device {
  public:
-  // Does not ask whether the CPU has the program's features, as load kernels need none of them.
-  static absl::StatusOr<CpuDevice> Create(const Program& program, int threads);
+  // Its memory is the machine's or the container's limit, whichever is less.
+  static DeviceInfo Describe();
 
-  // The scratch memory that each thread holds.
-  static int64_t ScratchBytes(const Program& program);
+  // Stage::entry counts from the start of `code`, which must outlive the device. It is made
+  // executable by the first Load. Allocations beyond `memory` are refused, before the system kills
+  // the process for them.
+  static absl::StatusOr<std::unique_ptr<CpuDevice>> Open(std::string_view code, int threads,
+                                                         int64_t memory = Describe().total_bytes);
 
-  // Each returns when its work is done.
-  void Run(const Kernel& kernel, const KernelCall& call);
-  void RunTasks(const Stage& stage, int64_t first, int64_t count, const KernelCall& call);
+  const DeviceInfo& info() const override { return info_; }
+  absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override;
+  void Free(DeviceAddress allocation) override;
+  absl::Status Upload(DeviceAddress to, Bytes from) override;
+  absl::Status Download(std::span<std::byte> to, DeviceAddress from) override;
+  absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) override;
+  absl::StatusOr<int64_t> Load(const Stage& stage) override;
+  absl::StatusOr<std::unique_ptr<Recording>> Record(std::span<const Dispatch> dispatches) override;
+  absl::Status Launch(Recording& recording) override;
+  absl::Status Wait() override { return absl::OkStatus(); }
+
+  // Runs a dispatch now, with its tasks numbered from `first_task`.
+  void Run(const Dispatch& dispatch, int64_t first_task = 0);
 
  private:
-  Mapping code_;
+  struct Block {
+    Mapping memory;
+    int64_t bytes = 0;
+  };
+
+  DeviceInfo info_;
+  std::string_view code_;
+  Mapping executable_;
   Mapping scratch_;
   int64_t scratch_stride_ = 0;
+  absl::flat_hash_map<DeviceAddress, Block> blocks_;
   std::unique_ptr<ThreadPool> pool_;
 };
 
