@@ -99,6 +99,10 @@ Value Standardize(const Value& message) {
 
 Value ShapeMessage(const Value& original, MessageShape shape, ShapedMessages& result) {
   Value message = Standardize(original);
+  // Most likely a misspelled key, and filling it in would ask the model an empty question.
+  if (Field(original, "role").IsText("user") && !Field(original, "content").IsDefined()) {
+    Fail("a user message needs a \"content\"");
+  }
   if (const Value content = Field(message, "content"); content.IsMissing()) {
     result.lacks_content = true;
     if (shape.no_content == NoContent::kNull) message = With(message, "content", jinja::None{});

@@ -179,6 +179,7 @@ def test_a_template_that_takes_parts_gets_them_as_given(ours, theirs):
         (say("user", [{"type": "image_url"}]), "content of type 'image_url' is not supported"),
         (say("user", ["a"]), "a part of the content must be"),
         ("hello", 'a message must be an object with a string "role"'),
+        ({"role": "user", "contnet": "Hi"}, 'a user message needs a "content"'),
         (call("{oops"), "a tool call's arguments are not JSON: parse error at line 1, column 2"),
         (say("assistant", "", tool_calls="f"), '"tool_calls" must be a list'),
     ],
