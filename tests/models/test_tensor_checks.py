@@ -75,11 +75,13 @@ def test_unexplained_tensor(lathe, folder, name):
     assert name in refusal(lathe, folder)
 
 
-def test_gguf_is_checked_too(lathe, folder, tmp_path):
+def test_gguf_with_a_missing_tensor(lathe, folder):
     with edited_tensors(folder) as tensors:
-        tensors["model.layers.0.self_attn.q_norm.weight"] = torch.ones(16)
-    path = tmp_path / "model.gguf"
-    assert "blk.0.attn_q_norm.weight" in refusal(lathe, write_gguf(folder, path))
+        del tensors[UP]
+    assert "blk.1.ffn_up.weight" in refusal(lathe, write_gguf(folder, folder / "model.gguf"))
+
+
+def test_gguf_with_an_unexplained_tensor(lathe, folder):
     with edited_tensors(folder) as tensors:
-        del tensors["model.layers.0.self_attn.q_norm.weight"], tensors[UP]
-    assert "blk.1.ffn_up.weight" in refusal(lathe, write_gguf(folder, path))
+        tensors["model.layers.0.mlp.gate.weight"] = torch.ones(2, 64)  # A router, with no experts.
+    assert "blk.0.ffn_gate_inp.weight" in refusal(lathe, write_gguf(folder, folder / "model.gguf"))

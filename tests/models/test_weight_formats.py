@@ -43,6 +43,24 @@ def test_format_matches_the_reference(lathe, uniform, options):
     uniform.check(lathe, *options)
 
 
+@every_target
+@pytest.mark.parametrize("kind", [kind for kind in FORMATS if kind.startswith("q")])
+def test_integer_dot_products_are_exact(lathe, tmp_path, kind, options):
+    """Activations that int8 holds exactly leave only f32 rounding, where one wrong bit shows.
+
+    The layer adds nothing, so the head sees the embedding: integers up to ±127, and a scale.
+    """
+    folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **WIDE)
+    with edited_tensors(folder) as tensors:
+        embedding = tensors["model.embed_tokens.weight"]
+        embedding.mul_(1000).round_().clamp_(-127, 127)[:, ::16] = 127
+        tensors["model.norm.weight"] = 2.0 ** (torch.arange(256) // 32 % 3)
+        tensors["model.layers.0.self_attn.o_proj.weight"].zero_()
+        tensors["model.layers.0.mlp.down_proj.weight"].zero_()
+    subject = Subject.gguf(folder, lambda name: kind if name == "output.weight" else "f32")
+    subject.check(lathe, *options)
+
+
 def test_native_instructions_equal_their_portable_definitions(lathe, uniform):
     arguments = uniform.path, uniform.tokens(), "--prompt-tokens", 70
     assert_same_bits(lathe.logits(*arguments), lathe.logits(*arguments, "--emulate"))
