@@ -19,7 +19,7 @@ struct StoredTensor {
   std::string name_in_file;
   std::vector<int64_t> shape;  // Row-major: a matrix is [out, in].
   const Format* format = nullptr;
-  FileSlice data;  // Its size has been checked against the shape and the format.
+  FileSlice data;     // Its size has been checked against the shape and the format.
   int64_t panel = 0;  // Not 0 if it has been packed already, as in an artifact: see Weight::panel.
 };
 

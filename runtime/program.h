@@ -91,8 +91,9 @@ struct Launch {
 
 // Prefill gives logits for the wanted rows, in their order; decode gives them for every row.
 struct Phase {
-  int64_t row_bytes = 0;    // The row arena holds this much per row of capacity.
-  int64_t score_bytes = 0;  // The score arena, per row and position. Only unfused attention has one.
+  int64_t row_bytes = 0;  // The row arena holds this much per row of capacity.
+  int64_t score_bytes =
+      0;  // The score arena, per row and position. Only unfused attention has one.
   std::vector<Launch> launches;
 };
 
@@ -138,7 +139,7 @@ struct Program {
   bool phases_differ = false;
   int64_t decode_rows = 1;  // The most rows that decode takes at once.
   int64_t row_multiple = 1;
-  std::vector<std::string> gpus;     // The target of each GPU that it uses, decode's first.
+  std::vector<std::string> gpus;    // The target of each GPU that it uses, decode's first.
   std::vector<int64_t> page_bytes;  // Per device. A page holds all of that device's caches.
   std::vector<CacheRegion> caches;
   int64_t vocabulary = 0;

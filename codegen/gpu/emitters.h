@@ -1,6 +1,6 @@
 // The three ways from a simt kernel to a device's code, which has one entry point named kGpuEntry.
-// They know nothing of models, formats or schedules. Each leaves the kernel as it is, and may run on
-// several threads at once, for different kernels.
+// They know nothing of models, formats or schedules. Each leaves the kernel as it is, and may run
+// on several threads at once, for different kernels.
 #pragma once
 
 #include <string>

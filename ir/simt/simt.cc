@@ -1,10 +1,9 @@
 #include "ir/simt/simt.h"
 
+#include "ir/simt_dialect.cc.inc"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "runtime/devices/gpu_target.h"
-
-#include "ir/simt_dialect.cc.inc"
 #define GET_TYPEDEF_CLASSES
 #include "ir/simt_types.cc.inc"
 #define GET_OP_CLASSES

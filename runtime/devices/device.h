@@ -22,9 +22,9 @@ struct DeviceInfo {
   Api api = Api::kCpu;
   int index = 0;  // Among the devices of its API.
   std::string name;
-  std::string driver;     // Changes with the driver's version. Part of the key of any evidence.
-  std::string target;     // The best that it runs, as GpuTarget::Name gives it.
-  bool software = false;  // Such as lavapipe. Never chosen automatically.
+  std::string driver;       // Changes with the driver's version. Part of the key of any evidence.
+  std::string target;       // The best that it runs, as GpuTarget::Name gives it.
+  bool software = false;    // Such as lavapipe. Never chosen automatically.
   bool integrated = false;  // Its memory is the host's.
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
@@ -36,7 +36,8 @@ struct DeviceInfo {
 struct Dispatch {
   int64_t kernel = 0;  // From Device::Load.
   int64_t groups = 0;  // Workgroups, or a CPU's tasks. Below 2^31, and may pass any axis limit.
-  // rows, span, pages, then the launch's bindings: see Stage. The kernel takes all or the first few.
+  // rows, span, pages, then the launch's bindings: see Stage. The kernel takes all or the first
+  // few.
   std::vector<uint64_t> arguments;
   int64_t work = 0;  // About how many multiply-adds one group does, for keeping submissions short.
 };
@@ -48,9 +49,9 @@ class Recording {
   virtual ~Recording() = default;
 };
 
-// For one thread at a time. Everything happens in the order of the calls, and each dispatch sees all
-// that earlier ones wrote. No memory is kResourceExhausted. A lost device is kUnavailable, from then
-// on for every call that can fail; freeing and destroying still work.
+// For one thread at a time. Everything happens in the order of the calls, and each dispatch sees
+// all that earlier ones wrote. No memory is kResourceExhausted. A lost device is kUnavailable, from
+// then on for every call that can fail; freeing and destroying still work.
 class Device {
  public:
   virtual ~Device() = default;
@@ -67,7 +68,8 @@ class Device {
   virtual absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
 
   virtual absl::StatusOr<int64_t> Load(const Stage& stage) = 0;
-  virtual absl::StatusOr<std::unique_ptr<Recording>> Record(std::span<const Dispatch> dispatches) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Recording>> Record(
+      std::span<const Dispatch> dispatches) = 0;
   // May return before the work is done.
   virtual absl::Status Launch(Recording& recording) = 0;
   virtual absl::Status Wait() = 0;

@@ -50,8 +50,9 @@ absl::StatusOr<GpuTarget> GpuTarget::Parse(std::string_view name) {
 std::string GpuTarget::Name() const {
   if (api == Api::kCuda) return Cat("cuda:sm_", architecture);
   if (api == Api::kMetal) return has_matrix() ? "metal" : "metal:basic";
-  return Cat("vulkan", integer_dot ? ":dot" : "",
-             has_matrix() ? Cat(':', matrix.m, 'x', matrix.n, 'x', matrix.k, '/', matrix.subgroup) : "");
+  return Cat(
+      "vulkan", integer_dot ? ":dot" : "",
+      has_matrix() ? Cat(':', matrix.m, 'x', matrix.n, 'x', matrix.k, '/', matrix.subgroup) : "");
 }
 
 bool GpuTarget::Runs(const GpuTarget& code) const {

@@ -53,40 +53,40 @@ struct KernelNodeParams {
 };
 
 // X(symbol, parameters...). Each returns a Result.
-#define LATHE_CUDA_FUNCTIONS(X)                                                                   \
-  X(cuDriverGetVersion, int* version)                                                             \
-  X(cuGetErrorName, Result error, const char** name)                                              \
-  X(cuInit, unsigned flags)                                                                       \
-  X(cuDeviceGetCount, int* count)                                                                 \
-  X(cuDeviceGet, int* device, int ordinal)                                                        \
-  X(cuDeviceGetName, char* name, int capacity, int device)                                        \
-  X(cuDeviceGetAttribute, int* value, Attribute attribute, int device)                            \
-  X(cuDeviceTotalMem_v2, size_t* bytes, int device)                                               \
-  X(cuDevicePrimaryCtxRetain, Context* context, int device)                                       \
-  X(cuDevicePrimaryCtxRelease_v2, int device)                                                     \
-  X(cuCtxPushCurrent_v2, Context context)                                                         \
-  X(cuCtxPopCurrent_v2, Context* context)                                                         \
-  X(cuMemGetInfo_v2, size_t* free, size_t* total)                                                 \
-  X(cuMemAlloc_v2, Pointer* address, size_t bytes)                                                \
-  X(cuMemFree_v2, Pointer address)                                                                \
-  X(cuMemAllocHost_v2, void** address, size_t bytes)                                              \
-  X(cuMemFreeHost, void* address)                                                                 \
-  X(cuMemcpyHtoDAsync_v2, Pointer to, const void* from, size_t bytes, Stream stream)              \
-  X(cuMemcpyDtoHAsync_v2, void* to, Pointer from, size_t bytes, Stream stream)                    \
-  X(cuMemcpyDtoDAsync_v2, Pointer to, Pointer from, size_t bytes, Stream stream)                  \
-  X(cuStreamCreate, Stream* stream, unsigned flags)                                               \
-  X(cuStreamSynchronize, Stream stream)                                                           \
-  X(cuStreamDestroy_v2, Stream stream)                                                            \
-  X(cuModuleLoadDataEx, Module* module, const void* image, unsigned count, JitOption* options,    \
-    void** values)                                                                                \
-  X(cuModuleGetFunction, Function* function, Module module, const char* name)                     \
-  X(cuModuleUnload, Module module)                                                                \
-  X(cuGraphCreate, Graph* graph, unsigned flags)                                                  \
-  X(cuGraphAddKernelNode, GraphNode* node, Graph graph, const GraphNode* dependencies,            \
-    size_t count, const KernelNodeParams* params)                                                 \
-  X(cuGraphInstantiateWithFlags, GraphExec* exec, Graph graph, unsigned long long flags)          \
-  X(cuGraphDestroy, Graph graph)                                                                  \
-  X(cuGraphLaunch, GraphExec exec, Stream stream)                                                 \
+#define LATHE_CUDA_FUNCTIONS(X)                                                                \
+  X(cuDriverGetVersion, int* version)                                                          \
+  X(cuGetErrorName, Result error, const char** name)                                           \
+  X(cuInit, unsigned flags)                                                                    \
+  X(cuDeviceGetCount, int* count)                                                              \
+  X(cuDeviceGet, int* device, int ordinal)                                                     \
+  X(cuDeviceGetName, char* name, int capacity, int device)                                     \
+  X(cuDeviceGetAttribute, int* value, Attribute attribute, int device)                         \
+  X(cuDeviceTotalMem_v2, size_t* bytes, int device)                                            \
+  X(cuDevicePrimaryCtxRetain, Context* context, int device)                                    \
+  X(cuDevicePrimaryCtxRelease_v2, int device)                                                  \
+  X(cuCtxPushCurrent_v2, Context context)                                                      \
+  X(cuCtxPopCurrent_v2, Context* context)                                                      \
+  X(cuMemGetInfo_v2, size_t* free, size_t* total)                                              \
+  X(cuMemAlloc_v2, Pointer* address, size_t bytes)                                             \
+  X(cuMemFree_v2, Pointer address)                                                             \
+  X(cuMemAllocHost_v2, void** address, size_t bytes)                                           \
+  X(cuMemFreeHost, void* address)                                                              \
+  X(cuMemcpyHtoDAsync_v2, Pointer to, const void* from, size_t bytes, Stream stream)           \
+  X(cuMemcpyDtoHAsync_v2, void* to, Pointer from, size_t bytes, Stream stream)                 \
+  X(cuMemcpyDtoDAsync_v2, Pointer to, Pointer from, size_t bytes, Stream stream)               \
+  X(cuStreamCreate, Stream* stream, unsigned flags)                                            \
+  X(cuStreamSynchronize, Stream stream)                                                        \
+  X(cuStreamDestroy_v2, Stream stream)                                                         \
+  X(cuModuleLoadDataEx, Module* module, const void* image, unsigned count, JitOption* options, \
+    void** values)                                                                             \
+  X(cuModuleGetFunction, Function* function, Module module, const char* name)                  \
+  X(cuModuleUnload, Module module)                                                             \
+  X(cuGraphCreate, Graph* graph, unsigned flags)                                               \
+  X(cuGraphAddKernelNode, GraphNode* node, Graph graph, const GraphNode* dependencies,         \
+    size_t count, const KernelNodeParams* params)                                              \
+  X(cuGraphInstantiateWithFlags, GraphExec* exec, Graph graph, unsigned long long flags)       \
+  X(cuGraphDestroy, Graph graph)                                                               \
+  X(cuGraphLaunch, GraphExec exec, Stream stream)                                              \
   X(cuGraphExecDestroy, GraphExec exec)
 
 }  // namespace lathe::cuda
