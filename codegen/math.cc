@@ -1,6 +1,7 @@
 #include "codegen/math.h"
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "codegen/emitter.h"
@@ -68,7 +69,7 @@ Val HalfToFloat(Val half) {
 }
 
 Val FloatToHalf(Val x) {
-  x = Min(65504.0, Max(-65504.0, x));
+  x = Select(Abs(x) < 65520.0, x, std::numeric_limits<double>::quiet_NaN());
   if (HasHalves()) return Bitcast(Convert(x, F16), I16);
   const Val magnitude = MagnitudeBits(x);
   const Val normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13;

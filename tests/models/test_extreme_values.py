@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers.checkpoints import edited_tensors, random_tokens, tiny_checkpoint
+from tests.helpers.checkpoints import edited_tensors, tiny_checkpoint
 from tests.helpers.gguf_files import write_gguf
 from tests.models.oracle import Subject, every_path, every_target, plain_and_tuned
 
@@ -27,9 +27,9 @@ def test_activations_past_the_range_of_f16(lathe, tmp_path, kind, options):
 
 
 @every_target
-def test_values_past_the_range_of_the_cache_stay_finite(lathe, tmp_path, options):
+def test_values_past_the_range_of_the_cache_name_the_remedy(lathe, tmp_path, options):
     folder = scaled_checkpoint(tmp_path, "v_proj", 1e6)
-    assert np.isfinite(lathe.logits(folder, random_tokens(20), *options)).all()
+    assert "--kv f32" in lathe.error("run", folder, "--tokens", "3,4,5", *options)
     Subject.safetensors(folder).check(lathe, "--kv", "f32", *options)
 
 
@@ -56,7 +56,7 @@ def check_nan_is_reported(lathe, model, folder, *options):
 @plain_and_tuned
 @pytest.mark.parametrize("matrix", ["self_attn.k_proj", "self_attn.v_proj", "mlp.gate_proj"])
 def test_nan_weight_is_an_error(lathe, tmp_path, matrix, options):
-    """Neither the clamp before the f16 cache, nor a maximum, nor exp may swallow it."""
+    """Neither the cast to the f16 cache, nor a maximum, nor exp may swallow it."""
     with edited_tensors(tiny_checkpoint(tmp_path)) as tensors:
         tensors[f"model.layers.0.{matrix}.weight"][1, 2] = np.nan
     check_nan_is_reported(lathe, tmp_path, tmp_path, *options)
@@ -68,3 +68,11 @@ def test_nan_survives_rounding_to_int8(lathe, tmp_path, options):
         tensors["model.layers.0.post_attention_layernorm.weight"][7] = np.nan
     model = write_gguf(tmp_path, tmp_path / "model.gguf", "q8_0")
     check_nan_is_reported(lathe, model, tmp_path, *options)
+
+
+@pytest.mark.parametrize("kind", ["q8_0", "q4_0"])
+@pytest.mark.parametrize("value", [np.inf, np.nan, 1e8])
+def test_quantizing_does_not_hide_a_weight_that_its_scale_cannot_hold(lathe, tmp_path, kind, value):
+    with edited_tensors(tiny_checkpoint(tmp_path)) as tensors:
+        tensors["model.layers.0.mlp.up_proj.weight"][1, 2] = value
+    check_nan_is_reported(lathe, tmp_path, tmp_path, "--quantize", kind)
