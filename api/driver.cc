@@ -52,9 +52,8 @@ struct Compilation::State {
   // Runs the pipeline to the end of a level.
   absl::StatusOr<Module> Lower(std::string_view level, const Observer& observer = nullptr) {
     std::string errors;
-    const mlir::ScopedDiagnosticHandler handler(&context, [&](mlir::Diagnostic& diagnostic) {
-      errors += diagnostic.str();
-    });
+    const mlir::ScopedDiagnosticHandler handler(
+        &context, [&](mlir::Diagnostic& diagnostic) { errors += diagnostic.str(); });
     Module module = graph->clone();
     if (observer) observer("00-import", Text(*module));
     bool reached = level == "import";

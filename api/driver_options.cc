@@ -33,7 +33,8 @@ absl::Status ChooseTarget(const CompileOptions& options, ResolvedOptions& resolv
     std::erase_if(resolved.instructions.features, [](const std::string& feature) {
       return feature.starts_with("avx512") || !HostHas(feature);
     });
-    resolved.decisions.push_back({"instructions", "portable definitions", "--emulate asked for it"});
+    resolved.decisions.push_back(
+        {"instructions", "portable definitions", "--emulate asked for it"});
   }
   return absl::OkStatus();
 }
@@ -59,7 +60,8 @@ absl::Status ChooseQuantization(const CompileOptions& options, ResolvedOptions& 
   for (const Format* format : AllFormats()) {
     if (format->fit == Fit::kNone) continue;
     names.push_back(format->name);
-    if (NormalizeName(format->name) == NormalizeName(options.quantize)) resolved.quantize = format->name;
+    if (NormalizeName(format->name) == NormalizeName(options.quantize))
+      resolved.quantize = format->name;
   }
   if (!resolved.quantize.empty()) return absl::OkStatus();
   return Invalid("cannot quantize to '", options.quantize, "'; use ", absl::StrJoin(names, " or "));

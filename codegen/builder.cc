@@ -26,9 +26,7 @@ Val Result(Arguments&&... arguments) {
   return Create<Op>(std::forward<Arguments>(arguments)...)->getResult(0);
 }
 
-Type Common(Val a, Val b) {
-  return (a.literal() ? b : a).type()[std::max(a.lanes(), b.lanes())];
-}
+Type Common(Val a, Val b) { return (a.literal() ? b : a).type()[std::max(a.lanes(), b.lanes())]; }
 
 template <typename IntegerOp, typename FloatOp = IntegerOp>
 Val Binary(Val a, Val b) {
@@ -61,7 +59,8 @@ Type Val::type() const {
   const Kind kind = element.isInteger() ? Kind::kInteger
                     : element.isBF16()  ? Kind::kBfloat
                                         : Kind::kFloat;
-  return Type{kind, static_cast<int>(element.getIntOrFloatBitWidth())}[vector ? vector.getDimSize(0) : 1];
+  return Type{kind,
+              static_cast<int>(element.getIntOrFloatBitWidth())}[vector ? vector.getDimSize(0) : 1];
 }
 
 Val Val::As(Type type) const {
@@ -190,7 +189,8 @@ Val Concatenate(std::span<const Val> scalars) {
 
 Val Permute(Val vector, int lanes, llvm::function_ref<int(int)> source) {
   if (lanes == 1) return Lane(vector, source(0));
-  const auto mask = llvm::map_to_vector(llvm::seq(lanes), [&](int i) -> int64_t { return source(i); });
+  const auto mask =
+      llvm::map_to_vector(llvm::seq(lanes), [&](int i) -> int64_t { return source(i); });
   return Result<mlir::vector::ShuffleOp>(vector.value(), vector.value(), llvm::ArrayRef(mask));
 }
 
@@ -218,9 +218,9 @@ Val Intrinsic(const std::string& name, Type result, const Vals& operands) {
 Val Pin(Val vector) {
   if (Emitter::Current().instructions().portable) return vector;
   return Result<LLVM::InlineAsmOp>(ToMlir(vector.type()), mlir::ValueRange(vector.value()),
-                                   llvm::StringRef(""), llvm::StringRef("=v,0"), /*has_side_effects=*/true, false,
-                                   LLVM::TailCallKind::None, LLVM::AsmDialectAttr(),
-                                   mlir::ArrayAttr());
+                                   llvm::StringRef(""), llvm::StringRef("=v,0"),
+                                   /*has_side_effects=*/true, false, LLVM::TailCallKind::None,
+                                   LLVM::AsmDialectAttr(), mlir::ArrayAttr());
 }
 
 void For(Val begin, Val end, int64_t step, Vals& carried, llvm::function_ref<void(Val)> body) {

@@ -114,7 +114,9 @@ void Quantize(const Layout& spread, Val floats, Val blocks, int64_t width) {
 
 }  // namespace
 
-Val Scratch::Take(int64_t bytes) { return base_ + std::exchange(size_, size_ + RoundUp(bytes, 64)); }
+Val Scratch::Take(int64_t bytes) {
+  return base_ + std::exchange(size_, size_ + RoundUp(bytes, 64));
+}
 
 void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch) {
   const Layout layout = Layout::Of(type);

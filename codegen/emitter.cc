@@ -41,7 +41,8 @@ void Emitter::Define(const std::string& name, std::span<const Type> parameters, 
   function.setVisibility_(LLVM::Visibility::Hidden);
   function.setNoUnwind(true);
   // Or else half of the spilled vectors would straddle two cache lines.
-  function.setPassthroughAttr(builder_.getArrayAttr({builder_.getStrArrayAttr({"alignstack", "64"})}));
+  function.setPassthroughAttr(
+      builder_.getArrayAttr({builder_.getStrArrayAttr({"alignstack", "64"})}));
   function.setTuneCpu(llvm::StringRef(instructions_.tune));
   if (!instructions_.features.empty()) {
     function.setTargetFeaturesAttr(

@@ -14,7 +14,8 @@ Layout::Layout(const Format& format, std::string name, int panel)
       name_(std::move(name)),
       panel_(panel),
       values_(format.quantized() ? format.block_values : 16) {
-  for (const Plane& plane : format.planes) positions_.emplace_back(values_ / plane.period * plane.bits);
+  for (const Plane& plane : format.planes)
+    positions_.emplace_back(values_ / plane.period * plane.bits);
 }
 
 Layout Layout::Of(const Format& format, int64_t panel) {
@@ -30,8 +31,9 @@ Layout Layout::Of(const Format& format, int64_t panel) {
     const int per_block = format.block_values / plane.period;
     for (int j = 0; j < stored.Elements(p); ++j) {
       for (int bit = 0; bit < plane.bits; ++bit) {
-        stored.Place(p, j, bit,
-                     Field(j / per_block * format.block_bytes) + plane.Position(j % per_block, bit));
+        stored.Place(
+            p, j, bit,
+            Field(j / per_block * format.block_bytes) + plane.Position(j % per_block, bit));
       }
     }
   }
@@ -42,7 +44,8 @@ Layout Layout::Spread(const Format& format) {
   Layout spread(format, format.name + "_spread", 0);
   for (const auto& [p, plane] : llvm::enumerate(format.planes)) {
     for (int j = 0; j < spread.Elements(p); ++j) {
-      for (int bit = 0; bit < plane.bits; ++bit) spread.Place(p, j, bit, Field(spread.bytes_) + bit);
+      for (int bit = 0; bit < plane.bits; ++bit)
+        spread.Place(p, j, bit, Field(spread.bytes_) + bit);
       spread.bytes_ += static_cast<int>(CeilDiv(plane.bits, 8));
     }
   }
@@ -75,7 +78,8 @@ void Layout::PackPerWeight() {
         for (int i = 0; i < group; ++i) {
           const int level = i / 4 * slice;
           const int at = plane.integer() ? level / 8 * 32 + i % 4 * 8 + level % 8 : i * slice;
-          for (int bit = 0; bit < slice; ++bit) Place(p, first + i, low + bit, Field(bytes_) + at + bit);
+          for (int bit = 0; bit < slice; ++bit)
+            Place(p, first + i, low + bit, Field(bytes_) + at + bit);
         }
         AddWords(group * slice, plane.element == Element::kF16 ? 2 : 4);
       }

@@ -16,7 +16,9 @@ constexpr int32_t kInfinityBits = 0x7F800000;
 
 // The sum of sign^k * x^k / (first + step * k)!, for k below `terms`.
 Val Series(Val x, int first, int step, int terms, int sign) {
-  const auto coefficient = [&](int k) { return std::pow(sign, k) / std::tgamma(first + step * k + 1); };
+  const auto coefficient = [&](int k) {
+    return std::pow(sign, k) / std::tgamma(first + step * k + 1);
+  };
   Val sum = coefficient(terms - 1);
   for (int k = terms - 2; k >= 0; --k) sum = Fma(x, sum, coefficient(k));
   return sum;
@@ -74,8 +76,8 @@ Val FloatToHalf(Val x) {
   const Val magnitude = MagnitudeBits(x);
   const Val normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
   const Val subnormal = RoundToInteger(Abs(x) * 0x1p24);
-  const Val result = Select(magnitude < (113 << 23), subnormal,
-                            Select(magnitude > kInfinityBits, 0x7E00, normal));
+  const Val result =
+      Select(magnitude < (113 << 23), subnormal, Select(magnitude > kInfinityBits, 0x7E00, normal));
   return Convert(result | ((Bitcast(x, I32) >> 16) & 0x8000), I16);
 }
 

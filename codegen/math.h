@@ -16,8 +16,8 @@ Val RoundToInteger(Val x);
 Val LargestMagnitude(Val x);
 Val Abs(Val x);
 
-// Halves are held as I16. Rounding is to the nearest. What f16 cannot hold becomes NaN, which always
-// reaches the logits, where an infinite key might only drop out of a softmax.
+// Halves are held as I16. Rounding is to the nearest. What f16 cannot hold becomes NaN, which
+// always reaches the logits, where an infinite key might only drop out of a softmax.
 Val HalfToFloat(Val half);
 Val FloatToHalf(Val x);
 Val FloatToBfloat(Val x);

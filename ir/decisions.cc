@@ -26,7 +26,8 @@ std::vector<Decision> RecordedDecisions(mlir::ModuleOp module) {
   if (auto all = module->getAttrOfType<mlir::ArrayAttr>(kDecisions)) {
     for (auto entry : all.getAsRange<mlir::ArrayAttr>()) {
       const auto text = [&](int i) { return mlir::cast<mlir::StringAttr>(entry[i]).str(); };
-      decisions.push_back({text(0), text(1), text(2), mlir::cast<mlir::BoolAttr>(entry[3]).getValue()});
+      decisions.push_back(
+          {text(0), text(1), text(2), mlir::cast<mlir::BoolAttr>(entry[3]).getValue()});
     }
   }
   return decisions;

@@ -1,8 +1,7 @@
 #include "ir/graph.h"
+#include "ir/graph_dialect.cc.inc"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/DialectImplementation.h"
-
-#include "ir/graph_dialect.cc.inc"
 #define GET_TYPEDEF_CLASSES
 #include "ir/graph_types.cc.inc"
 

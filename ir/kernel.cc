@@ -1,11 +1,10 @@
 #include "ir/kernel.h"
 
+#include "ir/kernel_dialect.cc.inc"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/Transforms/RegionUtils.h"
-
-#include "ir/kernel_dialect.cc.inc"
 #define GET_ATTRDEF_CLASSES
 #include "ir/kernel_attrs.cc.inc"
 #define GET_OP_CLASSES

@@ -2,9 +2,8 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "mlir/IR/SymbolTable.h"
-
 #include "ir/kernel_dialect.h.inc"
+#include "mlir/IR/SymbolTable.h"
 #define GET_ATTRDEF_CLASSES
 #include "ir/kernel_attrs.h.inc"
 #define GET_OP_CLASSES

@@ -1,9 +1,8 @@
 #include "ir/plan.h"
 
+#include "ir/plan_dialect.cc.inc"
 #include "runtime/program.h"
 #include "support/arithmetic.h"
-
-#include "ir/plan_dialect.cc.inc"
 #define GET_OP_CLASSES
 #include "ir/plan_ops.cc.inc"
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ir/kernel.h"
-
 #include "ir/plan_dialect.h.inc"
 #define GET_OP_CLASSES
 #include "ir/plan_ops.h.inc"

@@ -1,7 +1,7 @@
 #include "ir/decisions.h"
+#include "passes/passes.h"
 #include "passes/rewriting.h"
 #include "support/status.h"
-#include "passes/passes.h"
 
 namespace lathe {
 

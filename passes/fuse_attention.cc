@@ -1,7 +1,7 @@
 #include "ir/decisions.h"
+#include "passes/passes.h"
 #include "passes/rewriting.h"
 #include "support/status.h"
-#include "passes/passes.h"
 
 namespace lathe {
 
@@ -28,11 +28,11 @@ bool Fuse(graph::MixOp mix) {
     return false;
   }
   mlir::OpBuilder builder(mix);
-  mix.replaceAllUsesWith(kernel::AttentionOp::create(
-                             builder, mix.getLoc(), mix.getType(), scores.getQueries(),
-                             scores.getKeys(), mix.getValues(), mix.getPositions(),
-                             scale ? scale.getFactor() : llvm::APFloat(1.0F), mask.getWindow())
-                             .getResult());
+  mix.replaceAllUsesWith(
+      kernel::AttentionOp::create(builder, mix.getLoc(), mix.getType(), scores.getQueries(),
+                                  scores.getKeys(), mix.getValues(), mix.getPositions(),
+                                  scale ? scale.getFactor() : llvm::APFloat(1.0F), mask.getWindow())
+          .getResult());
   for (mlir::Operation* op : std::array<mlir::Operation*, 5>{mix, softmax, mask, scale, scores}) {
     if (op != nullptr) op->erase();
   }

@@ -1,5 +1,5 @@
-#include "passes/rewriting.h"
 #include "passes/passes.h"
+#include "passes/rewriting.h"
 
 namespace lathe {
 
@@ -16,8 +16,8 @@ llvm::SmallVector<mlir::Operation*> FindEpilogue(graph::MatmulOp matmul) {
     const mlir::Value value = operand.get();
     if (!is_inside(value)) return IsAvailable(value, matmul);
     // A task holds only some columns, which must be the ones that it writes.
-    return value.hasOneUse() &&
-           (operand.getOperandNumber() == 0 || mlir::isa<graph::AddOp, graph::MulOp>(operand.getOwner()));
+    return value.hasOneUse() && (operand.getOperandNumber() == 0 ||
+                                 mlir::isa<graph::AddOp, graph::MulOp>(operand.getOwner()));
   };
   llvm::SmallVector<mlir::Operation*> epilogue;
   for (mlir::Operation* op = matmul->getNextNode(); op != nullptr; op = op->getNextNode()) {

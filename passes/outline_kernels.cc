@@ -1,7 +1,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/IRMapping.h"
-#include "passes/rewriting.h"
 #include "passes/passes.h"
+#include "passes/rewriting.h"
 
 namespace lathe {
 

@@ -1,5 +1,5 @@
-#include "passes/rewriting.h"
 #include "passes/passes.h"
+#include "passes/rewriting.h"
 
 namespace lathe {
 
@@ -13,8 +13,8 @@ struct PackWeights : impl::PackWeightsBase<PackWeights> {
 
   void runOnOperation() override {
     for (graph::WeightOp weight : Collect<graph::WeightOp>(getOperation())) {
-      auto convert = weight->hasOneUse() ? mlir::dyn_cast<graph::ConvertOp>(*weight->user_begin())
-                                         : nullptr;
+      auto convert =
+          weight->hasOneUse() ? mlir::dyn_cast<graph::ConvertOp>(*weight->user_begin()) : nullptr;
       if (convert) {
         convert.getResult().setType(Choose(convert.getResult(), /*converted=*/true));
       } else if (const auto type = Choose(weight.getResult(), false); type != weight.getType()) {
@@ -29,7 +29,8 @@ struct PackWeights : impl::PackWeightsBase<PackWeights> {
   // read stays where it lies in the file.
   graph::WeightType Choose(mlir::TypedValue<graph::WeightType> weight, bool converted) const {
     const auto with = [type = weight.getType()](llvm::StringRef format, int64_t rows) {
-      return graph::WeightType::get(type.getContext(), type.getRows(), type.getWidth(), format, rows);
+      return graph::WeightType::get(type.getContext(), type.getRows(), type.getWidth(), format,
+                                    rows);
     };
     const llvm::StringRef format = weight.getType().getFormatName();
     if (llvm::any_of(weight.getUsers(), llvm::IsaPred<graph::AddOp, graph::MulOp>)) {

@@ -1,7 +1,7 @@
 #include "mlir/IR/IRMapping.h"
+#include "passes/passes.h"
 #include "passes/rewriting.h"
 #include "support/arithmetic.h"
-#include "passes/passes.h"
 
 namespace lathe {
 
@@ -101,8 +101,8 @@ class PhasePlanner {
     const bool workspace = types.size() > outputs.size();
     if (workspace) outputs.push_back(Allocate(types.back()));
 
-    const bool wanted = llvm::any_of(call.getInputs(),
-                                     [&](mlir::Value v) { return on_wanted_rows_.contains(v); });
+    const bool wanted =
+        llvm::any_of(call.getInputs(), [&](mlir::Value v) { return on_wanted_rows_.contains(v); });
     if (wanted) on_wanted_rows_.insert(call.result_begin(), call.result_end());
     plan::LaunchOp::create(builder_, call.getLoc(), call.getCallee(), inputs, outputs, wanted);
 

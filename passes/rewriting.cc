@@ -31,9 +31,10 @@ kernel::FusedMatmulOp FuseMatmul(graph::MatmulOp matmul,
 
   mlir::OpBuilder builder(matmul);
   const mlir::Location location = matmul.getLoc();
-  auto fused = kernel::FusedMatmulOp::create(builder, location, mlir::ValueRange(outputs).getTypes(),
-                                             matmul.getWeights());
-  for (auto [inner, outer] : llvm::zip(outputs, fused.getResults())) inner.replaceAllUsesWith(outer);
+  auto fused = kernel::FusedMatmulOp::create(
+      builder, location, mlir::ValueRange(outputs).getTypes(), matmul.getWeights());
+  for (auto [inner, outer] : llvm::zip(outputs, fused.getResults()))
+    inner.replaceAllUsesWith(outer);
 
   builder.createBlock(&fused.getPrologue());
   kernel::YieldOp::create(builder, location, matmul.getInput());

@@ -1,5 +1,5 @@
-#include "passes/rewriting.h"
 #include "passes/passes.h"
+#include "passes/rewriting.h"
 
 namespace lathe {
 

@@ -63,8 +63,9 @@ struct Launch {
 
 // Prefill gives logits for the wanted rows, in their order; decode gives them for every row.
 struct Phase {
-  int64_t row_bytes = 0;    // The row arena holds this much per row of capacity.
-  int64_t score_bytes = 0;  // The score arena, per row and position. Only unfused attention has one.
+  int64_t row_bytes = 0;  // The row arena holds this much per row of capacity.
+  int64_t score_bytes =
+      0;  // The score arena, per row and position. Only unfused attention has one.
   std::vector<Launch> launches;
 };
 

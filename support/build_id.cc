@@ -32,7 +32,8 @@ int Visit(dl_phdr_info* object, size_t /*size*/, void* data) {
     for (const char* end = at + segment.p_memsz; at < end;) {
       const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(at);
       const char* content = at + sizeof(*note) + RoundUp(note->n_namesz, 4);
-      if (note->n_type == NT_GNU_BUILD_ID) search.id = absl::BytesToHexString({content, note->n_descsz});
+      if (note->n_type == NT_GNU_BUILD_ID)
+        search.id = absl::BytesToHexString({content, note->n_descsz});
       at = content + RoundUp(note->n_descsz, 4);
     }
   }

@@ -36,16 +36,17 @@ absl::Status Invalid(const Parts&... parts) {
 // Puts "context: " before an error's message.
 template <typename... Parts>
 absl::Status WithContext(const absl::Status& status, const Parts&... context) {
-  return status.ok() ? status : absl::Status(status.code(), Cat(context..., ": ", status.message()));
+  return status.ok() ? status
+                     : absl::Status(status.code(), Cat(context..., ": ", status.message()));
 }
 
 }  // namespace lathe
 
-#define RETURN_IF_ERROR(expression)                                      \
-  do {                                                                   \
-    if (absl::Status lathe_status = (expression); !lathe_status.ok()) {  \
-      return lathe_status;                                               \
-    }                                                                    \
+#define RETURN_IF_ERROR(expression)                                     \
+  do {                                                                  \
+    if (absl::Status lathe_status = (expression); !lathe_status.ok()) { \
+      return lathe_status;                                              \
+    }                                                                   \
   } while (false)
 
 #define LATHE_JOIN_(a, b) a##b

@@ -167,13 +167,13 @@ class Attention {
     const int vectors = LargestDivisor(size_ / lanes, accumulators_ / heads_);
     For(0, size_, vectors * lanes, [&](Val dimension) {
       const Val first = values.Address(head, 0, dimension);
-      const Vals mixed =
-          Product(shares_, kBlock, slots.begin, slots.end, vectors, lanes, [&](Val k, int v) {
-            return values.Read(values.Address(first, k, v * lanes), lanes);
-          });
+      const Vals mixed = Product(
+          shares_, kBlock, slots.begin, slots.end, vectors, lanes,
+          [&](Val k, int v) { return values.Read(values.Address(first, k, v * lanes), lanes); });
       for (const auto& [i, fresh] : llvm::enumerate(mixed)) {
         const size_t h = i / vectors;
-        const Val address = state + dimension * 4 + (kOutputs + (h * size_ + i % vectors * lanes) * 4);
+        const Val address =
+            state + dimension * 4 + (kOutputs + (h * size_ + i % vectors * lanes) * 4);
         const Val old = Load(F32[lanes], address) * Load(F32, block_state_ + (kMaxima + h * 4));
         Store(address, Fma(fresh, Load(F32, block_state_ + (kSums + h * 4)), old));
       }
@@ -206,7 +206,8 @@ class Attention {
 void EmitAttention(kernel::AttentionOp attention, KernelEmitter& emitter) {
   Attention schedule(attention, emitter.target());
   const int64_t task_rows = emitter.schedule().getTaskRows();
-  emitter.AddStage("", schedule.units(), task_rows, [&](Task& task) { schedule.Emit(task, task_rows); });
+  emitter.AddStage("", schedule.units(), task_rows,
+                   [&](Task& task) { schedule.Emit(task, task_rows); });
 }
 
 }  // namespace lathe::cpu

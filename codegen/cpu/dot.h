@@ -20,8 +20,8 @@ class Dot {
     int run = 0;
     int record_bytes = 0;
     int operands = 0;
-    int tile_rows = 0;     // How many rows' sums fit the registers.
-    bool unpack = false;   // Whether many rows repay making the operands once, in memory.
+    int tile_rows = 0;    // How many rows' sums fit the registers.
+    bool unpack = false;  // Whether many rows repay making the operands once, in memory.
   };
   using Operands = llvm::function_ref<Val(int vector, int operand)>;
 

@@ -62,7 +62,8 @@ class ProgramBuilder {
   void CountWork() {
     std::map<std::string, int64_t> by_format;
     bool fused = false;
-    for (plan::LaunchOp launch : symbols_.lookup<plan::PhaseOp>("prefill").getOps<plan::LaunchOp>()) {
+    for (plan::LaunchOp launch :
+         symbols_.lookup<plan::PhaseOp>("prefill").getOps<plan::LaunchOp>()) {
       mlir::Operation* core = symbols_.lookup<kernel::DefineOp>(launch.getCallee()).core();
       if (!mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core)) continue;
       fused |= mlir::isa<kernel::FusedMatmulOp>(core);
@@ -103,8 +104,11 @@ class ProgramBuilder {
           return Binding{graph::IsScores(buffer.getType()) ? kScores : kRows,
                          buffer.getOffsetAttr().getInt()};
         })
-        .Case([](plan::PlanCacheOp cache) { return Binding{kCache, cache.getOffsetAttr().getInt()}; })
-        .Case([&](plan::PlanWeightOp weight) { return Binding{kWeight, indices_.at(weight.getLoad())}; })
+        .Case(
+            [](plan::PlanCacheOp cache) { return Binding{kCache, cache.getOffsetAttr().getInt()}; })
+        .Case([&](plan::PlanWeightOp weight) {
+          return Binding{kWeight, indices_.at(weight.getLoad())};
+        })
         .Case([&](plan::PortOp port) {
           if (port.getName() == "tokens") return Binding{kTokens};
           if (port.getName() == "positions") return Binding{kPositions};

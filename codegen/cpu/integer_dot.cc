@@ -61,7 +61,8 @@ class Integers : public Dot {
       Store(zero_word, Convert(Fold(codes, Sum), F32) * scale);
     } else if (method_ == Method::kWrappingPairs) {
       const Val by_byte = Fold(codes, Sum, 4);
-      const Val by_pair = Fold(Permute(by_byte, 4, [](int i) { return i % 2 * 2 + i / 2; }), Sum, 2);
+      const Val by_pair =
+          Fold(Permute(by_byte, 4, [](int i) { return i % 2 * 2 + i / 2; }), Sum, 2);
       Store(zero_word, Convert(by_pair * low_, I16));
     } else if (low_ != 0) {
       Store(zero_word, Fold(codes, Sum) * low_);
@@ -72,7 +73,8 @@ class Integers : public Dot {
     if (operand < quads_) {
       return Bitcast(reader.Codes(format_.code - low_, first_weight + 4 * operand), I32);
     }
-    const Expression factor = operand == quads_ ? format_.scale : format_.offset + format_.scale * low_;
+    const Expression factor =
+        operand == quads_ ? format_.scale : format_.offset + format_.scale * low_;
     return Bitcast(reader.Floats(factor, first_weight), I32);
   }
 
@@ -102,7 +104,8 @@ class Integers : public Dot {
     // Likewise, but the 16 bits start from the zero word. They may wrap around on the way, and only
     // the true sum, of the smaller signed codes, has to fit.
     kWrappingPairs,
-    kSignedPairs,  // Even one pair of unsigned codes could overflow, so the inputs take their signs.
+    kSignedPairs,  // Even one pair of unsigned codes could overflow, so the inputs take their
+                   // signs.
   };
   using Partials = std::vector<std::optional<Val>>;
 

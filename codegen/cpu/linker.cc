@@ -28,7 +28,8 @@ class Object {
   void Place(Image& image) {
     for (elf::Elf64_Shdr& section : sections_) {
       if ((section.sh_flags & elf::SHF_ALLOC) == 0) continue;
-      section.sh_addr = RoundUp(std::ssize(image.bytes), std::max<int64_t>(section.sh_addralign, 64));
+      section.sh_addr =
+          RoundUp(std::ssize(image.bytes), std::max<int64_t>(section.sh_addralign, 64));
       image.bytes.resize(section.sh_addr);
       image.bytes.append(bytes_, section.sh_offset, section.sh_size);
     }

@@ -138,8 +138,9 @@ std::vector<mlir::OwningOpRef<mlir::ModuleOp>> Split(mlir::ModuleOp functions) {
 void PrepareContext(mlir::MLIRContext& context) {
   mlir::registerBuiltinDialectTranslation(context);
   mlir::registerLLVMDialectTranslation(context);
-  context.loadDialect<mlir::arith::ArithDialect, mlir::cf::ControlFlowDialect,
-                      mlir::LLVM::LLVMDialect, mlir::scf::SCFDialect, mlir::vector::VectorDialect>();
+  context
+      .loadDialect<mlir::arith::ArithDialect, mlir::cf::ControlFlowDialect, mlir::LLVM::LLVMDialect,
+                   mlir::scf::SCFDialect, mlir::vector::VectorDialect>();
 }
 
 absl::StatusOr<std::string> PrintLlvm(mlir::ModuleOp functions) {
@@ -159,11 +160,13 @@ absl::StatusOr<Image> CompileToImage(mlir::ModuleOp functions, int threads) {
   std::vector<absl::StatusOr<std::string>> results(parts.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
-    for (size_t i = next++; i < parts.size(); i = next++) results[i] = Generate(*parts[i], LLVMObjectFile);
+    for (size_t i = next++; i < parts.size(); i = next++)
+      results[i] = Generate(*parts[i], LLVMObjectFile);
   };
   {
     std::vector<std::jthread> helpers;
-    for (int i = 1; i < std::min<int64_t>(threads, std::ssize(parts)); ++i) helpers.emplace_back(work);
+    for (int i = 1; i < std::min<int64_t>(threads, std::ssize(parts)); ++i)
+      helpers.emplace_back(work);
     work();
   }
   std::vector<std::string> objects;

@@ -44,7 +44,10 @@ struct Group {
 class Matmul {
  public:
   Matmul(kernel::FusedMatmulOp op, KernelEmitter& emitter)
-      : op_(op), emitter_(emitter), schedule_(emitter.schedule()), workspace_(op, emitter.target()) {
+      : op_(op),
+        emitter_(emitter),
+        schedule_(emitter.schedule()),
+        workspace_(op, emitter.target()) {
     for (size_t i = 0; i < op.getWeights().size(); ++i) {
       panels_.emplace_back(WeightTypeOf(op, i), emitter.target());
     }
@@ -61,7 +64,8 @@ class Matmul {
       strips += group.strips();
       products_bytes = std::max(products_bytes, std::ssize(group.weights) * ProductsBytes(group));
     }
-    for (const Panels& panels : panels_) unpacked_bytes = std::max(unpacked_bytes, panels.unpacked_bytes());
+    for (const Panels& panels : panels_)
+      unpacked_bytes = std::max(unpacked_bytes, panels.unpacked_bytes());
 
     emitter_.AddStage("", strips, schedule_.getTaskRows(), [&](Task& task) {
       const Val unpacked = task.scratch.Take(tiled() ? unpacked_bytes : 0);
@@ -78,20 +82,25 @@ class Matmul {
  private:
   bool tiled() const { return schedule_.getTileRows() > 1; }
   Val Streams(const Task& task) const { return task.rows <= schedule_.getStreamRows(); }
-  int64_t ProductsBytes(const Group& group) const { return schedule_.getTaskRows() * group.strip * 4; }
+  int64_t ProductsBytes(const Group& group) const {
+    return schedule_.getTaskRows() * group.strip * 4;
+  }
 
   Val Records(const Task& task, size_t weight) const {
     const int64_t tile = schedule_.getTileRows();
-    const int64_t offset = workspace_.parts.lookup(WeightTypeOf(op_, weight).getFormatName()).second;
+    const int64_t offset =
+        workspace_.parts.lookup(WeightTypeOf(op_, weight).getFormatName()).second;
     return task.workspace + (task.rows + (tile - 1)) / tile * (tile * offset);
   }
 
   std::vector<Group> FindGroups() {
     mlir::Block& epilogue = op_.getEpilogue().front();
     std::vector<Group> groups;
-    for (const auto& [yielded, output] : llvm::zip(epilogue.back().getOperands(), op_.getResults())) {
+    for (const auto& [yielded, output] :
+         llvm::zip(epilogue.back().getOperands(), op_.getResults())) {
       const int64_t multiple = std::lcm(emitter_.target().panel(), ColumnGranule(yielded));
-      Group group{{}, yielded, output, Width(yielded), RoundUp(schedule_.getTaskColumns(), multiple)};
+      Group group{
+          {}, yielded, output, Width(yielded), RoundUp(schedule_.getTaskColumns(), multiple)};
       const auto ancestry = Ancestry(yielded);
       for (const mlir::BlockArgument product : epilogue.getArguments()) {
         if (llvm::is_contained(ancestry, product)) group.weights.push_back(product.getArgNumber());
@@ -131,14 +140,16 @@ class Matmul {
         const Panels::Job job = {weights + column / panel * panels.panel_bytes(), records,
                                  task.end_row - task.first_row, origin(n) + column * 4, stride};
         if (!tiled()) return panels.Stream(job);
-        If(Streams(task), [&] { panels.Stream(job); },
-           [&] { panels.Tile(job, schedule_.getTileRows(), unpacked); });
+        If(
+            Streams(task), [&] { panels.Stream(job); },
+            [&] { panels.Tile(job, schedule_.getTileRows(), unpacked); });
       });
     }
     task.ForRows([&](Val row) {
       Row values(task, row);
       for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
-        values.Bind(op_.getEpilogue().getArgument(weight), origin(n) + (row - task.first_row) * stride);
+        values.Bind(op_.getEpilogue().getArgument(weight),
+                    origin(n) + (row - task.first_row) * stride);
       }
       values.Write(group.yielded, group.output, begin, end);
     });

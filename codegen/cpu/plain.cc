@@ -32,7 +32,8 @@ void Matmul(graph::MatmulOp op, KernelEmitter& emitter) {
         task.ForRows([&](Val row) {
           const Val input = task.RowAddress(op.getInput(), row);
           const Val sum = Total(width, kRowLanes, kVector, [&](Val k) {
-            return ZeroPadding(Load(kVector, input + k * 4) * Load(kVector, decoded + k * 4), k, width);
+            return ZeroPadding(Load(kVector, input + k * 4) * Load(kVector, decoded + k * 4), k,
+                               width);
           });
           Store(task.RowAddress(product, row) + column * 4, sum);
         });
@@ -86,7 +87,8 @@ class Head {
     Vals largest = {Val(kMinusInfinity).As(kVector)};
     For(0, task_.span, kRowLanes, largest, [&](Val j) { largest[0] = Max(largest[0], input(j)); });
     const Val maximum = Fold(largest[0], Max);
-    const Val sum = Total(task_.span, kRowLanes, kVector, [&](Val j) { return Exp(input(j) - maximum); });
+    const Val sum =
+        Total(task_.span, kRowLanes, kVector, [&](Val j) { return Exp(input(j) - maximum); });
     Map(op, [&](Val x, Val) { return Exp(x - maximum) / sum; });
   }
 
@@ -103,7 +105,8 @@ class Head {
   }
 
   Val Scores(mlir::Value scores, Val position) const {
-    return task_.places.at(scores) + ((row_ * Width(scores) + task_.unit) * task_.span + position) * 4;
+    return task_.places.at(scores) +
+           ((row_ * Width(scores) + task_.unit) * task_.span + position) * 4;
   }
 
   Val Cached(mlir::TypedValue<graph::CacheType> cache, int64_t heads, Val position, Val i) const {
@@ -131,16 +134,18 @@ void EmitPlain(mlir::Operation* op, KernelEmitter& emitter) {
   const mlir::Value result = op->getResult(0);
   const mlir::Value scores = graph::IsScores(result.getType()) ? result : op->getOperand(0);
   const bool per_head = graph::IsScores(scores.getType());
-  emitter.AddStage("", per_head ? Width(scores) : 1, emitter.schedule().getTaskRows(), [&](Task& task) {
-    task.ForRows([&](Val row) {
-      if (per_head) return Head(task, row).Emit(op);
-      if (auto embed = mlir::dyn_cast<graph::EmbedOp>(op)) {
-        return DecodeRow(embed.getTable().getType(), task.places.at(embed.getTable()),
-                         task.Index(embed.getTokens(), row), task.RowAddress(result, row), task.scratch);
-      }
-      Row(task, row).Write(result, result, 0, Width(result));
-    });
-  });
+  emitter.AddStage(
+      "", per_head ? Width(scores) : 1, emitter.schedule().getTaskRows(), [&](Task& task) {
+        task.ForRows([&](Val row) {
+          if (per_head) return Head(task, row).Emit(op);
+          if (auto embed = mlir::dyn_cast<graph::EmbedOp>(op)) {
+            return DecodeRow(embed.getTable().getType(), task.places.at(embed.getTable()),
+                             task.Index(embed.getTokens(), row), task.RowAddress(result, row),
+                             task.scratch);
+          }
+          Row(task, row).Write(result, result, 0, Width(result));
+        });
+      });
 }
 
 }  // namespace lathe::cpu

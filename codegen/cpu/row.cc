@@ -31,7 +31,8 @@ int VectorLanes(mlir::Value value) {
 llvm::SmallVector<mlir::Value> Ancestry(mlir::Value value) {
   llvm::SmallVector<mlir::Value> values = {value};
   for (size_t i = 0; i < values.size(); ++i) {
-    if (mlir::Operation* op = values[i].getDefiningOp()) llvm::append_range(values, op->getOperands());
+    if (mlir::Operation* op = values[i].getDefiningOp())
+      llvm::append_range(values, op->getOperands());
   }
   return values;
 }
@@ -39,7 +40,8 @@ llvm::SmallVector<mlir::Value> Ancestry(mlir::Value value) {
 int64_t ColumnGranule(mlir::Value value) {
   int64_t granule = kRowLanes;
   for (const mlir::Value part : Ancestry(value)) {
-    if (auto rope = part.getDefiningOp<graph::RopeOp>()) granule = std::lcm(granule, Width(rope.getCos()));
+    if (auto rope = part.getDefiningOp<graph::RopeOp>())
+      granule = std::lcm(granule, Width(rope.getCos()));
   }
   return granule;
 }
@@ -69,7 +71,8 @@ void Row::Write(mlir::Value value, mlir::Value output, Val begin, Val end) {
     return;
   }
   const Val address = task_.RowAddress(output, row_);
-  ForVectors(value, begin, end, [&](Val column, Val vector) { Store(address + column * 4, vector); });
+  ForVectors(value, begin, end,
+             [&](Val column, Val vector) { Store(address + column * 4, vector); });
 }
 
 void Row::MeasureNorm(graph::RmsNormOp norm) {
@@ -103,7 +106,8 @@ Val Row::At(mlir::Value value, Val column, int lanes) {
   if (bound_.contains(value)) return read(bound_[value]);
   mlir::Operation* op = value.getDefiningOp();
   if (op == nullptr) {
-    return read(graph::IsRows(value.getType()) ? task_.RowAddress(value, row_) : task_.places.at(value));
+    return read(graph::IsRows(value.getType()) ? task_.RowAddress(value, row_)
+                                               : task_.places.at(value));
   }
   const auto operand = [&](int index) { return At(op->getOperand(index), column, lanes); };
   return llvm::TypeSwitch<mlir::Operation*, Val>(op)

@@ -53,7 +53,8 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
   }
 
   kernel::ScheduleAttr Choose(mlir::Operation* core, bool decode) {
-    const auto schedule = [&](int64_t rows, int64_t columns = 1, int64_t tile = 1, int64_t stream = 0) {
+    const auto schedule = [&](int64_t rows, int64_t columns = 1, int64_t tile = 1,
+                              int64_t stream = 0) {
       return kernel::ScheduleAttr::get(&getContext(), rows, columns, tile, stream);
     };
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {

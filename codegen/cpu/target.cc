@@ -15,7 +15,9 @@ std::span<const Target> AllTargets() {
       {"x86-64-v4-vnni",
        {"avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni",
         "avx512bf16"},
-       "znver5", 16, 32},
+       "znver5",
+       16,
+       32},
   };
   return targets;
 }

@@ -22,7 +22,7 @@ Stage EmitStage(const std::string& name, int64_t units, int64_t task_rows,
     const Val row_groups = (rows + (task_rows - 1)) / task_rows;
     const Val first_row = number % row_groups * task_rows;
     Task task{number / row_groups, first_row, Min(first_row + task_rows, rows), rows, p[4], p[5],
-              Scratch(p[2]), p[0]};
+              Scratch(p[2]),       p[0]};
     body(task);
     stage.scratch_bytes = task.scratch.size();
   });

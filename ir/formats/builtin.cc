@@ -17,7 +17,9 @@ Format Float(std::string name, Element element, int bytes) {
 
 // `width` bytes hold the low nibbles of `width` weights, then the high nibbles of the next ones.
 Piece Nibbles(int byte, int width) {
-  return {4, [=](int i) { return Field(byte + i / (2 * width) * width + i % width, 4, i / width % 2); }};
+  return {4, [=](int i) {
+            return Field(byte + i / (2 * width) * width + i % width, 4, i / width % 2);
+          }};
 }
 
 Format Q8_0() {
@@ -39,7 +41,8 @@ Format Q4_0() {
 Format Q5_0() {
   Format f{"q5_0", 32, 22};
   f.scale = f.Half("d", 0);
-  f.code = f.Add("q", kUnsigned, 1, {Nibbles(6, 16), {1, [](int i) { return Field(2, 1, i); }}}) - 16;
+  f.code =
+      f.Add("q", kUnsigned, 1, {Nibbles(6, 16), {1, [](int i) { return Field(2, 1, i); }}}) - 16;
   return f;
 }
 
@@ -83,8 +86,15 @@ Format Q6_K() {
 }  // namespace
 
 std::vector<Format> BuiltinFormats() {
-  return {Float("f32", kF32, 4), Float("f16", kF16, 2), Float("bf16", kBf16, 2),
-          Q8_0(), Q4_0(), Q5_0(), Q4_K(), Q5_K(), Q6_K()};
+  return {Float("f32", kF32, 4),
+          Float("f16", kF16, 2),
+          Float("bf16", kBf16, 2),
+          Q8_0(),
+          Q4_0(),
+          Q5_0(),
+          Q4_K(),
+          Q5_K(),
+          Q6_K()};
 }
 
 }  // namespace lathe

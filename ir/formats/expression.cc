@@ -33,8 +33,8 @@ Expression operator+(const Expression& a, const Expression& b) {
 Expression operator*(const Expression& a, const Expression& b) {
   if (a.IsConstant(1) || b.IsConstant(0)) return b;
   if (b.IsConstant(1) || a.IsConstant(0)) return a;
-  const auto [low, high] = std::minmax(
-      {a.low() * b.low(), a.low() * b.high(), a.high() * b.low(), a.high() * b.high()});
+  const auto [low, high] =
+      std::minmax({a.low() * b.low(), a.low() * b.high(), a.high() * b.low(), a.high() * b.high()});
   return Expression::Combine(Expression::Kind::kMultiply, a, b, low, high);
 }
 

@@ -89,7 +89,8 @@ void ExpectProducts(const std::vector<float>& logits, const std::vector<float>& 
         exact += product;
         magnitudes += std::abs(product);
       }
-      ASSERT_NEAR(logits[row * kRows + column], exact, (kWidth * 0x1p-24 + input_error) * magnitudes)
+      ASSERT_NEAR(logits[row * kRows + column], exact,
+                  (kWidth * 0x1p-24 + input_error) * magnitudes)
           << "row " << row << ", column " << column;
     }
   }
@@ -120,7 +121,8 @@ TEST_P(FormatTest, EveryTargetIsRightAndGivesTheSameBitsStreamedTiledAndEmulated
     const bool rounds_to_bf16 = format_.name == "bf16" && target.Has("avx512bf16");
     const std::vector<float> tiled = model_.Logits({.target = target.name, .emulate = true}, kRows);
     ExpectProducts(tiled, inputs_, decoded_, rounds_to_bf16 ? 0x1p-8 : 0);
-    const CompileOptions best = {.target = target.name, .emulate = !HostLacks(target.features).empty()};
+    const CompileOptions best = {.target = target.name,
+                                 .emulate = !HostLacks(target.features).empty()};
     EXPECT_EQ(model_.Logits(best, 1), tiled);
     if (!best.emulate) EXPECT_EQ(model_.Logits(best, kRows), tiled);
   }
@@ -136,11 +138,13 @@ TEST_P(FormatTest, InnerLoopsUseTheDotInstructions) {
   const auto expect = [&](const std::string& target, const std::string& instruction) {
     const std::string assembly = model_.Assembly(target);
     EXPECT_TRUE(model_.Links(target)) << target;
-    const std::string layout = format_.name + "x" + std::to_string(cpu::FindTarget(target)->panel());
+    const std::string layout =
+        format_.name + "x" + std::to_string(cpu::FindTarget(target)->panel());
     int loops = 0;
     std::istringstream lines(assembly);
     for (std::string line; std::getline(lines, line);) {
-      if ((line.starts_with("stream_") || line.starts_with("tile")) && line.ends_with("_" + layout + ":")) {
+      if ((line.starts_with("stream_") || line.starts_with("tile")) &&
+          line.ends_with("_" + layout + ":")) {
         line.pop_back();
         EXPECT_THAT(Function(assembly, line), testing::ContainsRegex(instruction)) << line;
         ++loops;
@@ -150,9 +154,9 @@ TEST_P(FormatTest, InnerLoopsUseTheDotInstructions) {
   };
   const bool quantized = format_.quantized();
   expect("x86-64-v3", quantized ? "vpmaddubsw[^\n]*ymm" : "vfmadd[^\n]*ymm");
-  expect("x86-64-v4-vnni", quantized                 ? "vpdpbusd[^\n]*zmm"
+  expect("x86-64-v4-vnni", quantized                ? "vpdpbusd[^\n]*zmm"
                            : format_.name == "bf16" ? "vdpbf16ps[^\n]*zmm"
-                                                     : "vfmadd[^\n]*zmm");
+                                                    : "vfmadd[^\n]*zmm");
 }
 
 std::vector<std::string> FormatNames() {
@@ -166,7 +170,8 @@ INSTANTIATE_TEST_SUITE_P(All, FormatTest, testing::ValuesIn(FormatNames()),
 
 TEST(OwnFormats, AreAmongThoseTested) {
   EXPECT_TRUE(kRegistered);
-  EXPECT_THAT(FormatNames(), testing::IsSupersetOf({"five_by_64", "three_affine", "six_signed", "q6_k"}));
+  EXPECT_THAT(FormatNames(),
+              testing::IsSupersetOf({"five_by_64", "three_affine", "six_signed", "q6_k"}));
 }
 
 }  // namespace

@@ -50,7 +50,8 @@ void ProbeModel::Add(const std::string& name, std::vector<int64_t> shape, const 
   EXPECT_TRUE(out.Append(matrix.bytes).ok() && out.Commit().ok());
   const auto file = MappedFile::Open(path).value();
   std::filesystem::remove(path);
-  checkpoint_.tensors[name + ".weight"] = {name, std::move(shape), matrix.format, {file, file->bytes()}};
+  checkpoint_.tensors[name + ".weight"] = {
+      name, std::move(shape), matrix.format, {file, file->bytes()}};
 }
 
 std::string ProbeModel::Assembly(const std::string& target) const {
@@ -72,9 +73,10 @@ std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk) 
   std::iota(tokens.begin(), tokens.end(), 0);
   std::vector<float> logits;
   const Extension all = {engine->NewSequence(), tokens, kVocabulary};
-  const absl::Status status = engine->Step({&all, 1}, [&](size_t, int64_t, std::span<const float> row) {
-    logits.insert(logits.end(), row.begin(), row.end());
-  });
+  const absl::Status status =
+      engine->Step({&all, 1}, [&](size_t, int64_t, std::span<const float> row) {
+        logits.insert(logits.end(), row.begin(), row.end());
+      });
   EXPECT_TRUE(status.ok()) << status;
   return logits;
 }
