@@ -11,6 +11,7 @@ if(LATHE_COMPILER)
   find_package(CURL REQUIRED)
   find_package(OpenSSL REQUIRED COMPONENTS Crypto)
   find_package(simdjson CONFIG REQUIRED)
+  find_package(SPIRV-Tools-opt CONFIG REQUIRED)
   find_package(MLIR 22.1 CONFIG REQUIRED HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 
   # The shared libraries link in a second, where the static ones take a minute.

@@ -1,5 +1,6 @@
 lathe_library(lathe_cuda_emitter MLIR SOURCES cuda/*.cc DEPS lathe_simt lathe_devices)
-lathe_library(lathe_vulkan_emitter MLIR SOURCES vulkan/*.cc DEPS lathe_simt lathe_devices)
+lathe_library(lathe_vulkan_emitter MLIR SOURCES vulkan/*.cc
+              DEPS lathe_simt lathe_devices SPIRV-Tools-opt)
 lathe_library(lathe_metal_emitter MLIR SOURCES metal/*.cc DEPS lathe_simt lathe_devices)
 
 lathe_library(lathe_codegen MLIR SOURCES *.cc cpu/*.cc gpu/*.cc

@@ -9,9 +9,12 @@ build_packages=(
   ca-certificates ccache clang-22 cmake libabsl-dev libcli11-dev libcurl4-openssl-dev libedit-dev
   libmlir-22-dev libpcre2-dev libsimdjson-dev libssl-dev libutf8proc-dev libxml2-dev libxxhash-dev
   libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev
-  pkg-config zlib1g-dev
+  pkg-config libvulkan-dev spirv-headers spirv-tools zlib1g-dev
 )
-test_packages=(clang-format-22 clang-tidy-22 curl git libgmock-dev libgtest-dev)
+test_packages=(
+  clang-format-22 clang-tidy-22 curl git libgmock-dev libgtest-dev mesa-vulkan-drivers
+  vulkan-validationlayers
+)
 
 say() { echo "==> $*" >&2; }
 fail() { echo "error: $*" >&2; exit 1; }
@@ -41,15 +44,23 @@ install_packages() {
     fail "could not install the packages. Debian 12 has them all, given its security updates."
 }
 
-# Makes build/env match tests/environment.yml.
-install_environment() {
-  local spec=$root/tests/environment.yml installer
-  cmp -s "$spec" "$env/environment.yml" && return
+# install_prefix SPEC PREFIX: makes a conda environment match its file.
+install_prefix() {
+  local spec=$1 prefix=$2 installer
+  cmp -s "$spec" "$prefix/environment.yml" && return
   installer=$(type -P micromamba || type -P mamba || type -P conda || fetch_micromamba)
-  say "Creating the Python environment in $env"
-  rm -rf "$env"
-  PIP_ROOT_USER_ACTION=ignore "$installer" env create --yes --quiet --prefix "$env" --file "$spec"
-  cp "$spec" "$env/environment.yml"
+  say "Creating the environment in $prefix"
+  rm -rf "$prefix"
+  PIP_ROOT_USER_ACTION=ignore "$installer" env create --yes --quiet --prefix "$prefix" --file "$spec"
+  cp "$spec" "$prefix/environment.yml"
+}
+
+# Lavapipe is kept apart, as it and llama.cpp may want different versions of their libraries.
+install_environment() {
+  install_prefix "$root/tests/environment.yml" "$env"
+  install_prefix "$root/tests/vulkan/environment.yml" "$root/build/lavapipe"
+  # The layer's manifest gives no folder, with which the loader would find Debian's layer instead.
+  sed -i 's|"libVkLayer|"../../../lib/libVkLayer|' "$root"/build/lavapipe/share/vulkan/*layer.d/*.json
 }
 
 # Prints the path of a micromamba from its makers' releases.
