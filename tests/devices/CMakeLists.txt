@@ -1,0 +1,30 @@
+# One suite for every driver: backend_NAME.cc becomes the program NAME_conformance_test.
+add_library(device_conformance OBJECT conformance.cc device_test.cc)
+add_library(simt_conformance OBJECT simt_test.cc)
+foreach(objects device_conformance simt_conformance)
+  target_compile_options(${objects} PRIVATE -O0)
+  target_link_libraries(${objects} PUBLIC lathe_devices GTest::gmock)
+endforeach()
+lathe_library(simt_compiler MLIR SOURCES simt_compiler.cc DEPS lathe_simt lathe_devices)
+
+file(GLOB backends CONFIGURE_DEPENDS backend_*.cc)
+list(TRANSFORM backends REPLACE ".*/backend_(.*)[.]cc" "\\1")
+foreach(name ${backends})
+  set(test ${name}_conformance_test)
+  lathe_test(${test} SOURCES backend_${name}.cc DEPS device_conformance)
+  if(NOT name STREQUAL cpu)
+    target_link_libraries(${test} PRIVATE simt_conformance simt_compiler lathe_${name}_emitter
+                                          lathe_${name}_driver)
+    lathe_use_mlir(${test})
+  endif()
+endforeach()
+
+# Other folders define the stand-ins, so this waits until all have been read.
+function(depend_on_stand_ins)
+  foreach(name cuda metal)
+    if(TARGET ${name}_stand_in AND TARGET ${name}_conformance_test)
+      add_dependencies(${name}_conformance_test ${name}_stand_in)
+    endif()
+  endforeach()
+endfunction()
+cmake_language(DEFER DIRECTORY ${PROJECT_SOURCE_DIR} CALL depend_on_stand_ins)
