@@ -21,9 +21,9 @@ endforeach()
 
 # Other folders define the stand-ins, so this waits until all have been read.
 function(depend_on_stand_ins)
-  foreach(name cuda metal)
-    if(TARGET ${name}_stand_in AND TARGET ${name}_conformance_test)
-      add_dependencies(${name}_conformance_test ${name}_stand_in)
+  foreach(name cuda vulkan metal)
+    if(TARGET stand_in_${name} AND TARGET ${name}_conformance_test)
+      add_dependencies(${name}_conformance_test stand_in_${name})
     endif()
   endforeach()
 endfunction()
