@@ -12,6 +12,7 @@ enum class Result : int {
   kInvalidValue = 1,
   kOutOfMemory = 2,
   kStubLibrary = 34,
+  kDeviceUnavailable = 46,
   kNoDevice = 100,
   kInvalidImage = 200,
   kNoBinaryForGpu = 209,
@@ -21,7 +22,10 @@ enum class Result : int {
   kJitCompilationDisabled = 223,
   kNotFound = 500,
   kLaunchOutOfResources = 701,
+  kSystemDriverMismatch = 803,
 };
+
+constexpr bool Failed(Result result) { return result != Result::kSuccess; }
 
 enum class Attribute : int {
   kIntegrated = 18,

@@ -1,0 +1,82 @@
+#include <llvm-c/Core.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+
+#include <mutex>
+
+#include "codegen/cuda/nvvm.h"
+#include "codegen/gpu/emitters.h"
+#include "llvm/IR/LLVMContext.h"
+#include "llvm/IR/Module.h"
+#include "llvm/Support/CommandLine.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "runtime/devices/cuda/architectures.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+constexpr const char* kTriple = "nvptx64-nvidia-cuda";
+
+using Machine = std::unique_ptr<LLVMOpaqueTargetMachine, decltype(&LLVMDisposeTargetMachine)>;
+
+Machine CreateMachine(const cuda::Architecture& architecture) {
+  static std::once_flag initialized;
+  std::call_once(initialized, [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // Addresses in shared memory then take one register and not two. Only an option asks for it.
+    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "", "true");
+  });
+  return {LLVMCreateTargetMachine(LLVMGetTargetFromName("nvptx64"), kTriple,
+                                  Cat("sm_", architecture.sm).c_str(),
+                                  Cat("+ptx", architecture.ptx).c_str(), LLVMCodeGenLevelDefault,
+                                  LLVMRelocDefault, LLVMCodeModelDefault),
+          LLVMDisposeTargetMachine};
+}
+
+}  // namespace
+
+void PrepareContextForPtx(mlir::MLIRContext& context) {
+  mlir::registerBuiltinDialectTranslation(context);
+  mlir::registerLLVMDialectTranslation(context);
+  context.getOrLoadDialect("llvm");
+}
+
+// No optimiser runs before LLVM's back end: the schedules have unrolled, and the driver's compiler
+// does the rest.
+absl::StatusOr<std::string> EmitPtx(simt::KernelOp kernel, const GpuTarget& target) {
+  const auto architecture =
+      std::ranges::find(cuda::kArchitectures, target.architecture, &cuda::Architecture::sm);
+  if (architecture == cuda::kArchitectures.end()) return Invalid("no PTX for ", target.Name());
+  const Machine machine = CreateMachine(*architecture);
+
+  const std::string name = kernel.getSymName().str();
+  llvm::LLVMContext context;
+  const std::unique_ptr<llvm::Module> module =
+      mlir::translateModuleToLLVMIR(*cuda::LowerToNvvm(kernel, architecture->sm), context, name);
+  if (module == nullptr) return absl::InternalError(Cat(name, " could not be lowered to NVVM"));
+  LLVMSetTarget(llvm::wrap(module.get()), kTriple);
+  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine.get());
+  LLVMSetModuleDataLayout(llvm::wrap(module.get()), layout);
+  LLVMDisposeTargetData(layout);
+
+  char* error = nullptr;
+  LLVMMemoryBufferRef buffer = nullptr;
+  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(module.get()), LLVMAssemblyFile,
+                                          &error, &buffer) != 0) {
+    const absl::Status failure = absl::InternalError(error);
+    LLVMDisposeMessage(error);
+    return failure;
+  }
+  std::string ptx = Cat("// ", name, "\n");
+  ptx.append(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
+  LLVMDisposeMemoryBuffer(buffer);
+  return ptx;
+}
+
+}  // namespace lathe
