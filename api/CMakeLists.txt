@@ -1,7 +1,8 @@
-lathe_library(lathe_model SOURCES generate.cc model*.cc DEPS lathe_runtime lathe_generation)
+lathe_library(lathe_model SOURCES artifact_source.cc device_choice.cc generate.cc model*.cc
+              DEPS lathe_runtime lathe_generation)
 if(LATHE_COMPILER)
   lathe_library(lathe_driver MLIR SOURCES driver*.cc
                 DEPS lathe_codegen lathe_models lathe_passes lathe_runtime)
-  lathe_library(lathe_compiler SOURCES checkpoint_source.cc compiler.cc
+  lathe_library(lathe_compiler SOURCES checkpoint_source.cc compiler.cc device_check.cc
                 DEPS lathe_model lathe_checkpoint lathe_hub lathe_driver)
 endif()

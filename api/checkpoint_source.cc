@@ -2,10 +2,10 @@
 
 #include <utility>
 
-#include "api/stopwatch.h"
 #include "frontends/hub/hub.h"
 #include "runtime/artifact.h"
 #include "runtime/compile_cache.h"
+#include "support/names.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -15,73 +15,124 @@ class CheckpointSource : public ModelSource {
  public:
   using ModelSource::ModelSource;
 
-  absl::StatusOr<CompiledModel> Compile() const override {
-    ASSIGN_OR_RETURN(const ImportedModel model, ImportModel(*this));
-    const Stopwatch watch;
-    ASSIGN_OR_RETURN(Program program, CompileOrReuse(model.compilation));
-    for (const Decision& decision : program.decisions) {
-      if (!decision.fallback) continue;
-      RETURN_IF_ERROR(FallBack(Cat(decision.choice, " (", decision.why, ")")));
-    }
-    WeightSources weights;
-    for (const Weight& weight : program.weights) {
-      const auto tensor = model.checkpoint->tensors.find(weight.source);
-      if (tensor == model.checkpoint->tensors.end()) {
-        return absl::InternalError(Cat(path(), " lacks ", weight.source,
-                                       ", which its program needs; try `lathe cache clear`"));
+  // A model that fits is compiled with no limit, so that its program does not depend on free
+  // memory.
+  absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*this));
+    ASSIGN_OR_RETURN(Goal goal, Goal::ForRoute(route, options().compile));
+    CompiledModel model = {.gpus = route.Gpus()};
+    ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
+    if (const absl::Status fits = CheckMemory(model); absl::IsResourceExhausted(fits)) {
+      bool asked = true;
+      for (size_t i = 0; i < model.gpus.size(); ++i) {
+        const int64_t memory = goal.placement.gpus[i].memory = model.gpus[i].memory;
+        asked &= memory == 0 || memory == options().run.device_memory;
       }
-      weights.slices.push_back(tensor->second.data);
+      goal.placement.context = ReservedContext(options().run, checkpoint.config.max_context);
+      ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
+      model.program.decisions.push_back(
+          {"GPU memory", "the CPU takes the layers that do not fit", Cat(fits.message()), !asked});
     }
-    return CompiledModel{std::move(program), std::move(weights), watch.seconds()};
+    ASSIGN_OR_RETURN(model.weights, FindWeights(model.program, checkpoint));
+    return model;
   }
 
   absl::StatusOr<TextAssets> ReadAssets() const override { return ReadTextAssets(path()); }
-
- private:
-  absl::StatusOr<Program> CompileOrReuse(const Compilation& compilation) const {
-    const CompileCache cache;
-    const std::string key = compilation.CacheKey();
-    if (std::optional<Program> cached = cache.Get(key)) return *std::move(cached);
-    Notify("compiling");
-    ASSIGN_OR_RETURN(Program program, compilation.Compile());
-    if (const absl::Status stored = cache.Put(key, program); !stored.ok()) {
-      Notify(Cat("going on without the compile cache: ", stored.message()));
-    }
-    return program;
-  }
 };
 
-absl::StatusOr<std::unique_ptr<ModelSource>> Open(std::string_view model,
+absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
                                                   const LoadOptions& options, bool weights) {
   ASSIGN_OR_RETURN(const std::filesystem::path path,
                    ResolveModel(model, {.weights = weights, .progress = options.on_download}));
   // By name too, so that one whose first bytes are damaged is reported as an artifact.
   if (IsArtifact(path) || path.extension() == ".lathe") return OpenArtifactSource(path, options);
-  return std::make_unique<CheckpointSource>(path, options);
+  return std::make_shared<CheckpointSource>(path, options);
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ModelSource>> OpenSource(std::string_view model,
+absl::StatusOr<std::shared_ptr<ModelSource>> OpenSource(std::string_view model,
                                                         const LoadOptions& options) {
   return Open(model, options, /*weights=*/true);
 }
 
-absl::StatusOr<std::unique_ptr<ModelSource>> OpenTextSource(std::string_view model,
+absl::StatusOr<std::shared_ptr<ModelSource>> OpenTextSource(std::string_view model,
                                                             const LoadOptions& options) {
   return Open(model, options, /*weights=*/false);
 }
 
-absl::StatusOr<ImportedModel> ImportModel(const ModelSource& source) {
-  if (IsArtifact(source.path())) {
+absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source) {
+  if (source.compiled()) {
     return Invalid(source.path(), " is already compiled and holds no IR; give the original model");
   }
-  ASSIGN_OR_RETURN(Checkpoint opened, OpenCheckpoint(source.path()));
-  auto checkpoint = std::make_unique<Checkpoint>(std::move(opened));
-  ASSIGN_OR_RETURN(Compilation compilation,
-                   Compilation::Import(*checkpoint, source.options().compile));
-  for (const std::string& notice : checkpoint->notices) source.Notify(notice);
-  return ImportedModel{std::move(checkpoint), std::move(compilation)};
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(source.path()));
+  for (const std::string& notice : checkpoint.notices) source.Notify(notice);
+  return checkpoint;
+}
+
+absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint) {
+  WeightSources weights;
+  for (const Weight& weight : program.weights) {
+    const auto tensor = checkpoint.tensors.find(weight.source);
+    if (tensor == checkpoint.tensors.end()) {
+      return absl::InternalError(Cat(checkpoint.path, " lacks ", weight.source,
+                                     ", which its program needs; try `lathe cache clear`"));
+    }
+    weights.slices.push_back(tensor->second.data);
+  }
+  return weights;
+}
+
+absl::StatusOr<Goal> Goal::ForRoute(const Route& route, CompileOptions options) {
+  ASSIGN_OR_RETURN(options.prefill_mode, ParsePrefillMode(options.prefill_mode));
+  options.attention = NormalizeName(options.attention);
+  options.head = NormalizeName(options.head);
+  Placement placement;
+  for (const Site& site : route.Gpus()) {
+    ASSIGN_OR_RETURN(const GpuTarget target, GpuTarget::Parse(site.device.target));
+    placement.gpus.push_back({target, 0, site.device.max_allocation});
+  }
+  placement.decode = route.decode.is_gpu() ? 1 : 0;
+  placement.prefill = route.prefill.is_gpu() ? std::ssize(placement.gpus) : 0;
+  return Goal{std::move(options), std::move(placement)};
+}
+
+absl::StatusOr<Goal> Goal::ForTarget(std::string_view target, const LoadOptions& options,
+                                     const Checkpoint& checkpoint) {
+  CompileOptions code = options.compile;
+  Route route;
+  if (const auto api = DeviceRequest::Parse(target.substr(0, target.find(':')));
+      api.ok() && api->is_gpu()) {
+    ASSIGN_OR_RETURN(const PhaseRequests requests, PhaseRequests::Parse(code, options.run));
+    route.decode.device = {.api = api->api, .target = std::string(target)};
+    if (!requests.prefill.is_cpu()) route.prefill = route.decode;
+    code.target = "x86-64";  // What is left to the CPU runs on any.
+  } else {
+    ASSIGN_OR_RETURN(const DeviceChoice choice,
+                     DeviceChoice::Create(code, options.run, [](Api) { return false; }));
+    route = choice.route();
+    code.target = target;
+  }
+  ASSIGN_OR_RETURN(Goal goal, ForRoute(route, std::move(code)));
+  if (options.run.device_memory > 0 && !goal.placement.gpus.empty()) {
+    for (Placement::Gpu& gpu : goal.placement.gpus) gpu.memory = options.run.device_memory;
+    goal.placement.context = ReservedContext(options.run, checkpoint.config.max_context);
+  }
+  return goal;
+}
+
+absl::StatusOr<Program> CompileOrReuse(const ModelSource& source, const Checkpoint& checkpoint,
+                                       const Goal& goal) {
+  ASSIGN_OR_RETURN(const Compilation compilation, goal.Import(checkpoint));
+  const CompileCache cache;
+  const std::string key = compilation.CacheKey();
+  if (std::optional<Program> cached = cache.Get(key)) return *std::move(cached);
+  source.Notify("compiling");
+  ASSIGN_OR_RETURN(Program program, compilation.Compile());
+  if (const absl::Status stored = cache.Put(key, program); !stored.ok()) {
+    source.Notify(Cat("going on without the compile cache: ", stored.message()));
+  }
+  return program;
 }
 
 }  // namespace lathe

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "api/driver.h"
@@ -13,17 +14,35 @@
 namespace lathe {
 
 // Takes any MODEL, artifacts included.
-absl::StatusOr<std::unique_ptr<ModelSource>> OpenSource(std::string_view model,
+absl::StatusOr<std::shared_ptr<ModelSource>> OpenSource(std::string_view model,
                                                         const LoadOptions& options);
 // The same, but downloads only what ReadAssets needs.
-absl::StatusOr<std::unique_ptr<ModelSource>> OpenTextSource(std::string_view model,
+absl::StatusOr<std::shared_ptr<ModelSource>> OpenTextSource(std::string_view model,
                                                             const LoadOptions& options);
 
-struct ImportedModel {
-  std::unique_ptr<Checkpoint> checkpoint;
-  Compilation compilation;
-};
 // An artifact is an error, as it holds no graph.
-absl::StatusOr<ImportedModel> ImportModel(const ModelSource& source);
+absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source);
+absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint);
+
+// What one program is compiled for.
+struct Goal {
+  // Whatever GPUs are here, for one of `options`' targets. Only a GPU that `options` names makes
+  // a CPU's target mean more than the CPU.
+  static absl::StatusOr<Goal> ForTarget(std::string_view target, const LoadOptions& options,
+                                        const Checkpoint& checkpoint);
+  // With no limit on the GPUs' memory.
+  static absl::StatusOr<Goal> ForRoute(const Route& route, CompileOptions options);
+
+  absl::StatusOr<Compilation> Import(const Checkpoint& checkpoint) const {
+    return Compilation::Import(checkpoint, options, placement);
+  }
+
+  CompileOptions options;
+  Placement placement;
+};
+
+// Through the compile cache. It does not report the program's fallbacks.
+absl::StatusOr<Program> CompileOrReuse(const ModelSource& source, const Checkpoint& checkpoint,
+                                       const Goal& goal);
 
 }  // namespace lathe

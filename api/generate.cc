@@ -41,8 +41,7 @@ class ReplyText {
   StopStrings stops_;
 };
 
-absl::StatusOr<Sampler> MakeSampler(const ModelState& model, const GenerateOptions& options,
-                                    uint64_t seed) {
+SamplerSettings Settings(const ModelState& model, const GenerateOptions& options, uint64_t seed) {
   const GenerationDefaults& defaults = model.text.generation;
   std::vector<int32_t> suppressed = defaults.suppressed_tokens;
   if (const auto& tokenizer = model.text.tokenizer) {
@@ -50,7 +49,7 @@ absl::StatusOr<Sampler> MakeSampler(const ModelState& model, const GenerateOptio
       if (!tokenizer->HasToken(id)) suppressed.push_back(id);
     }
   }
-  return Sampler::Create({
+  return {
       .temperature = options.temperature.value_or(defaults.temperature),
       .top_k = options.top_k.value_or(defaults.top_k),
       .top_p = options.top_p.value_or(defaults.top_p),
@@ -58,7 +57,20 @@ absl::StatusOr<Sampler> MakeSampler(const ModelState& model, const GenerateOptio
       .repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty),
       .seed = seed,
       .suppressed = std::move(suppressed),
-  });
+  };
+}
+
+// Extends the sequence, and returns the token with the largest logit, unless that is suppressed:
+// then the sequence stays as it was.
+absl::StatusOr<std::optional<int32_t>> StepGreedily(ModelState& model, const StepInput& input,
+                                                    std::span<const int32_t> suppressed) {
+  int32_t token = 0;
+  const ChoiceSink keep = [&](size_t, int64_t, int32_t choice) { token = choice; };
+  RETURN_IF_ERROR(
+      model.Extend({&input, 1}, [&](auto rows) { return model.engine->StepGreedily(rows, keep); }));
+  if (std::ranges::count(suppressed, token) == 0) return token;
+  input.sequence->Truncate(input.sequence->length() - std::ssize(input.tokens));
+  return std::nullopt;
 }
 
 // The most tokens that the reply may have.
@@ -79,7 +91,8 @@ absl::StatusOr<Reply> Model::Generate(std::span<const int32_t> prompt,
   Reply reply = {.seed = options.seed ? *options.seed : std::random_device()()};
   ASSIGN_OR_RETURN(const int64_t limit,
                    ReplyLimit(*state_, std::ssize(prompt), options.max_tokens));
-  ASSIGN_OR_RETURN(Sampler sampler, MakeSampler(*state_, options, reply.seed));
+  const SamplerSettings settings = Settings(*state_, options, reply.seed);
+  ASSIGN_OR_RETURN(Sampler sampler, Sampler::Create(settings));
   ASSIGN_OR_RETURN(ReplyText text, ReplyText::Create(state_->text, options.stop_strings));
   const auto end_tokens = options.end_tokens.value_or(state_->text.generation.end_tokens);
 
@@ -91,10 +104,18 @@ absl::StatusOr<Reply> Model::Generate(std::span<const int32_t> prompt,
   std::vector<int32_t> pending(fresh, prompt.end());
   sequence.Truncate(fresh - prompt.begin());
 
+  const auto next_token = [&](const StepInput& input) -> absl::StatusOr<int32_t> {
+    if (input.generated && settings.temperature == 0 && settings.repetition_penalty == 1) {
+      ASSIGN_OR_RETURN(const auto token, StepGreedily(*state_, input, settings.suppressed));
+      if (token) return *token;
+    }
+    ASSIGN_OR_RETURN(const auto logits, Step({&input, 1}));
+    return sampler.Sample(logits[0], sequence.tokens());
+  };
   for (bool done = limit == 0; !done;) {
     const Stopwatch watch;
-    ASSIGN_OR_RETURN(const auto logits, Step({{{&sequence, pending}}}));
-    ASSIGN_OR_RETURN(const int32_t token, sampler.Sample(logits[0], sequence.tokens()));
+    ASSIGN_OR_RETURN(const int32_t token,
+                     next_token({&sequence, pending, 1, /*generated=*/!reply.tokens.empty()}));
     (reply.tokens.empty() ? reply.prefill_seconds : reply.decode_seconds) += watch.seconds();
     (reply.tokens.empty() ? reply.prefill_tokens : reply.decode_tokens) += std::ssize(pending);
     reply.tokens.push_back(token);

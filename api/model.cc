@@ -22,17 +22,19 @@ Sequence& Sequence::operator=(Sequence&& other) noexcept {
 }
 
 Sequence::~Sequence() {
-  if (const auto model = model_.lock()) model->engine->Drop(id_);
+  if (const auto model = model_.lock()) model->Drop(id_);
 }
 
 Sequence Sequence::Fork() const {
   const auto model = model_.lock();
-  return {model, model ? model->engine->Fork(id_) : id_, tokens_};
+  return {model, model ? model->Fork(id_) : id_, tokens_};
 }
 
 void Sequence::Truncate(int64_t length) {
   tokens_.resize(std::clamp<int64_t>(length, 0, std::ssize(tokens_)));
-  if (const auto model = model_.lock()) model->engine->Truncate(id_, std::ssize(tokens_));
+  if (const auto model = model_.lock()) {
+    model->engine->Truncate(model->Cached(id_), std::ssize(tokens_));
+  }
 }
 
 Model::Model(std::shared_ptr<ModelState> state) : state_(std::move(state)) {}
@@ -40,33 +42,23 @@ Model::Model(std::shared_ptr<ModelState> state) : state_(std::move(state)) {}
 absl::StatusOr<Model> Model::Open(const std::filesystem::path& artifact,
                                   const RunOptions& options) {
   ASSIGN_OR_RETURN(const auto source, OpenArtifactSource(artifact, {.run = options}));
-  return ModelState::Load(*source);
+  return ModelState::Load(source);
 }
 
 const ModelInfo& Model::info() const { return state_->info; }
 
-Sequence Model::NewSequence() { return {state_, state_->engine->NewSequence(), {}}; }
+Sequence Model::NewSequence() { return {state_, state_->next_sequence++, {}}; }
 
 absl::StatusOr<std::vector<std::vector<float>>> Model::Step(std::span<const StepInput> batch) {
-  // Copies, since an input may point into the tokens of a sequence that is about to grow.
-  std::vector<std::vector<int32_t>> tokens(batch.size());
-  std::vector<Extension> extensions;
-  for (size_t i = 0; i < batch.size(); ++i) {
-    const Sequence* sequence = batch[i].sequence;
-    if (sequence == nullptr || sequence->model_.lock() != state_) {
-      return Invalid("input ", i, " of the batch needs a sequence from this model's NewSequence");
-    }
-    tokens[i].assign(batch[i].tokens.begin(), batch[i].tokens.end());
-    extensions.push_back({sequence->id_, tokens[i], batch[i].logit_rows});
-  }
   std::vector<std::vector<float>> logits(batch.size());
-  RETURN_IF_ERROR(state_->engine->Step(extensions, [&](size_t i, int64_t, auto row) {
-    logits[i].reserve(batch[i].logit_rows * row.size());
-    logits[i].insert(logits[i].end(), row.begin(), row.end());
-  }));
-  for (size_t i = 0; i < batch.size(); ++i) {
-    std::ranges::copy(tokens[i], std::back_inserter(batch[i].sequence->tokens_));
-  }
+  const LogitsSink keep = [&](size_t i, int64_t token, std::span<const float> row) {
+    // By place, since after a fallback the rows come again.
+    const int64_t from_end = std::ssize(batch[i].tokens) - token;
+    logits[i].resize(batch[i].logit_rows * row.size());
+    std::ranges::copy(row, logits[i].end() - from_end * std::ssize(row));
+  };
+  RETURN_IF_ERROR(
+      state_->Extend(batch, [&](auto rows) { return state_->engine->Step(rows, keep); }));
   return logits;
 }
 

@@ -1,49 +1,22 @@
 #include "api/model_source.h"
 
-#include <set>
+#include <algorithm>
 #include <system_error>
 
-#include "absl/strings/str_join.h"
-#include "runtime/artifact.h"
-#include "runtime/devices/cpu_features.h"
-#include "support/names.h"
+#include "support/arithmetic.h"
 #include "support/status.h"
 
 namespace lathe {
-namespace {
 
 namespace fs = std::filesystem;
 
-class ArtifactSource : public ModelSource {
- public:
-  ArtifactSource(const fs::path& path, const LoadOptions& options, Artifact artifact)
-      : ModelSource(path, options), artifact_(std::move(artifact)) {}
-
-  absl::StatusOr<CompiledModel> Compile() const override {
-    return CompiledModel{artifact_.program, artifact_.weights};
+int64_t DeviceOf(const Program& program, const Phase& phase) {
+  int64_t device = 0;
+  for (const Launch& launch : phase.launches) {
+    device = std::max(device, program.kernels[launch.kernel].device);
   }
-
-  absl::StatusOr<TextAssets> ReadAssets() const override {
-    absl::StatusOr<TextAssets> assets = ParseTextAssets(AsText(artifact_.text_assets.bytes));
-    RETURN_IF_ERROR(WithContext(assets.status(), path()));
-    return assets;
-  }
-
- private:
-  Artifact artifact_;
-};
-
-// The first option that asks for other code than the default, or null.
-const char* ChangedOption(const CompileOptions& options) {
-  if (NormalizeName(options.target) != "host") return "a target (--cpu, LATHE_CPU)";
-  if (options.emulate) return "--emulate (LATHE_EMULATE)";
-  if (!options.optimize) return "-O0 (LATHE_O0)";
-  if (!options.kv.empty()) return "--kv (LATHE_KV)";
-  if (!options.quantize.empty()) return "--quantize (LATHE_QUANTIZE)";
-  return nullptr;
+  return device;
 }
-
-}  // namespace
 
 absl::StatusOr<ModelText> ModelSource::ReadText() const {
   ASSIGN_OR_RETURN(TextAssets assets, ReadAssets());
@@ -52,31 +25,20 @@ absl::StatusOr<ModelText> ModelSource::ReadText() const {
   return text;
 }
 
-absl::StatusOr<Footprint> ModelSource::Plan(const CompiledModel& compiled) const {
-  const Program& program = compiled.program;
-  if (const auto lacking = HostLacks(program.cpu_features); !lacking.empty()) {
-    return absl::FailedPreconditionError(
-        Cat("code for ", program.target, " needs ", absl::StrJoin(lacking, ", "),
-            ", which this CPU lacks; ",
-            compiled.weights.loaded ? "compile the model again with another --target"
-                                    : "choose another --cpu",
-            ", or with --emulate"));
-  }
-  ASSIGN_OR_RETURN(Footprint footprint, PlanFootprint(program, options_.run));
-  std::vector<Decision>& decisions = footprint.decisions;
-  decisions.insert(decisions.begin(), program.decisions.begin(), program.decisions.end());
-  decisions.insert(decisions.begin(),
-                   {"device", "cpu", Cat(HostCpuName(), " is the only device that lathe can use")});
-  return footprint;
-}
-
 void ModelSource::Notify(std::string_view line) const {
-  if (options_.on_notice) options_.on_notice(line);
+  if (options_.on_notice && said_.emplace(line).second) options_.on_notice(line);
 }
 
 absl::Status ModelSource::FallBack(std::string_view line) const {
   if (options_.strict) return absl::FailedPreconditionError(Cat(line, ", which --strict forbids"));
   Notify(line);
+  return absl::OkStatus();
+}
+
+absl::Status ModelSource::ReportFallbacks(std::span<const Decision> decisions) const {
+  for (const auto& [what, choice, why, fallback] : decisions) {
+    if (fallback) RETURN_IF_ERROR(FallBack(Cat(what, ": ", choice, " (", why, ")")));
+  }
   return absl::OkStatus();
 }
 
@@ -93,18 +55,26 @@ absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
   return Invalid(output, " is one of the model's files; choose another name for the output");
 }
 
-absl::StatusOr<std::unique_ptr<ModelSource>> OpenArtifactSource(const fs::path& path,
-                                                                const LoadOptions& options) {
-  if (std::error_code error; fs::is_directory(path, error)) {
-    return Invalid(path, " is a folder and not an artifact; make one with `lathe compile`");
+int64_t ReservedContext(const RunOptions& options, int64_t max_context) {
+  // Room for all of a model's own context, which few runs fill, would push its layers off the GPU.
+  constexpr int64_t kLikelyContext = 8192;
+  return options.context > 0 ? options.context : std::min(max_context, kLikelyContext);
+}
+
+absl::Status ModelSource::CheckMemory(const CompiledModel& model) const {
+  RunOptions run = options_.run;
+  run.context = ReservedContext(run, model.program.max_context);
+  ASSIGN_OR_RETURN(const Footprint footprint, PlanFootprint(model.program, run));
+  for (size_t i = 0; i < model.gpus.size(); ++i) {
+    const auto [weights, cache, scratch] = footprint.devices[i + 1];
+    const Site& site = model.gpus[i];
+    if (site.memory == 0 || weights + cache + scratch <= site.memory) continue;
+    return absl::ResourceExhaustedError(Cat(DeviceName(site.device), " has ", site.memory >> 10,
+                                            " KiB of memory to use, and with ", run.context,
+                                            " tokens (-c) the model needs ",
+                                            CeilDiv(weights + cache + scratch, 1024), " KiB"));
   }
-  ASSIGN_OR_RETURN(Artifact artifact, OpenArtifact(path));
-  if (const char* option = ChangedOption(options.compile)) {
-    return Invalid(path, " is already compiled, so ", option,
-                   " cannot change it; leave that out, or give it to `lathe compile` with the "
-                   "original model");
-  }
-  return std::make_unique<ArtifactSource>(path, options, std::move(artifact));
+  return absl::OkStatus();
 }
 
 }  // namespace lathe

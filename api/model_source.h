@@ -4,9 +4,11 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "api/device_choice.h"
 #include "api/model_text.h"
 #include "lathe/compiler.h"
 #include "runtime/engine.h"
@@ -15,9 +17,15 @@ namespace lathe {
 
 struct CompiledModel {
   Program program;
-  WeightSources weights;  // Mapped, and not yet read.
-  double compile_seconds = 0;
+  WeightSources weights;   // Mapped, and not yet read.
+  std::vector<Site> gpus;  // One for each of Program::gpus.
 };
+
+// The GPU that has a share of the phase, as Kernel::device counts, or else 0.
+int64_t DeviceOf(const Program& program, const Phase& phase);
+
+// The tokens whose cache is counted in a GPU's memory.
+int64_t ReservedContext(const RunOptions& options, int64_t max_context);
 
 class ModelSource {
  public:
@@ -28,29 +36,37 @@ class ModelSource {
   const std::filesystem::path& path() const { return path_; }
   const LoadOptions& options() const { return options_; }
 
-  // These two may run at the same time.
-  virtual absl::StatusOr<CompiledModel> Compile() const = 0;
+  virtual bool compiled() const { return false; }
+  // Whether it can have code for any device of the API.
+  virtual bool Supports(Api api) const { return true; }
+  // These two may run at the same time. An artifact with no code for the route is kUnimplemented.
+  virtual absl::StatusOr<CompiledModel> Compile(const Route& route) const = 0;
   virtual absl::StatusOr<TextAssets> ReadAssets() const = 0;
 
   absl::StatusOr<ModelText> ReadText() const;
 
-  // What a compiled model will take on this machine, with all the decisions so far. Fails if this
-  // CPU cannot run it.
-  absl::StatusOr<Footprint> Plan(const CompiledModel& compiled) const;
-
+  // Each line is said once.
   void Notify(std::string_view line) const;
+  // From now on, lines go to LoadOptions::on_later_notice.
+  void FinishLoading() { options_.on_notice = options_.on_later_notice; }
   // Tells the user that what they asked for is not what they get: in strict mode, with an error.
   absl::Status FallBack(std::string_view line) const;
+  absl::Status ReportFallbacks(std::span<const Decision> decisions) const;
 
   // Fails if writing `output` would replace one of the model's files.
   absl::Status RefuseToOverwrite(const std::filesystem::path& output) const;
 
+ protected:
+  // kResourceExhausted if the model takes more of a GPU than its site allows.
+  absl::Status CheckMemory(const CompiledModel& model) const;
+
  private:
   std::filesystem::path path_;
   LoadOptions options_;
+  mutable std::set<std::string> said_;
 };
 
-absl::StatusOr<std::unique_ptr<ModelSource>> OpenArtifactSource(const std::filesystem::path& path,
+absl::StatusOr<std::shared_ptr<ModelSource>> OpenArtifactSource(const std::filesystem::path& path,
                                                                 const LoadOptions& options);
 
 }  // namespace lathe

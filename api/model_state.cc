@@ -1,36 +1,176 @@
 #include "api/model_state.h"
 
+#include <algorithm>
 #include <future>
 #include <utility>
 
 #include "api/stopwatch.h"
+#include "runtime/devices/cpu_device.h"
+#include "runtime/devices/registry.h"
 #include "support/status.h"
 
 namespace lathe {
+namespace {
 
-absl::StatusOr<ModelState> ModelState::LoadWeights(const ModelSource& source) {
+void Append(std::vector<Decision>& to, std::span<const Decision> more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> StartEngine(CompiledModel model, const RunOptions& run) {
+  std::vector<std::unique_ptr<Device>> gpus;
+  for (const Site& site : model.gpus) {
+    absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(site.device.api, site.device.index);
+    RETURN_IF_ERROR(WithContext(gpu.status(), DeviceName(site.device)));
+    gpus.push_back(*std::move(gpu));
+  }
+  auto engine =
+      Engine::Create(std::move(model.program), std::move(model.weights), run, std::move(gpus));
+  if (!absl::IsResourceExhausted(engine.status()) || model.gpus.empty()) return engine;
+  return absl::ResourceExhaustedError(
+      Cat(engine.status().message(), "; --device-memory leaves some layers to the CPU"));
+}
+
+}  // namespace
+
+absl::StatusOr<ModelState> ModelState::Start(std::shared_ptr<ModelSource> source, bool weights) {
   const Stopwatch watch;
-  ASSIGN_OR_RETURN(CompiledModel compiled, source.Compile());
-  ASSIGN_OR_RETURN(Footprint footprint, source.Plan(compiled));
-  ModelState state = {.info = {.vocabulary = compiled.program.vocabulary,
-                               .context = footprint.context,
-                               .compile_seconds = compiled.compile_seconds,
-                               .decisions = std::move(footprint.decisions)}};
-  ASSIGN_OR_RETURN(state.engine, Engine::Create(std::move(compiled.program),
-                                                std::move(compiled.weights), source.options().run));
+  const LoadOptions& options = source->options();
+  ModelState state;
+  ASSIGN_OR_RETURN(state.choice_, DeviceChoice::Create(options.compile, options.run, [&](Api api) {
+                     return source->Supports(api);
+                   }));
+  state.source_ = std::move(source);
+  RETURN_IF_ERROR(state.Settle(weights));
   state.info.load_seconds = watch.seconds() - state.info.compile_seconds;
   return state;
 }
 
-absl::StatusOr<Model> ModelState::Load(const ModelSource& source) {
+absl::StatusOr<Model> ModelState::Load(const std::shared_ptr<ModelSource>& source) {
   const Stopwatch watch;
-  auto text = std::async([&source] { return source.ReadText(); });
-  ASSIGN_OR_RETURN(ModelState state, LoadWeights(source));
+  auto text = std::async([&source] { return source->ReadText(); });
+  ASSIGN_OR_RETURN(ModelState state, Start(source));
   ASSIGN_OR_RETURN(state.text, text.get());
   state.info.has_tokenizer = state.text.tokenizer.has_value();
   state.info.has_chat_template = !state.text.chat.sources.empty();
   state.info.load_seconds = watch.seconds() - state.info.compile_seconds;
+  source->FinishLoading();
+  // An artifact's source holds all of its programs.
+  if (!state.choice_.has_next()) state.source_.reset();
   return Model(std::make_shared<ModelState>(std::move(state)));
+}
+
+absl::Status ModelState::TryRoute(bool weights) {
+  for (const Site& site : choice_.route().Gpus()) {
+    if (!site.device.unusable.empty()) return absl::FailedPreconditionError(site.device.unusable);
+  }
+  const Stopwatch watch;
+  ASSIGN_OR_RETURN(CompiledModel model, source_->Compile(choice_.route()));
+  if (!source_->compiled()) info.compile_seconds += watch.seconds();
+  const Program& program = model.program;
+  const RunOptions& run = source_->options().run;
+  RETURN_IF_ERROR(CheckHost(program, model.weights));
+  ASSIGN_OR_RETURN(Footprint plan, PlanFootprint(program, run));
+
+  const auto device = [&](const Phase& phase) {
+    const int64_t gpu = DeviceOf(program, phase);
+    return gpu > 0 ? model.gpus[gpu - 1].device : CpuDevice::Describe();
+  };
+  Outline next = {device(program.decode), device(program.prefill), program.target,
+                  program.precision};
+  for (const Site& site : model.gpus) next.devices.push_back(DeviceName(site.device));
+  std::vector<Decision> decisions = choice_.Explain(next.decode, next.prefill);
+  Append(decisions, program.decisions);
+  Append(decisions, plan.decisions);
+  const int64_t vocabulary = program.vocabulary;
+  // Only an error is given early: a notice would be false if the loading failed.
+  if (source_->options().strict) RETURN_IF_ERROR(source_->ReportFallbacks(decisions));
+  if (weights) {
+    ASSIGN_OR_RETURN(engine, StartEngine(std::move(model), run));
+    cached_.clear();
+    Append(decisions, engine->evidence());
+  }
+  info.vocabulary = vocabulary;
+  info.context = plan.context;
+  info.decisions = std::move(decisions);
+  info.device = DeviceName(next.decode);
+  info.prefill_device = DeviceName(next.prefill);
+  next.footprint = std::move(plan);
+  outline = std::move(next);
+  return source_->ReportFallbacks(info.decisions);
+}
+
+absl::Status ModelState::Reject(const absl::Status& failure) {
+  if (absl::IsInvalidArgument(failure) || !choice_.has_next()) return failure;
+  const bool fault = !absl::IsUnimplemented(failure);
+  if (fault && source_->options().strict) {
+    return {failure.code(), Cat(choice_.Blame(failure), "; --strict allows no other device")};
+  }
+  choice_.Reject(failure, fault);
+  return absl::OkStatus();
+}
+
+absl::Status ModelState::Settle(bool weights) {
+  for (;;) {
+    const absl::Status status = TryRoute(weights);
+    if (status.ok()) return status;
+    if (!choice_.has_next()) return choice_.WithFaults(status);
+    RETURN_IF_ERROR(Reject(status));
+  }
+}
+
+absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
+  for (;;) {
+    const absl::Status status = work();
+    // The fault may be that of a GPU which the user named, beside one which they did not.
+    if (status.ok() || std::ranges::any_of(choice_.route().Gpus(), &Site::named)) return status;
+    // The old engine stays until there is a new one, so a failure here leaves the model whole.
+    RETURN_IF_ERROR(Reject(status));
+    RETURN_IF_ERROR(Settle(/*weights=*/true));
+  }
+}
+
+absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) {
+  // Copies, since an input may point into the tokens of a sequence that is about to grow.
+  std::vector<std::vector<int32_t>> tokens;
+  for (const StepInput& input : batch) {
+    if (input.sequence == nullptr || input.sequence->model_.lock().get() != this) {
+      return Invalid("input ", tokens.size(),
+                     " of the batch needs a sequence from this model's NewSequence");
+    }
+    tokens.emplace_back(input.tokens.begin(), input.tokens.end());
+  }
+  RETURN_IF_ERROR(WithFallback([&] {
+    std::vector<Extension> extensions;
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const SequenceId id = Cached(batch[i].sequence->id_);
+      // After a fallback, a sequence's cache is computed again when it is next needed.
+      const auto lost = batch[i].sequence->tokens().subspan(engine->Length(id));
+      if (!lost.empty())
+        RETURN_IF_ERROR(engine->Step({{{id, lost, 0}}}, [](size_t, int64_t, auto) {}));
+      extensions.push_back({id, tokens[i], batch[i].logit_rows, batch[i].generated});
+    }
+    return step(extensions);
+  }));
+  for (size_t i = 0; i < batch.size(); ++i) {
+    std::ranges::copy(tokens[i], std::back_inserter(batch[i].sequence->tokens_));
+  }
+  return absl::OkStatus();
+}
+
+SequenceId ModelState::Cached(int64_t sequence) {
+  const auto [entry, added] = cached_.try_emplace(sequence);
+  if (added) entry->second = engine->NewSequence();
+  return entry->second;
+}
+
+int64_t ModelState::Fork(int64_t sequence) {
+  const SequenceId copy = engine->Fork(Cached(sequence));
+  cached_[next_sequence] = copy;
+  return next_sequence++;
+}
+
+void ModelState::Drop(int64_t sequence) {
+  if (const auto entry = cached_.extract(sequence)) engine->Drop(entry.mapped());
 }
 
 absl::Status ModelState::CheckFits(std::string_view what, int64_t tokens) const {

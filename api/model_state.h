@@ -3,7 +3,10 @@
 
 #include <memory>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "api/device_choice.h"
 #include "api/model_source.h"
 #include "api/model_text.h"
 #include "lathe/model.h"
@@ -12,17 +15,53 @@
 namespace lathe {
 
 struct ModelState {
-  // Everything but the text, so a tokenizer that is absent or unsupported is no obstacle.
-  static absl::StatusOr<ModelState> LoadWeights(const ModelSource& source);
+  // What is known before any weight is loaded.
+  struct Outline {
+    DeviceInfo decode;
+    DeviceInfo prefill;
+    std::string target;
+    std::string precision;
+    Footprint footprint;
+    std::vector<std::string> devices = {"cpu"};  // The names of Footprint::devices.
+  };
+
+  // Takes the best route that works. It leaves the text out, so a tokenizer that is absent or
+  // unsupported is no obstacle. Without `weights` it only plans, and there is no engine.
+  static absl::StatusOr<ModelState> Start(std::shared_ptr<ModelSource> source, bool weights = true);
   // Reads the text while it compiles and loads the weights.
-  static absl::StatusOr<Model> Load(const ModelSource& source);
+  static absl::StatusOr<Model> Load(const std::shared_ptr<ModelSource>& source);
 
   // Fails, with both counts, if `what` has more tokens than the context holds.
   absl::Status CheckFits(std::string_view what, int64_t tokens) const;
 
+  // Does `work`, and if an automatically chosen GPU fails in it, does it again with a new engine on
+  // the next route. Any error but kInvalidArgument counts as the GPU's.
+  absl::Status WithFallback(absl::FunctionRef<absl::Status()> work);
+
+  // Extends the sequences through one of the engine's steps, with fallback.
+  using Stepper = absl::FunctionRef<absl::Status(std::span<const Extension>)>;
+  absl::Status Extend(std::span<const StepInput> batch, Stepper step);
+
+  // A Sequence's id outlasts the engine. This is the present engine's id for it.
+  SequenceId Cached(int64_t sequence);
+  int64_t Fork(int64_t sequence);
+  void Drop(int64_t sequence);
+
   std::unique_ptr<Engine> engine;
+  Outline outline;
   ModelText text;
   ModelInfo info;
+  int64_t next_sequence = 0;
+
+ private:
+  absl::Status TryRoute(bool weights);
+  // Gives up the route, or else returns the error.
+  absl::Status Reject(const absl::Status& failure);
+  absl::Status Settle(bool weights);
+
+  std::shared_ptr<ModelSource> source_;
+  DeviceChoice choice_;
+  absl::flat_hash_map<int64_t, SequenceId> cached_;
 };
 
 }  // namespace lathe

@@ -1,4 +1,5 @@
 #include "api/checkpoint_source.h"
+#include "api/device_check.h"
 #include "tools/cli/commands.h"
 
 int main(int argc, char** argv) {
@@ -8,7 +9,8 @@ int main(int argc, char** argv) {
       .name = "lathe",
       .help = "Compiles a language model for this machine, and runs it.",
       .commands = {RunCommand(opener), CompileCommand(), InspectCommand(), ExplainCommand(),
-                   BenchCommand(opener), LogitsCommand(opener), TokenizeCommand(), CacheCommand()},
+                   BenchCommand(opener), LogitsCommand(opener), TokenizeCommand(),
+                   DevicesCommand(lathe::CheckDevice), CacheCommand()},
   };
   return Main(tool, argc, argv);
 }

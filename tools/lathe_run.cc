@@ -11,7 +11,8 @@ int main(int argc, char** argv) {
   const Tool tool = {
       .name = "lathe-run",
       .help = "Runs what `lathe compile` wrote: lathe-run ARTIFACT [PROMPT], or a command below.",
-      .commands = {RunCommand(opener), BenchCommand(opener), LogitsCommand(opener)},
+      .commands = {RunCommand(opener), BenchCommand(opener), LogitsCommand(opener),
+                   DevicesCommand()},
       .default_command = "run",
   };
   return Main(tool, argc, argv);

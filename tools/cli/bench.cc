@@ -25,17 +25,6 @@ int64_t PeakResidentBytes() {
   return kibibytes << 10;
 }
 
-// Adds `steps` steps of `rows` made-up tokens. Each step gives the logits of its last.
-absl::Status Extend(Engine& engine, SequenceId sequence, int64_t steps, int64_t rows) {
-  std::minstd_rand random(rows);
-  std::vector<int32_t> tokens(rows);
-  for (int64_t step = 0; step < steps; ++step) {
-    for (int32_t& token : tokens) token = random() % engine.program().vocabulary;
-    RETURN_IF_ERROR(engine.Step({{{sequence, tokens}}}, [](size_t, int64_t, auto) {}));
-  }
-  return absl::OkStatus();
-}
-
 // One half of the benchmark. Work is operations for prefill, and bytes read for decode.
 struct Speed {
   double tokens_per_second = 0;
@@ -48,6 +37,7 @@ struct Speed {
   double ceiling() const { return std::max(measured_ceiling, work_per_second()); }
   double share() const { return work_per_second() / ceiling(); }
   Json IfTimed(double value) const { return timed() ? Json(value) : Json(); }
+  Json IfMeasured(double value) const { return measured_ceiling > 0 ? Json(value) : Json(); }
 };
 
 struct Results {
@@ -59,6 +49,8 @@ struct Results {
   int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;
   int64_t peak_rss_bytes = 0;
+  bool cpu_alone = true;
+  std::optional<DeviceInfo> decoder;  // None if decode is skipped, or split between devices.
 };
 
 class Bench : public ModelCommand {
@@ -78,12 +70,15 @@ class Bench : public ModelCommand {
 
   absl::Status Run() override {
     ASSIGN_OR_RETURN(Results results, TimeModel());
-    if (prompt_ > 0) {
+    // Program::arithmetic is decode's, and lathe has no measure of a GPU's arithmetic.
+    if (prompt_ > 0 && results.cpu_alone) {
       ASSIGN_OR_RETURN(results.prefill.measured_ceiling,
                        MeasureDotPeak(results.arithmetic, results.threads));
     }
-    if (generated_ > 0) {
-      ASSIGN_OR_RETURN(results.decode.measured_ceiling, MeasureReadBandwidth(results.threads));
+    if (const std::optional<DeviceInfo>& device = results.decoder; device) {
+      ASSIGN_OR_RETURN(results.decode.measured_ceiling, device->api == Api::kCpu
+                                                            ? MeasureReadBandwidth(results.threads)
+                                                            : MeasureCopyBandwidth(*device));
     }
     return json ? PrintJson(AsJson(results)) : PrintTable(AsTable(results));
   }
@@ -92,44 +87,77 @@ class Bench : public ModelCommand {
   // The model is gone by the time that the ceilings take their memory.
   absl::StatusOr<Results> TimeModel() const {
     ASSIGN_OR_RETURN(const auto source, Open());
-    ASSIGN_OR_RETURN(const ModelState model, ModelState::LoadWeights(*source));
+    ASSIGN_OR_RETURN(ModelState model, ModelState::Start(source));
+    RETURN_IF_ERROR(model.CheckFits("the run (-d with -p or -n)", longest()));
+    absl::StatusOr<Results> results;
+    RETURN_IF_ERROR(model.WithFallback([&] { return (results = Time(model)).status(); }));
+    return results;
+  }
+
+  int64_t longest() const { return depth_ + std::max(prompt_, generated_); }
+
+  absl::StatusOr<Results> Time(const ModelState& model) const {
     Engine& engine = *model.engine;
     const Program& program = engine.program();
-    const int64_t longest = depth_ + std::max(prompt_, generated_);
-    RETURN_IF_ERROR(model.CheckFits("the run (-d with -p or -n)", longest));
     const SequenceId sequence = engine.NewSequence();
-    if (depth_ > 0) RETURN_IF_ERROR(Extend(engine, sequence, 1, depth_));
+    if (depth_ > 0) RETURN_IF_ERROR(Extend(engine, sequence, depth_, /*generated=*/false));
 
     Results results = {model.info, engine.footprint().threads, program.arithmetic};
-    const double position_bytes = static_cast<double>(program.page_bytes) / kPagePositions;
+    results.cpu_alone = program.gpus.empty();
+    if (ParsePrefillMode(load_.compile.prefill_mode)->ends_with("f32")) results.arithmetic = "f32";
+    double position_bytes = 0;
+    for (const CacheRegion& cache : program.caches)
+      position_bytes += 1.0 * cache.bytes / kPagePositions;
     if (prompt_ > 0) {
-      ASSIGN_OR_RETURN(results.prefill.tokens_per_second, MedianRate(engine, sequence, 1, prompt_));
+      ASSIGN_OR_RETURN(results.prefill.tokens_per_second,
+                       MedianRate(engine, sequence, prompt_, /*generated=*/false));
       // Only the last row wants logits, so only it meets the head_weights.
       results.prefill.work_per_token =
           2.0 * program.layer_weights + 2.0 * program.head_weights / prompt_;
     }
     if (generated_ > 0) {
       ASSIGN_OR_RETURN(results.decode.tokens_per_second,
-                       MedianRate(engine, sequence, generated_, 1));
+                       MedianRate(engine, sequence, generated_, /*generated=*/true));
+      const auto on_one_device = [&, device =
+                                         DeviceOf(program, program.decode)](const Launch& launch) {
+        return program.kernels[launch.kernel].device == device;
+      };
+      if (std::ranges::all_of(program.decode.launches, on_one_device))
+        results.decoder = model.outline.decode;
       results.decode.work_per_token =
           program.streamed_weight_bytes + position_bytes * (depth_ + (generated_ + 1) / 2.0);
     }
-    results.weight_bytes = engine.footprint().weight_bytes;
-    results.kv_bytes = position_bytes * longest;
+    results.weight_bytes = engine.footprint().Total().weight_bytes;
+    results.kv_bytes = position_bytes * longest();
     results.peak_rss_bytes = PeakResidentBytes();
     return results;
   }
 
-  absl::StatusOr<double> MedianRate(Engine& engine, SequenceId sequence, int64_t steps,
-                                    int64_t rows) const {
+  // Adds made-up tokens, as one prompt or one at a time. Each step gives the logits of its last.
+  absl::Status Extend(Engine& engine, SequenceId sequence, int64_t count, bool generated) const {
+    std::minstd_rand random(count);
+    std::vector<int32_t> tokens(generated ? 1 : count);
+    const Extension step[] = {{sequence, tokens, 1, generated}};
+    const auto ignore = [](size_t, int64_t, auto) {};
+    const bool greedy = generated && load_.compile.head == "fused";
+    for (int64_t done = 0; done < count; done += std::ssize(tokens)) {
+      for (int32_t& token : tokens) token = random() % engine.program().vocabulary;
+      RETURN_IF_ERROR(greedy ? engine.StepGreedily(step, ignore) : engine.Step(step, ignore));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<double> MedianRate(Engine& engine, SequenceId sequence, int64_t count,
+                                    bool generated) const {
     constexpr int64_t kWarmUpSteps = 8;
-    RETURN_IF_ERROR(Extend(engine, sequence, std::min(steps, kWarmUpSteps), rows));
+    RETURN_IF_ERROR(
+        Extend(engine, sequence, generated ? std::min(count, kWarmUpSteps) : count, generated));
     std::vector<double> rates;
     for (int repeat = 0; repeat < repeats_; ++repeat) {
       engine.Truncate(sequence, depth_);
       const Stopwatch watch;
-      RETURN_IF_ERROR(Extend(engine, sequence, steps, rows));
-      rates.push_back(steps * rows / watch.seconds());
+      RETURN_IF_ERROR(Extend(engine, sequence, count, generated));
+      rates.push_back(count / watch.seconds());
     }
     engine.Truncate(sequence, depth_);
     std::ranges::sort(rates);
@@ -144,28 +172,38 @@ class Bench : public ModelCommand {
             {"compile_s", results.info.compile_seconds},
             {"load_s", results.info.load_seconds},
             {"peak_rss_bytes", results.peak_rss_bytes},
-            {"bandwidth_share", decode.IfTimed(decode.share())},
-            {"compute_share", prefill.IfTimed(prefill.share())},
-            {"read_bandwidth_bytes_s", decode.IfTimed(decode.ceiling())},
-            {"dot_peak_ops_s", prefill.IfTimed(prefill.ceiling())},
+            {"bandwidth_share", decode.IfMeasured(decode.share())},
+            {"compute_share", prefill.IfMeasured(prefill.share())},
+            {"read_bandwidth_bytes_s", decode.IfMeasured(decode.ceiling())},
+            {"dot_peak_ops_s", prefill.IfMeasured(prefill.ceiling())},
             {"bytes_per_token", decode.IfTimed(decode.work_per_token)},
             {"ops_per_token", prefill.IfTimed(prefill.work_per_token)},
             {"arithmetic", results.arithmetic},
             {"weight_bytes", results.weight_bytes},
             {"kv_bytes", results.kv_bytes},
             {"threads", results.threads},
-            {"cpu", HostCpuName()}};
+            {"cpu", HostCpuName()},
+            {"device", results.info.device},
+            {"prefill_device", results.info.prefill_device},
+            {"decisions", DecisionsAsJson(results.info.decisions)}};
   }
 
   static Table AsTable(const Results& results) {
     Table table = {{"cpu", Cat(HostCpuName(), ", ", results.threads, " threads")}};
+    if (!results.cpu_alone) {
+      table.emplace_back(
+          "device", Cat(results.info.device, ", with prefill on ", results.info.prefill_device));
+    }
     const auto add = [&](const char* label, const Speed& speed, const std::string& unit) {
       if (!speed.timed()) return;
+      const std::string work =
+          speed.measured_ceiling > 0
+              ? absl::StrFormat("%.0f%% of %.1f", 100 * speed.share(), speed.ceiling() / 1e9)
+              : absl::StrFormat("%.1f", speed.work_per_second() / 1e9);
       table.emplace_back(
-          label, absl::StrFormat("%.1f tokens/s, %.0f%% of %.1f %s", speed.tokens_per_second,
-                                 100 * speed.share(), speed.ceiling() / 1e9, unit));
+          label, absl::StrFormat("%.1f tokens/s, %s %s", speed.tokens_per_second, work, unit));
     };
-    add("prefill", results.prefill, results.arithmetic + " GOPS");
+    add("prefill", results.prefill, results.cpu_alone ? results.arithmetic + " GOPS" : "GOPS");
     add("decode", results.decode, "GB/s");
     table.emplace_back("compile", absl::StrFormat("%.2f s", results.info.compile_seconds));
     table.emplace_back("load", absl::StrFormat("%.2f s", results.info.load_seconds));

@@ -7,9 +7,12 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <random>
+#include <vector>
 
 #include "api/stopwatch.h"
 #include "runtime/devices/cpu_features.h"
+#include "runtime/devices/registry.h"
 #include "runtime/devices/thread_pool.h"
 #include "runtime/memory.h"
 #include "support/status.h"
@@ -96,6 +99,25 @@ absl::StatusOr<double> MeasureReadBandwidth(int threads) {
   return kHugePage * MostTasksPerSecond(*pool, kPages, [&](int64_t task, int) {
            ReadLines(page(task), kHugePage);
          });
+}
+
+absl::StatusOr<double> MeasureCopyBandwidth(const DeviceInfo& gpu) {
+  constexpr int kCopies = 4;  // For each wait, which takes time of its own.
+  ASSIGN_OR_RETURN(const auto device, OpenGpu(gpu.api, gpu.index));
+  const int64_t bytes = std::min<int64_t>(256 << 20, gpu.free_bytes / 16 / 4 * 4);
+  ASSIGN_OR_RETURN(const DeviceAddress from, device->Allocate(bytes));
+  ASSIGN_OR_RETURN(const DeviceAddress to, device->Allocate(bytes));
+  std::vector<uint32_t> noise(bytes / 4);  // A GPU may compress zeros.
+  std::ranges::generate(noise, std::minstd_rand(bytes));
+  RETURN_IF_ERROR(device->Upload(from, std::as_bytes(std::span(noise))));
+  double best = 0;
+  for (int trial = 0; trial < 4; ++trial) {
+    const Stopwatch watch;
+    for (int copy = 0; copy < kCopies; ++copy) RETURN_IF_ERROR(device->Copy(to, from, bytes));
+    RETURN_IF_ERROR(device->Wait());
+    best = std::max(best, 2.0 * kCopies * bytes / watch.seconds());
+  }
+  return best;
 }
 
 absl::StatusOr<double> MeasureDotPeak(std::string_view arithmetic, int threads) {

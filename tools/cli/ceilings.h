@@ -4,11 +4,15 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "runtime/devices/device.h"
 
 namespace lathe::cli {
 
 // Bytes per second, from memory that is far larger than the caches.
 absl::StatusOr<double> MeasureReadBandwidth(int threads);
+
+// Bytes read and written per second by a GPU's copies within its memory.
+absl::StatusOr<double> MeasureCopyBandwidth(const DeviceInfo& gpu);
 
 // Multiplies and adds per second, with this CPU's best instruction for a Program::arithmetic.
 absl::StatusOr<double> MeasureDotPeak(std::string_view arithmetic, int threads);

@@ -10,6 +10,9 @@ namespace lathe::cli {
 NamedCommand RunCommand(ModelOpener opener);
 NamedCommand BenchCommand(ModelOpener opener);
 NamedCommand LogitsCommand(ModelOpener opener);
+// Without a checker, it has no --check.
+using DeviceChecker = absl::StatusOr<std::vector<Decision>> (*)(const DeviceInfo&);
+NamedCommand DevicesCommand(DeviceChecker checker = nullptr);
 
 // These are in compiler/.
 NamedCommand CompileCommand();

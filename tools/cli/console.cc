@@ -58,6 +58,14 @@ absl::Status PrintJson(const Json& value) {
   return Print(value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
+Json DecisionsAsJson(std::span<const Decision> decisions) {
+  Json list = Json::array();
+  for (const Decision& decision : decisions) {
+    list.push_back({{"what", decision.what}, {"choice", decision.choice}, {"why", decision.why}});
+  }
+  return list;
+}
+
 absl::Status PrintTable(const Table& table) {
   int width = 0;
   for (const auto& [label, value] : table) width = std::max<int>(width, label.size());

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "lathe/options.h"
 #include "support/json.h"
 
 namespace lathe::cli {
@@ -18,6 +20,7 @@ void PrepareConsole();
 // Unbuffered.
 absl::Status Print(std::string_view text);
 absl::Status PrintJson(const Json& value);
+Json DecisionsAsJson(std::span<const Decision> decisions);
 // Labels and values, in two columns.
 using Table = std::vector<std::pair<std::string, std::string>>;
 absl::Status PrintTable(const Table& table);

@@ -23,18 +23,26 @@ std::string NpyHeader(int64_t rows, int64_t columns) {
 }
 
 // The first `prompt` tokens run as one step, and each of the rest as its own.
-absl::Status WriteRows(Engine& engine, std::span<const int32_t> tokens, size_t prompt,
+absl::Status WriteRows(ModelState& model, std::span<const int32_t> tokens, size_t prompt,
                        AtomicFile& file) {
   absl::Status written;
-  const LogitsSink append = [&](size_t, int64_t, std::span<const float> row) {
-    if (written.ok()) written = file.Append(std::as_bytes(row));
+  size_t at = 0;
+  size_t rows = 0;
+  const LogitsSink append = [&](size_t, int64_t token, std::span<const float> row) {
+    if (at + token < rows || !written.ok()) return;  // After a fallback, rows come again.
+    written = file.Append(std::as_bytes(row));
+    ++rows;
   };
-  const SequenceId sequence = engine.NewSequence();
-  for (size_t at = 0; at < tokens.size() && written.ok();) {
-    const auto step = tokens.subspan(at, at < prompt ? prompt : 1);
-    RETURN_IF_ERROR(engine.Step({{{sequence, step, std::ssize(step)}}}, append));
-    at += step.size();
-  }
+  RETURN_IF_ERROR(model.WithFallback([&] {
+    const SequenceId sequence = model.engine->NewSequence();
+    for (at = 0; at < tokens.size() && written.ok();) {
+      const auto step = tokens.subspan(at, at < prompt ? prompt : 1);
+      RETURN_IF_ERROR(
+          model.engine->Step({{{sequence, step, std::ssize(step), at >= prompt}}}, append));
+      at += step.size();
+    }
+    return absl::OkStatus();
+  }));
   return written;
 }
 
@@ -68,10 +76,10 @@ class Logits : public ModelCommand {
     ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(output_));
     ASSIGN_OR_RETURN(const auto source, Open());
     RETURN_IF_ERROR(source->RefuseToOverwrite(output_));
-    ASSIGN_OR_RETURN(const ModelState model, ModelState::LoadWeights(*source));
+    ASSIGN_OR_RETURN(ModelState model, ModelState::Start(source));
     RETURN_IF_ERROR(model.CheckFits("--tokens", rows));
     RETURN_IF_ERROR(file.Append(AsBytes(NpyHeader(rows, model.info.vocabulary))));
-    RETURN_IF_ERROR(WriteRows(*model.engine, tokens, prompt, file));
+    RETURN_IF_ERROR(WriteRows(model, tokens, prompt, file));
     RETURN_IF_ERROR(file.Commit());
     if (!json) return absl::OkStatus();
     return PrintJson({{"output", output_}, {"rows", rows}, {"vocabulary", model.info.vocabulary}});

@@ -1,5 +1,7 @@
 #include "tools/cli/model_command.h"
 
+#include <utility>
+
 #include "absl/strings/str_join.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
@@ -14,7 +16,12 @@ std::vector<std::string> Targets() { return {"host", "x86-64", "x86-64-v3", "x86
 }  // namespace
 
 ModelCommand::ModelCommand(ModelOpener opener)
-    : load_{.on_notice = Notify, .on_download = DownloadProgress()}, opener_(opener) {}
+    : load_{.on_notice = Notify, .on_download = DownloadProgress(), .on_later_notice = Notify},
+      opener_(opener) {}
+
+absl::Status ModelCommand::Check() const {
+  return PhaseRequests::Parse(load_.compile, load_.run).status();
+}
 
 void ModelCommand::DeclareModel(Options& options) {
   const char* help = opener_.compiles ? "A GGUF file, a Hugging Face folder, a .lathe artifact or "
@@ -26,8 +33,15 @@ void ModelCommand::DeclareModel(Options& options) {
 
 void ModelCommand::DeclareCodeOptions(Options& options) {
   CompileOptions& code = load_.compile;
-  options.push_back(
-      {"--device", "NAME", "auto or cpu", Choice(device_, {"auto", "cpu"}), "LATHE_DEVICE"});
+  RunOptions& run = load_.run;
+  options.insert(
+      options.end(),
+      {{"--device", "NAME", "auto, cpu, cuda[:N], vulkan[:N] or metal",
+        Checked(run.device, DeviceRequest::Parse), "LATHE_DEVICE"},
+       {"--prefill-device", "NAME", "Another device for prompts",
+        Checked(run.prefill_device, DeviceRequest::Parse), "LATHE_PREFILL_DEVICE"},
+       {"--device-memory", "SIZE", "The most to take of a GPU; other layers run on the CPU",
+        Size(run.device_memory), "LATHE_DEVICE_MEMORY"}});
   options.push_back({"--strict", "", "Make a fallback from what was asked for an error",
                      Switch(load_.strict), "LATHE_STRICT"});
   Options compiling = {
@@ -41,6 +55,12 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
        "LATHE_KV"},
       {"--quantize", "FORMAT", "Quantize the weights: q8_0 or q4_0",
        Choice(code.quantize, {"q8_0", "q4_0"}), "LATHE_QUANTIZE"},
+      {"--prefill-mode", "NAME", "auto, cpu-f32, packed or device-f32",
+       Checked(code.prefill_mode, ParsePrefillMode), "LATHE_PREFILL_MODE"},
+      {"--attention", "FORM", "A GPU's attention in prefill: auto, tiled or matrix",
+       Choice(code.attention, {"auto", "tiled", "matrix"}), "LATHE_ATTENTION"},
+      {"--head", "FORM", "The head of greedy decoding: auto, fused or logits",
+       Choice(code.head, {"auto", "fused", "logits"}), "LATHE_HEAD"},
   };
   for (Option& option : compiling) {
     // Without a compiler they are still read, to be refused with the reason.
@@ -49,13 +69,29 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
   }
 }
 
-void ModelCommand::DeclareTarget(Options& options) {
-  options.push_back({.names = "--target",
-                     .value = "NAME",
-                     .help = absl::StrJoin(Targets(), ", "),
-                     .parse = Choice(load_.compile.target, Targets()),
-                     .once = true,
-                     .excludes = {"--cpu"}});
+void ModelCommand::DeclareTarget(Options& options, bool repeatable) {
+  const std::string cpus = absl::StrJoin(Targets(), ", ");
+  const auto parse = [this, cpus](std::string_view text) {
+    CompileOptions& code = load_.compile;
+    std::string& target =
+        std::exchange(has_target_, true) ? code.more_targets.emplace_back() : code.target;
+    if (Choice(target, Targets())(text).ok()) return absl::OkStatus();
+    target = text;
+    const absl::Status gpu = GpuTarget::Parse(text).status();
+    return gpu.ok() ? gpu : Invalid(gpu.message(), ", or for a CPU ", cpus);
+  };
+  options.push_back(
+      {.names = "--target",
+       .value = "NAME",
+       .help = Cat(cpus, ", cuda:sm_NN, vulkan or metal", repeatable ? "; repeatable" : ""),
+       .parse = parse,
+       .once = !repeatable,
+       .excludes = {"--cpu"}});
+}
+
+void ModelCommand::DeclareContext(Options& options) {
+  options.push_back({"-c,--context", "N", "The most tokens in a sequence, or auto",
+                     AutoOrCount(load_.run.context), "LATHE_CONTEXT"});
 }
 
 void ModelCommand::DeclareThreads(Options& options) {
@@ -66,8 +102,7 @@ void ModelCommand::DeclareThreads(Options& options) {
 void ModelCommand::DeclareRunOptions(Options& options) {
   DeclareCodeOptions(options);
   DeclareThreads(options);
-  options.push_back({"-c,--context", "N", "The most tokens in a sequence, or auto",
-                     AutoOrCount(load_.run.context), "LATHE_CONTEXT"});
+  DeclareContext(options);
   const auto chunk = [count = AutoOrCount(load_.run.chunk)](std::string_view text) {
     return count(NormalizeName(text) == "off" ? "1" : text);
   };

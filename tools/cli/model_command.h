@@ -13,7 +13,7 @@ namespace lathe::cli {
 
 // All that differs between `lathe` and `lathe-run`.
 struct ModelOpener {
-  absl::StatusOr<std::unique_ptr<ModelSource>> (*open)(std::string_view, const LoadOptions&);
+  absl::StatusOr<std::shared_ptr<ModelSource>> (*open)(std::string_view, const LoadOptions&);
   bool compiles = true;
 };
 
@@ -21,23 +21,26 @@ class ModelCommand : public Command {
  public:
   explicit ModelCommand(ModelOpener opener);
 
+  absl::Status Check() const override;
+
  protected:
   void DeclareModel(Options& options);
   void DeclareCodeOptions(Options& options);
   // For commands that do not run the code. It goes after the code options.
-  void DeclareTarget(Options& options);
+  void DeclareTarget(Options& options, bool repeatable);
+  void DeclareContext(Options& options);
   void DeclareThreads(Options& options);
   // The code options, and those of running.
   void DeclareRunOptions(Options& options);
 
-  absl::StatusOr<std::unique_ptr<ModelSource>> Open() const { return opener_.open(model_, load_); }
+  absl::StatusOr<std::shared_ptr<ModelSource>> Open() const { return opener_.open(model_, load_); }
 
   std::string model_;
   LoadOptions load_;
 
  private:
   ModelOpener opener_;
-  std::string device_;  // Every choice means the CPU.
+  bool has_target_ = false;
 };
 
 }  // namespace lathe::cli

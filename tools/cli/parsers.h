@@ -55,6 +55,17 @@ Parser String(auto& target) {
   };
 }
 
+// A string that `check` accepts.
+Parser Checked(std::string& target, auto check) {
+  return [&target, check](std::string_view text) {
+    target = text;
+    return check(text).status();
+  };
+}
+
+// Bytes, such as 900MiB, 1.5GiB, 2GB or 91726000B, or "auto" for 0.
+Parser Size(int64_t& target);
+
 // Any name that is not empty.
 Parser Path(std::string& target);
 

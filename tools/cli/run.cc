@@ -11,7 +11,12 @@
 namespace lathe::cli {
 namespace {
 
-double Rate(int64_t tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
+// Nothing is timed where no token ran: prefill gives a reply's first.
+Json Rate(int64_t tokens, double seconds) { return tokens > 0 ? Json(tokens / seconds) : Json(); }
+
+std::string AtRate(int64_t tokens, double seconds) {
+  return tokens > 0 ? absl::StrFormat(" at %.1f/s", tokens / seconds) : "";
+}
 
 class Generation : public ModelCommand {
  public:
@@ -32,7 +37,10 @@ class Generation : public ModelCommand {
     DeclareRunOptions(options);
   }
 
-  absl::Status Check() const override { return tokens_.given() ? absl::OkStatus() : text_.Check(); }
+  absl::Status Check() const override {
+    RETURN_IF_ERROR(ModelCommand::Check());
+    return tokens_.given() ? absl::OkStatus() : text_.Check();
+  }
 
   absl::Status Run() override {
     // The user's files come first, since the model may take minutes to download.
@@ -40,7 +48,7 @@ class Generation : public ModelCommand {
     ASSIGN_OR_RETURN(const std::string text, tokens_.given() ? std::string() : text_.Read());
     ASSIGN_OR_RETURN(const PromptOptions chat, template_.Read());
     ASSIGN_OR_RETURN(const auto source, Open());
-    ASSIGN_OR_RETURN(Model model, ModelState::Load(*source));
+    ASSIGN_OR_RETURN(Model model, ModelState::Load(source));
     if (!tokens_.given()) {
       ASSIGN_OR_RETURN(prompt, Encode(*source, model, text, chat));
     }
@@ -106,11 +114,10 @@ class Generation : public ModelCommand {
         std::ssize(prompt) + std::ssize(reply.tokens) == info.context) {
       Notify(Cat("the reply ended at the context's ", info.context, " tokens (-c)"));
     }
-    Notify(absl::StrFormat(
-        "compile %.2f s, load %.2f s, %d prompt tokens at %.1f/s, %d generated at %.1f/s",
-        info.compile_seconds, info.load_seconds, prompt.size(),
-        Rate(reply.prefill_tokens, reply.prefill_seconds), reply.tokens.size(),
-        Rate(reply.decode_tokens, reply.decode_seconds)));
+    Notify(absl::StrFormat("compile %.2f s, load %.2f s on %s, %d prompt tokens%s, %d generated%s",
+                           info.compile_seconds, info.load_seconds, info.device, prompt.size(),
+                           AtRate(reply.prefill_tokens, reply.prefill_seconds), reply.tokens.size(),
+                           AtRate(reply.decode_tokens, reply.decode_seconds)));
     return absl::OkStatus();
   }
 
@@ -126,7 +133,10 @@ class Generation : public ModelCommand {
          {"prompt_tokens", prompt.size()},
          {"finish_reason", reply.finish_reason == FinishReason::kStop ? "stop" : "length"},
          {"seed", reply.seed},
-         {"timings", timings}});
+         {"timings", timings},
+         {"device", model.info().device},
+         {"prefill_device", model.info().prefill_device},
+         {"decisions", DecisionsAsJson(model.info().decisions)}});
   }
 
   TextInput text_;

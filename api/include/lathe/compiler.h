@@ -24,6 +24,8 @@ struct LoadOptions {
   std::function<void(std::string_view line)> on_notice;
   // Called often while a file downloads, and last with `done` equal to `total`.
   std::function<void(std::string_view file, int64_t done, int64_t total)> on_download;
+  // Like on_notice, but the model keeps it, for when its device fails after loading.
+  std::function<void(std::string_view line)> on_later_notice;
 };
 
 // Compiles, unless the compile cache has the program, and loads the weights. It also takes an
@@ -31,10 +33,12 @@ struct LoadOptions {
 absl::StatusOr<Model> Load(std::string_view model, const LoadOptions& options = {});
 
 // Writes an artifact for Model::Open: whole, or not at all, and never over the model's own files.
+// It holds a program for `compile.target` and for each of `compile.more_targets`.
 absl::Status Compile(std::string_view model, const std::filesystem::path& artifact,
                      const LoadOptions& options = {});
 
-// The IR at "import", "graph", "kernel", "plan", "llvm" or "asm". The text itself is not stable.
+// The IR at "import", "graph", "kernel", "plan", "llvm" or "asm", or a GPU's code as "simt", "ptx",
+// "spirv" or "msl", for which no GPU need be present. The text itself is not stable.
 absl::StatusOr<std::string> PrintIr(std::string_view model, std::string_view stage,
                                     const LoadOptions& options = {});
 

@@ -39,6 +39,7 @@ class Sequence {
 
  private:
   friend class Model;
+  friend struct ModelState;
   Sequence(std::weak_ptr<ModelState> model, int64_t id, std::vector<int32_t> tokens);
 
   std::weak_ptr<ModelState> model_;
@@ -51,6 +52,9 @@ struct StepInput {
   Sequence* sequence = nullptr;
   std::span<const int32_t> tokens;
   int64_t logit_rows = 1;  // How many of the last tokens want logits.
+  // The model made these tokens, so they are no prompt. A GPU then runs its kernels for few rows,
+  // which round differently.
+  bool generated = false;
 };
 
 struct ChatMessage {
@@ -114,6 +118,10 @@ struct ModelInfo {
   double compile_seconds = 0;
   double load_seconds = 0;
   std::vector<Decision> decisions;
+  // Such as "cpu" or "cuda:0". If an automatically chosen device fails, the model moves on to the
+  // next, and these and the decisions change.
+  std::string device;
+  std::string prefill_device;
 };
 
 // A model and its sequences are for one thread at a time.

@@ -21,7 +21,8 @@ class AheadOfTime : public ModelCommand {
                        .parse = Path(output_),
                        .required = true});
     DeclareCodeOptions(options);
-    DeclareTarget(options);
+    DeclareTarget(options, /*repeatable=*/true);
+    DeclareContext(options);
     DeclareThreads(options);
   }
 

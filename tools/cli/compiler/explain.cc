@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/checkpoint_source.h"
+#include "api/model_state.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
@@ -8,47 +9,66 @@
 namespace lathe::cli {
 namespace {
 
+int64_t Sum(const Footprint::Memory& memory) {
+  return memory.weight_bytes + memory.kv_bytes + memory.scratch_bytes;
+}
+
+Json AsJson(const Footprint::Memory& memory) {
+  return {{"total_bytes", Sum(memory)},
+          {"weight_bytes", memory.weight_bytes},
+          {"kv_bytes", memory.kv_bytes},
+          {"scratch_bytes", memory.scratch_bytes}};
+}
+
+std::string ForPeople(const Footprint::Memory& memory) {
+  return Cat(FormatBytes(Sum(memory)), ": weights ", FormatBytes(memory.weight_bytes), ", scratch ",
+             FormatBytes(memory.scratch_bytes), ", and up to ", FormatBytes(memory.kv_bytes),
+             " of KV cache as it fills");
+}
+
 class Explain : public ModelCommand {
  public:
   Explain() : ModelCommand({OpenSource}) {}
 
   void Declare(Options& options) override {
     DeclareModel(options);
+    options.push_back({"--load", "", "Also load the model, to add what its devices' checks find",
+                       Switch(weights_)});
     DeclareRunOptions(options);
   }
 
   absl::Status Run() override {
     ASSIGN_OR_RETURN(const auto source, Open());
-    ASSIGN_OR_RETURN(const CompiledModel compiled, source->Compile());
-    ASSIGN_OR_RETURN(const Footprint plan, source->Plan(compiled));
-    const int64_t total = plan.weight_bytes + plan.kv_bytes + plan.scratch_bytes;
+    ASSIGN_OR_RETURN(const ModelState model, ModelState::Start(source, weights_));
+    const ModelInfo& info = model.info;
+    const Footprint& plan = model.outline.footprint;
 
     Table table;
-    Json decisions = Json::array();
-    for (const Decision& decision : plan.decisions) {
+    for (const Decision& decision : info.decisions) {
       table.emplace_back(decision.what, Cat(decision.choice, ": ", decision.why));
-      decisions.push_back(
-          {{"what", decision.what}, {"choice", decision.choice}, {"why", decision.why}});
     }
-    table.emplace_back("memory",
-                       Cat(FormatBytes(total), ": weights ", FormatBytes(plan.weight_bytes),
-                           ", scratch ", FormatBytes(plan.scratch_bytes), ", and up to ",
-                           FormatBytes(plan.kv_bytes), " of KV cache as it fills"));
+    table.emplace_back("memory", ForPeople(plan.Total()));
+    Json by_device = Json::object();
+    for (size_t i = 0; i < plan.devices.size(); ++i) {
+      const std::string& name = model.outline.devices[i];
+      by_device[name] = AsJson(plan.devices[i]);
+      if (plan.devices.size() > 1) table.emplace_back("  on " + name, ForPeople(plan.devices[i]));
+    }
     if (!json) return PrintTable(table);
-    const Json memory = {{"total_bytes", total},
-                         {"weight_bytes", plan.weight_bytes},
-                         {"kv_bytes", plan.kv_bytes},
-                         {"scratch_bytes", plan.scratch_bytes}};
-    return PrintJson({{"device", "cpu"},
-                      {"prefill_device", "cpu"},
-                      {"precision", compiled.program.precision},
-                      {"target", compiled.program.target},
+    return PrintJson({{"device", info.device},
+                      {"prefill_device", info.prefill_device},
+                      {"precision", model.outline.precision},
+                      {"target", model.outline.target},
                       {"threads", plan.threads},
                       {"context", plan.context},
                       {"chunk", plan.chunk},
-                      {"memory", memory},
-                      {"decisions", decisions}});
+                      {"memory", AsJson(plan.Total())},
+                      {"memory_by_device", by_device},
+                      {"decisions", DecisionsAsJson(info.decisions)}});
   }
+
+ private:
+  bool weights_ = false;
 };
 
 }  // namespace

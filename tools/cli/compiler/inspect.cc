@@ -1,7 +1,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_join.h"
 #include "api/checkpoint_source.h"
+#include "runtime/artifact.h"
 #include "support/files.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
@@ -21,7 +23,18 @@ Json Describe(const Checkpoint& checkpoint) {
           {"tied_head", config.tied_head},     {"tensors", formats}};
 }
 
+int64_t Dispatches(const Program& program, const Phase& phase) {
+  int64_t stages = 0;
+  for (const Launch& launch : phase.launches)
+    stages += program.kernels[launch.kernel].stages.size();
+  return stages;
+}
+
 Json Describe(const Program& program) {
+  size_t code_bytes = program.code.size();
+  for (const Kernel& kernel : program.kernels) {
+    for (const Stage& stage : kernel.stages) code_bytes += stage.code.size();
+  }
   int64_t weight_bytes = 0;
   for (const Weight& weight : program.weights) weight_bytes += weight.bytes;
   return {{"vocabulary", program.vocabulary},
@@ -31,9 +44,11 @@ Json Describe(const Program& program) {
           {"target", program.target},
           {"cpu_features", program.cpu_features},
           {"kernels", program.kernels.size()},
-          {"code_bytes", program.code.size()},
+          {"code_bytes", code_bytes},
           {"prefill_launches", program.prefill.launches.size()},
-          {"decode_launches", program.decode.launches.size()}};
+          {"decode_launches", program.decode.launches.size()},
+          {"decode_dispatches", Dispatches(program, program.decode)},
+          {"greedy_dispatches", Dispatches(program, program.greedy)}};
 }
 
 std::string ForPeople(const std::string& key, const Json& value) {
@@ -60,11 +75,13 @@ class Inspect : public ModelCommand {
 
   void Declare(Options& options) override {
     DeclareModel(options);
-    options.push_back({"--stage", "NAME", "Print the IR: import, graph, kernel, plan, llvm or asm",
-                       Choice(stage_, {"import", "graph", "kernel", "plan", "llvm", "asm"})});
+    const std::vector<std::string> stages = {"import", "graph", "kernel", "plan",  "llvm",
+                                             "asm",    "simt",  "ptx",    "spirv", "msl"};
+    options.push_back({"--stage", "NAME", "Print the IR: " + absl::StrJoin(stages, ", "),
+                       Choice(stage_, stages)});
     options.push_back({"--dump-dir", "DIR", "Write the IR after every pass", Path(dump_dir_)});
     DeclareCodeOptions(options);
-    DeclareTarget(options);
+    DeclareTarget(options, /*repeatable=*/false);
   }
 
   absl::Status Run() override {
@@ -87,21 +104,28 @@ class Inspect : public ModelCommand {
   }
 
  private:
-  static absl::Status Summarize(const ModelSource& source, Json& result) {
-    ASSIGN_OR_RETURN(const CompiledModel compiled, source.Compile());
-    if (compiled.weights.loaded) {
+  absl::Status Summarize(const ModelSource& source, Json& result) const {
+    if (source.compiled()) {
+      ASSIGN_OR_RETURN(const Artifact artifact, OpenArtifact(source.path()));
       result["container"] = "artifact";
-    } else {
-      ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(source.path()));
-      result.update(Describe(checkpoint));
+      result.update(Describe(artifact.targets[0].program));
+      for (const auto& target : artifact.targets)
+        result["targets"].push_back(target.program.target);
+      return absl::OkStatus();
     }
-    result.update(Describe(compiled.program));
-    return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(source));
+    ASSIGN_OR_RETURN(const Goal goal, Goal::ForTarget(load_.compile.target, load_, checkpoint));
+    ASSIGN_OR_RETURN(const Program program, CompileOrReuse(source, checkpoint, goal));
+    result.update(Describe(checkpoint));
+    result.update(Describe(program));
+    return source.ReportFallbacks(program.decisions);
   }
 
   // Returns how many files it wrote. If a pass fails, those before it stay, to show why.
   absl::StatusOr<int64_t> Dump(const ModelSource& source) const {
-    ASSIGN_OR_RETURN(const ImportedModel model, ImportModel(source));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(source));
+    ASSIGN_OR_RETURN(const Goal goal, Goal::ForTarget(load_.compile.target, load_, checkpoint));
+    ASSIGN_OR_RETURN(const Compilation compilation, goal.Import(checkpoint));
     const std::filesystem::path folder = dump_dir_;
     std::error_code error;
     std::filesystem::create_directories(folder, error);
@@ -112,7 +136,7 @@ class Inspect : public ModelCommand {
       if (written.ok()) written = WriteText(folder / Cat(name, ".mlir"), text);
       ++files;
     };
-    RETURN_IF_ERROR(model.compilation.Compile(write).status());
+    RETURN_IF_ERROR(compilation.Compile(write).status());
     RETURN_IF_ERROR(written);
     return files;
   }

@@ -1,0 +1,138 @@
+// The ModelSource of an artifact, which picks the best of its targets for a route.
+#include <algorithm>
+#include <optional>
+#include <system_error>
+#include <tuple>
+
+#include "api/model_source.h"
+#include "runtime/artifact.h"
+#include "support/names.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The route's device for each of the program's GPUs, if the route can run it. A phase whose device
+// the user did not name may be on the CPU instead, but a route's GPU is not taken to stay idle.
+std::optional<std::vector<Site>> Seat(const Program& program, const Route& route) {
+  if (program.gpus.empty() != route.Gpus().empty()) return std::nullopt;
+  std::vector<Site> gpus(program.gpus.size());
+  const auto seat = [&](const Phase& phase, const Site& site) {
+    const int64_t gpu = DeviceOf(program, phase) - 1;
+    if (gpu < 0) return !site.named || !site.is_gpu();
+    if (gpus[gpu].is_gpu()) return DeviceName(gpus[gpu].device) == DeviceName(site.device);
+    gpus[gpu] = site;
+    const auto offered = GpuTarget::Parse(site.device.target);
+    const auto needed = GpuTarget::Parse(program.gpus[gpu]);
+    return offered.ok() && needed.ok() && offered->Runs(*needed);
+  };
+  if (!seat(program.decode, route.decode) || !seat(program.prefill, route.prefill) ||
+      !std::ranges::all_of(gpus, &Site::is_gpu)) {
+    return std::nullopt;
+  }
+  return gpus;
+}
+
+// Greater for a program that this CPU can run, and then for one that uses more of the hardware.
+auto Merit(const CompiledModel& model) {
+  const Program& program = model.program;
+  const GpuTarget gpu = program.gpus.empty() ? GpuTarget() : *GpuTarget::Parse(program.gpus[0]);
+  return std::tuple(CheckHost(program, model.weights).ok(), gpu.has_matrix(), gpu.architecture,
+                    gpu.integer_dot, program.cpu_features.size());
+}
+
+class ArtifactSource : public ModelSource {
+ public:
+  ArtifactSource(const fs::path& path, const LoadOptions& options, Artifact artifact)
+      : ModelSource(path, options), artifact_(std::move(artifact)) {}
+
+  bool compiled() const override { return true; }
+
+  bool Supports(Api api) const override {
+    return Targets().find(ApiName(api)) != std::string::npos;
+  }
+
+  absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
+    std::optional<CompiledModel> best;
+    for (const auto& [program, weights] : artifact_.targets) {
+      std::optional<std::vector<Site>> gpus = Seat(program, route);
+      if (!gpus) continue;
+      CompiledModel model = {program, weights, *std::move(gpus)};
+      if (!best || Merit(model) > Merit(*best)) best = std::move(model);
+    }
+    if (!best) return NoCodeFor(route);
+    const absl::Status fits = CheckMemory(*best);
+    if (absl::IsResourceExhausted(fits)) {
+      return absl::ResourceExhaustedError(
+          Cat(fits.message(), "; an artifact is split only by `lathe compile --device-memory`"));
+    }
+    RETURN_IF_ERROR(fits);
+    std::vector<Decision>& decisions = best->program.decisions;
+    decisions.insert(decisions.begin(),
+                     {"artifact", best->program.target,
+                      Cat("the best that runs there of its targets: ", Targets())});
+    return *std::move(best);
+  }
+
+  absl::StatusOr<TextAssets> ReadAssets() const override {
+    absl::StatusOr<TextAssets> assets = ParseTextAssets(AsText(artifact_.text_assets.bytes));
+    RETURN_IF_ERROR(WithContext(assets.status(), path()));
+    return assets;
+  }
+
+ private:
+  std::string Targets() const {
+    std::string list;
+    for (const Artifact::Target& target : artifact_.targets) {
+      list += Cat(list.empty() ? "" : ", ", target.program.target);
+    }
+    return list;
+  }
+
+  absl::Status NoCodeFor(const Route& route) const {
+    const Site& site = route.decode;
+    const std::string prefill = DeviceName(route.prefill.device);
+    const std::string decode = DeviceName(site.device);
+    return absl::UnimplementedError(
+        Cat(path(), " has code for ", Targets(), " and none for ", decode,
+            prefill == decode ? Cat("; name another --device, or compile it with --target ",
+                                    site.is_gpu() ? site.device.target : "host")
+                              : Cat(" with prefill on ", prefill,
+                                    "; compile it with this --device and --prefill-device")));
+  }
+
+  Artifact artifact_;
+};
+
+// The first option that asks for other code than the default, or null.
+const char* ChangedOption(const CompileOptions& options) {
+  if (NormalizeName(options.target) != "host") return "a target (--cpu, LATHE_CPU)";
+  if (options.emulate) return "--emulate (LATHE_EMULATE)";
+  if (!options.optimize) return "-O0 (LATHE_O0)";
+  if (!options.kv.empty()) return "--kv (LATHE_KV)";
+  if (!options.quantize.empty()) return "--quantize (LATHE_QUANTIZE)";
+  if (NormalizeName(options.prefill_mode) != "auto") return "--prefill-mode (LATHE_PREFILL_MODE)";
+  if (NormalizeName(options.attention) != "auto") return "--attention (LATHE_ATTENTION)";
+  if (NormalizeName(options.head) != "auto") return "--head (LATHE_HEAD)";
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<ModelSource>> OpenArtifactSource(const fs::path& path,
+                                                                const LoadOptions& options) {
+  if (std::error_code error; fs::is_directory(path, error)) {
+    return Invalid(path, " is a folder and not an artifact; make one with `lathe compile`");
+  }
+  ASSIGN_OR_RETURN(Artifact artifact, OpenArtifact(path));
+  if (const char* option = ChangedOption(options.compile)) {
+    return Invalid(path, " is already compiled, so ", option,
+                   " cannot change it; leave that out, or give it to `lathe compile` with the "
+                   "original model");
+  }
+  return std::make_shared<ArtifactSource>(path, options, std::move(artifact));
+}
+
+}  // namespace lathe

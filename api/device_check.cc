@@ -1,0 +1,155 @@
+#include "api/device_check.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "api/checkpoint_source.h"
+#include "runtime/devices/registry.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+// One block of the widest format in a row, and a head that fills no tile.
+constexpr int64_t kWidth = 256;
+constexpr int64_t kHeadSize = 64;
+constexpr int64_t kVocabulary = 131;
+constexpr int64_t kPrompt = 9;
+constexpr int64_t kGenerated = 2;
+
+// Rounding a row to int8 moves a product by about 2^-7 of its size. A token meets four such rows
+// in turn and one in the head, and the gate's product doubles its share. A wrong kernel gives 1.
+constexpr double kMostError = 0x1p-7 * 8;
+
+// Random blocks whose weights keep activations near 1, found without knowing the format's layout.
+std::string RandomWeights(const Format& format, int64_t values, std::mt19937& random) {
+  std::vector<std::string> blocks;
+  for (std::string block(format.block_bytes, '\0'); blocks.size() < 64;) {
+    for (char& byte : block) byte = random();
+    double squares = 0;
+    for (const double weight : format.Decode(AsBytes(block))) squares += weight * weight;
+    const double gain = squares / format.block_values * kWidth;
+    if (gain > 0.25 && gain < 2) blocks.push_back(block);
+  }
+  std::string bytes;
+  while (std::ssize(bytes) < format.Bytes(values)) bytes += blocks[random() % blocks.size()];
+  return bytes;
+}
+
+absl::StatusOr<FileSlice> Map(std::string_view bytes) {
+  std::error_code error;
+  const auto path = std::filesystem::temp_directory_path(error) /
+                    Cat("lathe-check-", getpid(), '-', std::random_device()());
+  ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  RETURN_IF_ERROR(file.Append(AsBytes(bytes)));
+  RETURN_IF_ERROR(file.Commit());
+  const auto mapped = MappedFile::Open(path);
+  std::filesystem::remove(path, error);
+  RETURN_IF_ERROR(mapped.status());
+  return FileSlice{*mapped, (*mapped)->bytes()};
+}
+
+// One layer, whose matrices take the formats in turn from `next` on.
+absl::StatusOr<Checkpoint> MakeModel(std::span<const Format* const> formats, size_t& next) {
+  Checkpoint model = {.path = "a made-up model",
+                      .config = {.family = "llama",
+                                 .vocabulary = kVocabulary,
+                                 .hidden_size = kWidth,
+                                 .ffn_size = kWidth,
+                                 .layers = 1,
+                                 .heads = kWidth / kHeadSize,
+                                 .kv_heads = 2,
+                                 .head_size = kHeadSize,
+                                 .max_context = 256,
+                                 .norm_epsilon = 1e-5}};
+  for (int pair = 0; pair < kHeadSize / 2; ++pair) {
+    model.config.rope.frequencies.push_back(std::pow(0.75F, pair));
+  }
+  const auto add = [&](const std::string& part, std::vector<int64_t> shape, const Format* format,
+                       std::string_view bytes) -> absl::Status {
+    ASSIGN_OR_RETURN(FileSlice data, Map(bytes));
+    model.tensors[part + ".weight"] = {part, std::move(shape), format, std::move(data)};
+    return absl::OkStatus();
+  };
+  const std::vector<float> ones(kWidth, 1);
+  for (const char* norm : {"blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"}) {
+    RETURN_IF_ERROR(add(norm, {kWidth}, FindFormat("f32"), AsText(std::as_bytes(std::span(ones)))));
+  }
+  const std::pair<const char*, int64_t> matrices[] = {
+      {"blk.0.attn_q", kWidth},        {"blk.0.attn_k", 2 * kHeadSize},
+      {"blk.0.attn_v", 2 * kHeadSize}, {"blk.0.attn_output", kWidth},
+      {"blk.0.ffn_gate", kWidth},      {"blk.0.ffn_up", kWidth},
+      {"blk.0.ffn_down", kWidth},      {"output", kVocabulary},
+      {"token_embd", kVocabulary}};
+  std::mt19937 random(next);
+  for (const auto& [name, rows] : matrices) {
+    const Format* format = formats[next++ % formats.size()];
+    RETURN_IF_ERROR(
+        add(name, {rows, kWidth}, format, RandomWeights(*format, rows * kWidth, random)));
+  }
+  --next;  // The embedding is no matmul, so its format has yet to be tried in one.
+  return model;
+}
+
+// The logits of a prompt, and of some tokens after it.
+absl::StatusOr<std::vector<float>> Run(const Checkpoint& model, const DeviceInfo& device,
+                                       const CompileOptions& options,
+                                       std::vector<Decision>& findings) {
+  ASSIGN_OR_RETURN(const Goal goal, Goal::ForRoute({{device}, {device}}, options));
+  ASSIGN_OR_RETURN(const Compilation compilation, goal.Import(model));
+  ASSIGN_OR_RETURN(Program program, compilation.Compile());
+  ASSIGN_OR_RETURN(WeightSources weights, FindWeights(program, model));
+  std::vector<std::unique_ptr<Device>> gpus;
+  if (device.api != Api::kCpu) {
+    ASSIGN_OR_RETURN(gpus.emplace_back(), OpenGpu(device.api, device.index));
+  }
+  ASSIGN_OR_RETURN(const auto engine, Engine::Create(std::move(program), std::move(weights), {},
+                                                     std::move(gpus), CompileCache("")));
+  findings.insert(findings.end(), engine->evidence().begin(), engine->evidence().end());
+
+  std::vector<float> logits;
+  const LogitsSink keep = [&](size_t, int64_t, std::span<const float> row) {
+    logits.insert(logits.end(), row.begin(), row.end());
+  };
+  std::vector<int32_t> tokens(kPrompt);
+  std::iota(tokens.begin(), tokens.end(), kVocabulary - kPrompt);
+  const SequenceId sequence = engine->NewSequence();
+  RETURN_IF_ERROR(engine->Step({{{sequence, tokens, kPrompt}}}, keep));
+  for (int32_t token = 0; token < kGenerated; ++token) {
+    RETURN_IF_ERROR(engine->Step({{{sequence, {&token, 1}, 1, /*generated=*/true}}}, keep));
+  }
+  return logits;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Decision>> CheckDevice(const DeviceInfo& device) {
+  const std::vector<const Format*> formats = AllFormats();
+  std::vector<Decision> findings;
+  for (size_t next = 0; next < formats.size();) {
+    // The first model has the device's usual attention, and the others the form that all have.
+    const CompileOptions options = {.attention = next == 0 ? "auto" : "tiled"};
+    ASSIGN_OR_RETURN(const Checkpoint model, MakeModel(formats, next));
+    ASSIGN_OR_RETURN(const auto expected, Run(model, {}, {.optimize = false}, findings));
+    ASSIGN_OR_RETURN(const auto actual, Run(model, device, options, findings));
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < expected.size(); ++i) {
+      errors += std::pow(actual[i] - expected[i], 2);
+      squares += std::pow(expected[i], 2);
+    }
+    const double error = std::sqrt(errors / squares);
+    const bool right = error <= kMostError;
+    findings.push_back({"logits", right ? "right" : "wrong",
+                        Cat("they differ from the CPU's at -O0 by ", std::round(1e4 * error) / 100,
+                            "%, and rounding explains up to ", 100 * kMostError, "%"),
+                        !right});
+  }
+  return findings;
+}
+
+}  // namespace lathe
