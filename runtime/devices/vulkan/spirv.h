@@ -1,0 +1,49 @@
+// What the emitter and the driver both know of a kernel's SPIR-V.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <spirv/unified1/spirv.hpp>
+#include <string_view>
+#include <vector>
+
+namespace lathe::spirv {
+
+// Arguments are push constants of 8 bytes each, and every device has room for this many.
+inline constexpr uint32_t kMaxArguments = 16;
+// Workgroups are numbered along rows of this length, which every device allows.
+inline constexpr uint32_t kGroupsPerRow = 65535;
+
+using Words = std::vector<uint32_t>;
+inline constexpr size_t kHeaderWords = 5;
+
+// Nothing, if the bytes do not begin as a module does.
+inline Words ToWords(std::string_view bytes) {
+  if (bytes.size() % 4 != 0 || bytes.size() < 4 * kHeaderWords) return {};
+  Words words(bytes.size() / 4);
+  std::memcpy(words.data(), bytes.data(), bytes.size());
+  return words[0] == spv::MagicNumber ? words : Words();
+}
+
+inline void Append(Words& to, uint32_t op, std::span<const uint32_t> operands) {
+  to.push_back(op | (operands.size() + 1) << spv::WordCountShift);
+  to.insert(to.end(), operands.begin(), operands.end());
+}
+
+// The module's header, and what `rewrite(out, op, operands)` appends for each instruction. Nothing,
+// if the instructions do not fill the module exactly.
+template <typename Function>
+Words Rewrite(const Words& module, Function rewrite) {
+  if (module.empty()) return {};
+  Words out(module.begin(), module.begin() + kHeaderWords);
+  for (auto rest = std::span(module).subspan(kHeaderWords); !rest.empty();) {
+    const size_t size = rest[0] >> spv::WordCountShift;
+    if (size == 0 || size > rest.size()) return {};
+    rewrite(out, rest[0] & spv::OpCodeMask, rest.subspan(1, size - 1));
+    rest = rest.subspan(size);
+  }
+  return out;
+}
+
+}  // namespace lathe::spirv
