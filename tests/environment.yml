@@ -14,6 +14,9 @@ dependencies:
       - jinja2==3.1.6
       - lit==23.1.8
       - mypy==2.5.0
+      - nvidia-cuda-nvcc==13.3.73
+      - nvidia-cuda-nvdisasm==13.3.73
+      - nvidia-cuda-runtime==13.5.76
       - pytest==9.2.0
       - ruff==0.17.8
       - safetensors==0.8.0
