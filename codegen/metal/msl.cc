@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_format.h"
 #include "codegen/gpu/emitters.h"
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringMap.h"
 #include "runtime/program.h"
 #include "support/status.h"
@@ -110,8 +109,8 @@ class Printer {
     RETURN_IF_ERROR(status_);
 
     std::string text = Cat("// ", kernel.getSymName().str(), '\n', kPrelude, '\n');
-    for (const auto& [table, name] : tables_) {
-      text += "constant uint " + name + "[] = {";
+    for (const auto [index, table] : llvm::enumerate(tables_)) {
+      text += Cat("constant uint table", index, "[] = {");
       for (const float entry : table.asArrayRef()) text += Bits(entry) + ", ";
       text += "};\n";
     }
@@ -171,9 +170,9 @@ class Printer {
         .Case([&](simt::SharedStoreOp op) { PrintStore(op.getOffset(), op.getWords()); })
         .Case([](simt::WaitCopiesOp) {})  // Metal's copies are done at once.
         .Case([&](simt::LookupOp op) {
-          const std::string& table =
-              tables_.try_emplace(op.getTableAttr(), Cat("table", tables_.size())).first->second;
-          Define(op, "as_type<float>(" + table + "[" + Name(op.getIndex()) + "])");
+          const size_t table = llvm::find(tables_, op.getTableAttr()) - tables_.begin();
+          if (table == tables_.size()) tables_.push_back(op.getTableAttr());
+          Define(op, Cat("as_type<float>(table", table, '[', Name(op.getIndex()), "])"));
         })
         .Case([&](simt::TileLoadOp op) {
           Line(absl::StrFormat("simdgroup_load(%s, %s, %d, ulong2(0, 0), %s);", Define(op),
@@ -260,7 +259,7 @@ class Printer {
   }
 
   llvm::DenseMap<mlir::Value, std::string> names_;
-  llvm::MapVector<mlir::DenseF32ArrayAttr, std::string> tables_;
+  std::vector<mlir::DenseF32ArrayAttr> tables_;
   std::string body_;
   int depth_ = 1;
   int variables_ = 0;
