@@ -1,0 +1,2 @@
+lathe_test(cuda_driver_test SOURCES driver_test.cc DEPS lathe_cuda_driver)
+add_dependencies(cuda_driver_test stand_in_cuda)
