@@ -12,7 +12,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers)
 
 # The build id names this exact compiler in the compile cache's key.
-add_link_options(-fuse-ld=lld -Wl,--build-id -Wl,--as-needed)
+if(NOT APPLE)
+  add_link_options(-fuse-ld=lld -Wl,--build-id -Wl,--as-needed)
+endif()
 
 find_program(CCACHE ccache)
 if(CCACHE)

@@ -117,15 +117,16 @@ TEST_P(MetalTest, AlignsBuffersThatMetalDoesNot) {
   EXPECT_EQ(out % 256, 0);
   Execute({{Load(kCopy), 1, {0, 0, 0, out, Put(Pattern(32))}}});
   EXPECT_TRUE(Same(Get(out, 32), Pattern(32)));
-  EXPECT_THAT(device_->Copy(out + 4, out, 128), Fails(StatusCode::kInvalidArgument, "outside"));
+  EXPECT_THAT(device_->Copy(out + 4, out, 128), Fails(StatusCode::kOutOfRange, "outside"));
 }
 
 TEST_P(MetalTest, RefusesKernelsThatItCannotRun) {
   Reopen("FAULT", "compile:lathe_kernel");
   EXPECT_THAT(device_->Load(Compile()).status(),
-              Fails(StatusCode::kInvalidArgument, "kernel k: it does not compile: error:"));
+              Fails(StatusCode::kFailedPrecondition, "kernel k: it does not compile: error:"));
   Reopen("FAULT", "threads:32");
-  EXPECT_THAT(device_->Load(Compile()).status(), Fails(StatusCode::kInvalidArgument, "64 threads"));
+  EXPECT_THAT(device_->Load(Compile()).status(),
+              Fails(StatusCode::kFailedPrecondition, "64 threads"));
   EXPECT_THROW(Compile("%zero = simt.tile_zero", "metal:basic"), std::runtime_error);
 }
 

@@ -113,7 +113,8 @@ class MetalDevice : public Device {
     RETURN_IF_ERROR(lost_);
     const AutoreleasePool pool;
     const auto refuse = [&](const auto&... why) {
-      return Invalid(info_.name, " cannot run the kernel ", stage.name, ": ", why...);
+      return absl::FailedPreconditionError(Cat(info_.name, " cannot run the kernel ", stage.name,
+                                               ": ", why..., "; pass --device cpu"));
     };
     const Id source = ToString(stage.code.c_str());
     if (!source) return refuse("its code is not text");
@@ -146,7 +147,8 @@ class MetalDevice : public Device {
     int64_t room = 0;
     for (const Dispatch& dispatch : dispatches) {
       if (dispatch.kernel < 0 || dispatch.kernel >= std::ssize(pipelines_)) {
-        return Invalid("kernel ", dispatch.kernel, " is not loaded on ", info_.name);
+        return absl::InternalError(
+            Cat("kernel ", dispatch.kernel, " is not loaded on ", info_.name));
       }
       const int64_t work = std::clamp<int64_t>(dispatch.work, 1, kBatchWork);
       for (int64_t first = 0; first < dispatch.groups;) {
@@ -198,7 +200,8 @@ class MetalDevice : public Device {
         return allocation.host + (address - start);
       }
     }
-    return Invalid("a transfer of ", bytes, " bytes lies outside the memory of ", info_.name);
+    return absl::OutOfRangeError(
+        Cat("a transfer of ", bytes, " bytes lies outside the memory of ", info_.name));
   }
 
   void Submit(std::span<const MetalRecording::Part> batch, const std::vector<Id>& buffers) {
