@@ -1,13 +1,10 @@
 #include "runtime/artifact.h"
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
 
 #include "runtime/devices/cpu_device.h"
-#include "runtime/devices/cpu_features.h"
-#include "runtime/memory.h"
 #include "runtime/program_io.h"
 #include "runtime/weights.h"
 #include "support/arithmetic.h"
@@ -36,18 +33,34 @@ int64_t WeightBytes(const Program& program) {
   return total + kSlackBytes;
 }
 
+// For each weight of a later program, the first of the stored weights that is its source.
+absl::StatusOr<std::vector<size_t>> FindSources(const Program& program, const Program& first) {
+  std::vector<size_t> indexes;
+  for (const Weight& weight : program.weights) {
+    const auto stored = std::ranges::find_if(first.weights, [&](const Weight& candidate) {
+      return candidate.source == weight.source && candidate.bytes == weight.source_bytes;
+    });
+    if (stored == first.weights.end()) {
+      return Invalid("the program for ", program.target, " reads tensor ", weight.source, " as ",
+                     weight.source_bytes, " bytes, which the one for ", first.target,
+                     " does not store");
+    }
+    indexes.push_back(stored - first.weights.begin());
+  }
+  return indexes;
+}
+
 // All that comes before the weights.
-std::string Preamble(const Program& program, std::string_view text_assets) {
+std::string Preamble(std::span<const Program> programs, std::string_view text_assets) {
   std::string contents;
   AppendBlock(contents, text_assets);
-  AppendInteger(contents, 1);  // Programs.
-  AppendBlock(contents, SerializeProgram(program));
-  AppendInteger(contents, 0);  // Where its weights start, among all weights.
+  AppendInteger(contents, programs.size());
+  for (const Program& program : programs) AppendBlock(contents, SerializeProgram(program));
   contents.resize(RoundUp(kHeaderBytes + std::ssize(contents), kWeightAlignment) - kHeaderBytes);
 
   std::string preamble(kMagic);
   AppendInteger(preamble, kFormatVersion);
-  AppendInteger(preamble, kHeaderBytes + contents.size() + WeightBytes(program));
+  AppendInteger(preamble, kHeaderBytes + contents.size() + WeightBytes(programs[0]));
   AppendInteger(preamble, Hash64(contents));
   AppendBlock(preamble, contents);
   return preamble;
@@ -85,26 +98,24 @@ absl::StatusOr<Artifact> Parse(const std::shared_ptr<const MappedFile>& file) {
   Artifact artifact;
   artifact.text_assets = {file, AsBytes(contents.TakeBlock())};
 
-  std::optional<uint64_t> weights_start;
   for (uint64_t programs = contents.TakeInteger(); programs > 0; --programs) {
     absl::StatusOr<Program> program = ParseProgram(contents.TakeBlock());
     if (!program.ok()) return Damaged(program.status().message());
-    const uint64_t start = contents.TakeInteger();
-    const bool runs_here = HostLacks(program->cpu_features).empty();
-    if (runs_here || !weights_start) {
-      artifact.program = *std::move(program);
-      weights_start = start;
-    }
-    if (runs_here) break;
+    artifact.targets.push_back({*std::move(program)});
   }
-  if (!contents.ok() || !weights_start) return Damaged("it holds no program");
+  if (!contents.ok() || artifact.targets.empty()) return Damaged("it holds no program");
 
-  whole.Take(*weights_start);
-  artifact.weights.loaded = true;
-  for (const Weight& weight : artifact.program.weights) {
+  auto& [first, stored] = artifact.targets.front();
+  stored.loaded = true;
+  for (const Weight& weight : first.weights) {
     const std::string_view padded = whole.Take(RoundUp(weight.bytes, kAlignment));
     if (!whole.ok()) return Damaged("weight ", weight.source, " lies past the end");
-    artifact.weights.slices.push_back({file, AsBytes(padded).first(weight.bytes)});
+    stored.slices.push_back({file, AsBytes(padded).first(weight.bytes)});
+  }
+  for (auto& [program, weights] : std::span(artifact.targets).subspan(1)) {
+    const absl::StatusOr<std::vector<size_t>> sources = FindSources(program, first);
+    if (!sources.ok()) return Damaged(sources.status().message());
+    for (const size_t index : *sources) weights.slices.push_back(stored.slices[index]);
   }
   return artifact;
 }
@@ -124,20 +135,25 @@ absl::StatusOr<Artifact> OpenArtifact(const std::filesystem::path& path) {
   return artifact;
 }
 
-absl::Status WriteArtifact(const std::filesystem::path& path, const Program& program,
+absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Program> programs,
                            const WeightSources& weights, std::string_view text_assets,
                            int threads) {
-  RETURN_IF_ERROR(CheckProgram(program));
+  if (programs.empty()) return Invalid("an artifact needs at least one program");
+  for (const Program& program : programs) RETURN_IF_ERROR(CheckProgram(program));
+  const Program& program = programs.front();
+  for (const Program& later : programs.subspan(1)) {
+    RETURN_IF_ERROR(FindSources(later, program).status());
+  }
   RETURN_IF_ERROR(CheckSources(program, weights));
   ASSIGN_OR_RETURN(const ThreadCount chosen, ChooseThreadCount(threads));
-  ASSIGN_OR_RETURN(CpuDevice device, CpuDevice::Create(program, chosen.count));
+  ASSIGN_OR_RETURN(const auto device, CpuDevice::Open(program.code, chosen.count));
   ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
   const auto append = [&file](Bytes bytes) { return file.Append(bytes); };
   const auto pad = [&](int64_t bytes) { return append(AsBytes(std::string(bytes, '\0'))); };
 
-  RETURN_IF_ERROR(append(AsBytes(Preamble(program, text_assets))));
+  RETURN_IF_ERROR(append(AsBytes(Preamble(programs, text_assets))));
   for (size_t i = 0; i < program.weights.size(); ++i) {
-    RETURN_IF_ERROR(StreamWeight(program, weights, i, device, append));
+    RETURN_IF_ERROR(StreamWeight(program, weights, i, *device, append));
     RETURN_IF_ERROR(pad(RoundUp(file.size(), kAlignment) - file.size()));
   }
   RETURN_IF_ERROR(pad(kSlackBytes));

@@ -1,4 +1,4 @@
-// Keeps compiled programs between runs. Many processes may share it. See docs/artifact.md.
+// Keeps compiled programs, and verdicts on their kernels, between runs. See docs/artifact.md.
 #pragma once
 
 #include <cstdint>
@@ -11,45 +11,40 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/program.h"
+#include "support/cache_folder.h"
 
 namespace lathe {
 
+// CacheFolder says what is a miss, what is evicted and what an error is worth.
 class CompileCache {
  public:
-  static constexpr int64_t kDefaultCapacity = int64_t{256} << 20;
-
-  // LATHE_CACHE_DIR, else `lathe` in the XDG cache folder. Empty if the environment names neither
-  // and no home; such a cache holds nothing.
-  static std::filesystem::path DefaultFolder();
+  static std::filesystem::path DefaultFolder() { return CacheFolder::DefaultPath(); }
 
   explicit CompileCache(std::filesystem::path folder = DefaultFolder(),
-                        int64_t capacity = kDefaultCapacity)
-      : folder_(std::move(folder)), capacity_(capacity) {}
+                        int64_t capacity = CacheFolder::kDefaultCapacity)
+      : files_{std::move(folder), capacity} {}
 
-  const std::filesystem::path& folder() const { return folder_; }
+  const std::filesystem::path& folder() const { return files_.path; }
 
-  // A damaged entry is a miss.
   std::optional<Program> Get(std::string_view key) const;
-
-  // Evicts the least recently used entries beyond the capacity. An error is worth a notice at most.
   absl::Status Put(std::string_view key, const Program& program) const;
 
-  struct Entry {
-    std::filesystem::path path;
-    int64_t bytes = 0;
-    std::filesystem::file_time_type last_used;
+  // A verdict is the kernel's fault in words, and empty if it has none.
+  std::optional<std::string> GetVerdict(std::string_view key) const;
+  absl::Status PutVerdict(std::string_view key, std::string_view verdict) const;
+
+  struct Entry : CacheFolder::Entry {
     std::string target;  // This and the precision are empty if the entry is unusable.
     std::string precision;
   };
-  // The most recently used first.
+  // The programs, the most recently used first.
   absl::StatusOr<std::vector<Entry>> List() const;
 
-  // Removes the entries and nothing else in the folder. Returns how many there were.
-  absl::StatusOr<int64_t> Clear() const;
+  // Removes entries of every kind and nothing else in the folder. Returns how many there were.
+  absl::StatusOr<int64_t> Clear() const { return files_.Clear(); }
 
  private:
-  std::filesystem::path folder_;
-  int64_t capacity_;
+  CacheFolder files_;
 };
 
 }  // namespace lathe

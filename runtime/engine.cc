@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <bit>
 #include <optional>
 #include <utility>
 
@@ -9,17 +10,50 @@
 #include "absl/strings/str_join.h"
 #include "runtime/chunk.h"
 #include "runtime/devices/cpu_features.h"
+#include "runtime/evidence.h"
 #include "runtime/executor.h"
 #include "runtime/kv_cache.h"
-#include "runtime/memory.h"
 #include "runtime/weights.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-absl::Status CheckHost(const Program& program) {
-  const std::vector<std::string> lacking = HostLacks(program.cpu_features);
+// Only an exponent of all ones carries into the sign. With no branch, the loop is vectorized.
+bool AllFinite(std::span<const float> values) {
+  uint32_t carries = 0;
+  for (const float value : values) {
+    carries |= (std::bit_cast<uint32_t>(value) & 0x7F800000) + 0x00800000;
+  }
+  return carries >> 31 == 0;
+}
+
+absl::Status NotFinite(const Chunk::Row& row) {
+  return absl::OutOfRangeError(
+      Cat("the logits at position ", row.position, " are NaN or infinite; the model's weights ",
+          "may be damaged, or its values may overflow f16, which --kv f32 avoids"));
+}
+
+// A step has one or the other.
+struct Sinks {
+  const LogitsSink* logits = nullptr;
+  const ChoiceSink* choices = nullptr;
+};
+
+}  // namespace
+
+absl::Status CheckHost(const Program& program, const WeightSources& weights) {
+  std::vector<std::string> needed;
+  const auto on_cpu = [&](const Phase* phase) {
+    return PhaseDevices(program, *phase).used.test(0);
+  };
+  const auto packed = [&](const Weight& weight) { return NeedsPacking(weight, weights); };
+  if (std::ranges::any_of(PhasesOf(program), on_cpu)) {
+    needed = program.cpu_features;
+  } else if (std::ranges::any_of(program.weights, packed)) {
+    needed = {"sse2"};  // Any x86-64, the only architecture that the compiler knows.
+  }
+  const std::vector<std::string> lacking = HostLacks(needed);
   if (lacking.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       Cat("the code for ", program.target, " needs ", absl::StrJoin(lacking, ", "),
@@ -27,15 +61,9 @@ absl::Status CheckHost(const Program& program) {
           ") lacks; compile the model for this machine, or for an older target"));
 }
 
-}  // namespace
-
 struct Engine::State {
   State(Program compiled, Footprint plan, const RunOptions& options)
-      : program(std::move(compiled)),
-        footprint(std::move(plan)),
-        limits(program, options),
-        budget(MemoryLimit()),
-        cache(program.page_bytes, budget) {}
+      : program(std::move(compiled)), footprint(std::move(plan)), limits(program, options) {}
 
   CachedSequence* Find(SequenceId id) {
     const auto found = sequences.find(id);
@@ -49,14 +77,20 @@ struct Engine::State {
 
   absl::Status Check(const Extension& extension);
   absl::Status Check(std::span<const Extension> batch);
-  absl::Status Compute(std::span<const Extension> batch, const LogitsSink& sink);
+  absl::Status ComputeChunk(Sinks sinks);
+  absl::Status Compute(std::span<const Extension> batch, Sinks sinks);
+  absl::Status Step(std::span<const Extension> batch, Sinks sinks);
 
   const Program program;
   const Footprint footprint;
   const ChunkLimits limits;
-  MemoryBudget budget;
-  KvCache cache;
+  // Each of these must outlive the ones after it.
+  DeviceSet devices;
+  LoadedWeights weights;
+  std::optional<KvCache> cache;
   std::optional<Executor> executor;
+
+  std::vector<Decision> evidence;
   absl::flat_hash_map<SequenceId, CachedSequence> sequences;
   SequenceId next_id = 0;
 
@@ -99,7 +133,34 @@ absl::Status Engine::State::Check(std::span<const Extension> batch) {
   return absl::OkStatus();
 }
 
-absl::Status Engine::State::Compute(std::span<const Extension> batch, const LogitsSink& sink) {
+absl::Status Engine::State::ComputeChunk(Sinks sinks) {
+  const bool decode = chunk.RunsDecode(program);
+  const bool greedy = decode && sinks.choices && !program.greedy.launches.empty();
+  const Phase& phase = greedy ? program.greedy : decode ? program.decode : program.prefill;
+  RETURN_IF_ERROR(cache->HandOver(chunk, decode));
+  ASSIGN_OR_RETURN(const std::byte* const results, executor->Run(phase, chunk));
+
+  for (size_t i = 0; i < chunk.wanted.size(); ++i) {
+    const Chunk::Row& row = chunk.wanted_rows[i];
+    const std::byte* result =
+        results + (decode ? chunk.wanted[i] : i) * ResultRowBytes(program, phase);
+    int32_t choice = 0;
+    if (greedy) {
+      choice = *reinterpret_cast<const int32_t*>(result);
+      if (choice < 0 || choice >= program.vocabulary) return NotFinite(row);
+    } else {
+      const std::span logits(reinterpret_cast<const float*>(result), program.vocabulary);
+      if (!AllFinite(logits)) return NotFinite(row);
+      if (sinks.logits && *sinks.logits) (*sinks.logits)(row.extension, row.index, logits);
+      if (sinks.choices) choice = std::ranges::max_element(logits) - logits.begin();
+    }
+    if (sinks.choices && *sinks.choices) (*sinks.choices)(row.extension, row.index, choice);
+  }
+  chunk.Clear();
+  return absl::OkStatus();
+}
+
+absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sinks) {
   chunk.Clear();
   for (size_t i = 0; i < batch.size(); ++i) {
     const CachedSequence& sequence = *Find(batch[i].sequence);
@@ -107,50 +168,75 @@ absl::Status Engine::State::Compute(std::span<const Extension> batch, const Logi
     for (int64_t index = 0; index < count; ++index) {
       const Chunk::Row row = {.token = batch[i].tokens[index],
                               .position = static_cast<int32_t>(sequence.length + index),
-                              .pages = sequence.pages.data(),
+                              .sequence = &sequence,
                               .wanted = index >= count - batch[i].wanted,
+                              .generated = batch[i].generated,
                               .extension = i,
                               .index = index};
-      if (!chunk.HasRoom(row, program, limits)) {
-        RETURN_IF_ERROR(executor->Run(chunk, sink));
-        chunk.Clear();
-      }
+      if (!chunk.HasRoom(row, program, limits)) RETURN_IF_ERROR(ComputeChunk(sinks));
       chunk.Add(row);
     }
   }
-  return chunk.rows() > 0 ? executor->Run(chunk, sink) : absl::OkStatus();
+  return chunk.rows() > 0 ? ComputeChunk(sinks) : absl::OkStatus();
+}
+
+absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) {
+  RETURN_IF_ERROR(Check(batch));
+  // Lengths grow only on success, so on any other way out this frees what was reserved.
+  const absl::Cleanup trim = [&] {
+    for (const Extension& extension : batch) {
+      CachedSequence& sequence = *Find(extension.sequence);
+      cache->Truncate(sequence, sequence.length);
+    }
+  };
+  for (const Extension& extension : batch) {
+    RETURN_IF_ERROR(cache->Reserve(*Find(extension.sequence), std::ssize(extension.tokens)));
+  }
+  RETURN_IF_ERROR(Compute(batch, sinks));
+  for (const Extension& extension : batch) {
+    Find(extension.sequence)->length += std::ssize(extension.tokens);
+  }
+  return absl::OkStatus();
 }
 
 Engine::Engine(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Engine::~Engine() = default;
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Program program, WeightSources weights,
-                                                       const RunOptions& options) {
+                                                       const RunOptions& options,
+                                                       std::vector<std::unique_ptr<Device>> gpus,
+                                                       const CompileCache& cache) {
   // Held until the weights are loaded. After that, a file stays mapped only if one lies in it.
   const WeightSources sources = std::move(weights);
   ASSIGN_OR_RETURN(Footprint footprint, PlanFootprint(program, options));
-  RETURN_IF_ERROR(CheckHost(program));
+  RETURN_IF_ERROR(CheckHost(program, sources));
   RETURN_IF_ERROR(CheckSources(program, sources));
-  ASSIGN_OR_RETURN(CpuDevice device, CpuDevice::Create(program, footprint.threads));
   auto state = std::make_unique<State>(std::move(program), std::move(footprint), options);
-  ASSIGN_OR_RETURN(LoadedWeights loaded,
-                   LoadWeights(state->program, sources, device, state->budget));
-  state->executor.emplace(state->program, std::move(device), std::move(loaded), state->budget);
+  DeviceSet& devices = state->devices;
+  RETURN_IF_ERROR(devices.Open(state->program, state->footprint.threads, std::move(gpus)));
+  ASSIGN_OR_RETURN(state->weights, LoadWeights(state->program, sources, devices));
+  const std::span<const DeviceAddress> addresses = state->weights.addresses;
+  ASSIGN_OR_RETURN(TrustedKernels trusted, LoadKernels(state->program, devices, addresses, cache));
+  RETURN_IF_ERROR(devices.Wait());
+  state->evidence = std::move(trusted.evidence);
+  state->cache.emplace(state->program, devices, state->footprint.context);
+  state->executor.emplace(state->program, devices, addresses, std::move(trusted.kernels));
   return std::unique_ptr<Engine>(new Engine(std::move(state)));
 }
 
 const Program& Engine::program() const { return state_->program; }
 const Footprint& Engine::footprint() const { return state_->footprint; }
+const std::vector<Decision>& Engine::evidence() const { return state_->evidence; }
 
 SequenceId Engine::NewSequence() { return state_->Adopt({}); }
 
 SequenceId Engine::Fork(SequenceId sequence) {
   const CachedSequence* original = state_->Find(sequence);
-  return original ? state_->Adopt(state_->cache.Fork(*original)) : state_->next_id++;
+  return original ? state_->Adopt(state_->cache->Fork(*original)) : state_->next_id++;
 }
 
 void Engine::Truncate(SequenceId sequence, int64_t length) {
-  if (CachedSequence* found = state_->Find(sequence)) state_->cache.Truncate(*found, length);
+  if (CachedSequence* found = state_->Find(sequence)) state_->cache->Truncate(*found, length);
 }
 
 void Engine::Drop(SequenceId sequence) {
@@ -164,19 +250,11 @@ int64_t Engine::Length(SequenceId sequence) const {
 }
 
 absl::Status Engine::Step(std::span<const Extension> batch, const LogitsSink& sink) {
-  State& state = *state_;
-  RETURN_IF_ERROR(state.Check(batch));
-  // Lengths grow only on success, so on any other way out this frees what was reserved.
-  const absl::Cleanup trim = [&] {
-    for (const Extension& extension : batch)
-      Truncate(extension.sequence, Length(extension.sequence));
-  };
-  for (const auto& [id, tokens, wanted] : batch) {
-    RETURN_IF_ERROR(state.cache.Reserve(*state.Find(id), std::ssize(tokens)));
-  }
-  RETURN_IF_ERROR(state.Compute(batch, sink));
-  for (const auto& [id, tokens, wanted] : batch) state.Find(id)->length += std::ssize(tokens);
-  return absl::OkStatus();
+  return state_->Step(batch, {.logits = &sink});
+}
+
+absl::Status Engine::StepGreedily(std::span<const Extension> batch, const ChoiceSink& sink) {
+  return state_->Step(batch, {.choices = &sink});
 }
 
 }  // namespace lathe

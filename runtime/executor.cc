@@ -1,7 +1,7 @@
 #include "runtime/executor.h"
 
-#include <bit>
-#include <numeric>
+#include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "support/status.h"
@@ -9,97 +9,103 @@
 namespace lathe {
 namespace {
 
-constexpr std::string_view kSmallerChunk = "pass a smaller --chunk";
-
-// Only an exponent of all ones carries into the sign. With no branch, the loop is vectorized.
-bool AllFinite(std::span<const float> values) {
-  uint32_t carries = 0;
-  for (const float value : values) {
-    carries |= (std::bit_cast<uint32_t>(value) & 0x7F800000) + 0x00800000;
-  }
-  return carries >> 31 == 0;
-}
+// Enough for each row count of decode, in both of its forms, beside a few prompts.
+constexpr size_t kMaxScripts = 32;
 
 }  // namespace
 
-Executor::Executor(const Program& program, CpuDevice device, LoadedWeights weights,
-                   MemoryBudget& budget)
+Executor::Executor(const Program& program, DeviceSet& devices,
+                   std::span<const DeviceAddress> weights, std::vector<LoadedKernel> kernels)
     : program_(program),
-      device_(std::move(device)),
-      weights_(std::move(weights)),
-      budget_(budget),
-      rows_({"activations", kSmallerChunk}),
-      scores_({"attention scores", kSmallerChunk}),
-      logits_({"logits", kSmallerChunk}),
-      every_row_(program.decode_rows) {
-  std::iota(every_row_.begin(), every_row_.end(), 0);
+      devices_(devices),
+      kernels_(std::move(kernels)),
+      workspace_(program, devices, weights) {}
+
+absl::StatusOr<const std::byte*> Executor::Run(const Phase& phase, const Chunk& chunk) {
+  const absl::StatusOr<const std::byte*> results = RunPhase(phase, chunk);
+  // So a fault shows in the step that caused it, and a recording is never destroyed while it runs.
+  const absl::Status idle = devices_.Wait();
+  if (results.ok() && !idle.ok()) return idle;
+  return results;
 }
 
-absl::Status Executor::Run(const Chunk& chunk, const LogitsSink& sink) {
-  const bool decode = chunk.rows() <= program_.decode_rows;
-  RETURN_IF_ERROR(decode
-                      ? RunPhase(program_.decode, chunk, {every_row_.data(), chunk.tokens.size()})
-                      : RunPhase(program_.prefill, chunk, chunk.wanted));
-
-  const auto* all_logits = reinterpret_cast<const float*>(logits_.data());
-  for (size_t i = 0; i < chunk.wanted.size(); ++i) {
-    const Chunk::Row& row = chunk.wanted_rows[i];
-    const int64_t slot = decode ? chunk.wanted[i] : i;
-    const std::span logits(all_logits + slot * program_.logits_stride, program_.vocabulary);
-    if (!AllFinite(logits)) {
-      return absl::OutOfRangeError(
-          Cat("the logits at position ", row.position, " are NaN or infinite; the model's weights ",
-              "may be damaged, or its values may overflow f16, which --kv f32 avoids"));
+absl::StatusOr<const std::byte*> Executor::RunPhase(const Phase& phase, const Chunk& chunk) {
+  RETURN_IF_ERROR(workspace_.Prepare(phase, chunk, [this] { scripts_.clear(); }));
+  std::span<const Launch> rest = phase.launches;
+  for (size_t index = 0; !rest.empty(); ++index) {
+    const int64_t device = program_.kernels[rest.front().kernel].device;
+    const auto end = std::find_if(rest.begin() + 1, rest.end(), [&](const Launch& launch) {
+      return program_.kernels[launch.kernel].device != device || !launch.transfers.empty();
+    });
+    const std::span run(rest.begin(), end);
+    rest = rest.subspan(run.size());
+    if (std::ranges::none_of(run, [this](const Launch& l) { return workspace_.RowsOf(l) > 0; })) {
+      continue;
     }
-    if (sink) sink(row.extension, row.index, logits);
+    RETURN_IF_ERROR(Transfer(run.front(), device));
+    if (device == 0) {
+      RunOnCpu(run);
+    } else {
+      RETURN_IF_ERROR(RunOnGpu(run, index, devices_[device]));
+    }
+  }
+  return workspace_.FetchResults();
+}
+
+absl::Status Executor::Transfer(const Launch& launch, int64_t device) {
+  // The launch that picks the wanted rows reads from all of them.
+  const bool picks =
+      std::ranges::count(launch.bindings, Binding::Kind::kWanted, &Binding::kind) > 0;
+  const int64_t rows = picks ? workspace_.shape().rows : workspace_.RowsOf(launch);
+  if (rows == 0) return absl::OkStatus();
+  for (const auto& [from, offset, bytes] : launch.transfers) {
+    const Binding buffer = {Binding::Kind::kRows, offset};
+    RETURN_IF_ERROR(devices_.Copy({device, workspace_.Resolve(device, buffer)},
+                                  {from, workspace_.Resolve(from, buffer)}, bytes * rows));
   }
   return absl::OkStatus();
 }
 
-absl::Status Executor::RunPhase(const Phase& phase, const Chunk& chunk,
-                                std::span<const int32_t> logit_rows) {
-  const ChunkBuffers buffers(program_, phase, chunk.rows(), chunk.span, std::ssize(logit_rows));
-  RETURN_IF_ERROR(rows_.Reserve(buffers.row_bytes, budget_));
-  RETURN_IF_ERROR(scores_.Reserve(buffers.score_bytes, budget_));
-  RETURN_IF_ERROR(logits_.Reserve(buffers.logit_bytes, budget_));
-
-  for (const Launch& launch : phase.launches) {
-    if (launch.wanted_rows && chunk.wanted.empty()) continue;
-    arguments_.clear();
-    for (const Binding& binding : launch.bindings) {
-      const void* address = Resolve(binding, chunk, buffers.capacity, logit_rows.data());
-      arguments_.push_back(const_cast<void*>(address));
+// A recording would save the CPU nothing, and making one allocates.
+void Executor::RunOnCpu(std::span<const Launch> run) {
+  for (const Launch& launch : run) {
+    const LoadedKernel& kernel = kernels_[launch.kernel];
+    for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
+      workspace_.Bind(launch, kernel, stage, cpu_dispatch_);
+      if (cpu_dispatch_.groups > 0) devices_.cpu().Run(cpu_dispatch_);
     }
-    device_.Run(program_.kernels[launch.kernel],
-                {.arguments = arguments_.data(),
-                 .rows = launch.wanted_rows ? std::ssize(logit_rows) : chunk.rows(),
-                 .span = chunk.span,
-                 .pages = chunk.pages.data()});
   }
-  return absl::OkStatus();
 }
 
-const void* Executor::Resolve(const Binding& binding, const Chunk& chunk, int64_t capacity,
-                              const int32_t* logit_rows) const {
-  switch (binding.kind) {
-    case Binding::Kind::kRows:
-      return rows_.data() + binding.value * capacity;
-    case Binding::Kind::kScores:
-      return scores_.data() + binding.value * capacity * chunk.span;
-    case Binding::Kind::kWeight:
-      return weights_.addresses[binding.value];
-    case Binding::Kind::kCache:
-      return std::bit_cast<const void*>(binding.value);
-    case Binding::Kind::kTokens:
-      return chunk.tokens.data();
-    case Binding::Kind::kPositions:
-      return chunk.positions.data();
-    case Binding::Kind::kWanted:
-      return logit_rows;
-    case Binding::Kind::kLogits:
-      return logits_.data();
+absl::Status Executor::RunOnGpu(std::span<const Launch> run, size_t index, Device& gpu) {
+  std::vector<std::unique_ptr<Recording>>& runs = CurrentScript().runs;
+  if (runs.size() <= index) runs.resize(index + 1);
+  if (!runs[index]) {
+    std::vector<Dispatch> dispatches;
+    for (const Launch& launch : run) {
+      if (workspace_.RowsOf(launch) == 0) continue;
+      const LoadedKernel& kernel = kernels_[launch.kernel];
+      for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
+        workspace_.Bind(launch, kernel, stage, dispatches.emplace_back());
+        if (dispatches.back().groups > std::numeric_limits<int32_t>::max()) {
+          return Invalid("kernel ", program_.kernels[launch.kernel].name, " would need ",
+                         dispatches.back().groups, " workgroups; pass a smaller --chunk");
+        }
+      }
+    }
+    ASSIGN_OR_RETURN(runs[index], gpu.Record(dispatches));
   }
-  return nullptr;
+  return gpu.Launch(*runs[index]);
+}
+
+Executor::Script& Executor::CurrentScript() {
+  auto found = std::ranges::find(scripts_, workspace_.shape(), &Script::shape);
+  if (found == scripts_.end()) {
+    if (scripts_.size() == kMaxScripts) scripts_.pop_back();
+    found = scripts_.insert(scripts_.end(), {workspace_.shape()});
+  }
+  std::rotate(scripts_.begin(), found, found + 1);
+  return scripts_.front();
 }
 
 }  // namespace lathe

@@ -1,43 +1,45 @@
-// Computes one chunk: picks the phase, binds its launches to memory and runs them in order.
+// Computes one chunk: runs a phase's launches in order, each on its device.
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "runtime/chunk.h"
-#include "runtime/devices/cpu_device.h"
-#include "runtime/engine.h"
-#include "runtime/memory.h"
-#include "runtime/program.h"
-#include "runtime/weights.h"
+#include "absl/status/statusor.h"
+#include "runtime/workspace.h"
 
 namespace lathe {
 
 class Executor {
  public:
-  Executor(const Program& program, CpuDevice device, LoadedWeights weights, MemoryBudget& budget);
+  // `kernels` has a place for each of Program::kernels.
+  Executor(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights,
+           std::vector<LoadedKernel> kernels);
 
-  // Writes the rows' keys and values, and gives the sink the logits of the wanted ones.
-  absl::Status Run(const Chunk& chunk, const LogitsSink& sink);
+  // Writes the rows' keys and values, and leaves every device idle. Gives the phase's logits or
+  // choices, which last until the next call.
+  absl::StatusOr<const std::byte*> Run(const Phase& phase, const Chunk& chunk);
 
  private:
-  // `logit_rows` are the rows whose logits the phase computes.
-  absl::Status RunPhase(const Phase& phase, const Chunk& chunk,
-                        std::span<const int32_t> logit_rows);
-  const void* Resolve(const Binding& binding, const Chunk& chunk, int64_t capacity,
-                      const int32_t* logit_rows) const;
+  // A run is neighbouring launches on one device, with no transfer between them.
+  struct Script {
+    ChunkShape shape;
+    std::vector<std::unique_ptr<Recording>> runs;  // Null until recorded, and for the CPU's.
+  };
+
+  absl::StatusOr<const std::byte*> RunPhase(const Phase& phase, const Chunk& chunk);
+  absl::Status Transfer(const Launch& launch, int64_t device);
+  void RunOnCpu(std::span<const Launch> run);
+  absl::Status RunOnGpu(std::span<const Launch> run, size_t index, Device& gpu);
+  Script& CurrentScript();
 
   const Program& program_;
-  CpuDevice device_;
-  LoadedWeights weights_;
-  MemoryBudget& budget_;
-  Arena rows_;
-  Arena scores_;
-  Arena logits_;
-  std::vector<int32_t> every_row_;  // 0, 1, 2, ... as far as decode goes.
-  std::vector<void*> arguments_;
+  DeviceSet& devices_;
+  std::vector<LoadedKernel> kernels_;
+  Workspace workspace_;
+  std::vector<Script> scripts_;  // The most recently used first.
+  Dispatch cpu_dispatch_;        // Kept for its memory.
 };
 
 }  // namespace lathe

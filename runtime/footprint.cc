@@ -5,6 +5,7 @@
 #include "runtime/devices/cpu_device.h"
 #include "runtime/devices/thread_pool.h"
 #include "runtime/engine.h"
+#include "runtime/phase.h"
 #include "runtime/program_io.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -34,19 +35,49 @@ std::string ChunkReason(const Program& program, const RunOptions& options,
   return Cat(why, "; fewer where attention scores would pass ", limits.score_bytes >> 20, " MiB");
 }
 
-// The arenas' size once one sequence has filled the context.
-int64_t ArenaBytes(const Program& program, const ChunkLimits& limits, int64_t context) {
+// The size of a device's arenas once one sequence has filled the context.
+int64_t ArenaBytes(const Program& program, const ChunkLimits& limits, int64_t context,
+                   int64_t device) {
   const int64_t span = RoundUp(context, kPagePositions);
-  const int64_t rows = std::min(limits.rows, context);
-  const int64_t few = std::min(rows, program.decode_rows);
-  const ChunkBuffers prefill(program, program.prefill, rows, span, 1);
-  const ChunkBuffers decode(program, program.decode, few, span, few);
-  return std::max(prefill.row_bytes, decode.row_bytes) +
-         std::max(std::min(prefill.score_bytes, limits.score_bytes), decode.score_bytes) +
-         std::max(prefill.logit_bytes, decode.logit_bytes);
+  int64_t row_bytes = 0;
+  int64_t score_bytes = 0;
+  int64_t result_bytes = 0;
+  for (const Phase* phase : PhasesOf(program)) {
+    const bool prefill = phase == &program.prefill;
+    const int64_t rows = std::min({limits.rows, context, prefill ? context : program.decode_rows});
+    const ChunkBuffers buffers(program, *phase, rows, span, prefill ? 1 : rows);
+    const PhaseDevices devices(program, *phase);
+    if (device == 0 || device == devices.results) {
+      result_bytes = std::max(result_bytes, buffers.result_bytes);
+    }
+    if (!devices.used[device]) continue;
+    row_bytes = std::max(row_bytes, buffers.row_bytes);
+    score_bytes = std::max(score_bytes, prefill ? std::min(buffers.score_bytes, limits.score_bytes)
+                                                : buffers.score_bytes);
+  }
+  return row_bytes + score_bytes + result_bytes;
+}
+
+int64_t ThreadScratchBytes(const Program& program) {
+  int64_t most = 0;
+  for (const Kernel& kernel : program.kernels) {
+    if (kernel.device > 0) continue;
+    for (const Stage& stage : kernel.stages) most = std::max(most, CpuDevice::ScratchBytes(stage));
+  }
+  return most;
 }
 
 }  // namespace
+
+Footprint::Memory Footprint::Total() const {
+  Memory total;
+  for (const Memory& device : devices) {
+    total.weight_bytes += device.weight_bytes;
+    total.kv_bytes += device.kv_bytes;
+    total.scratch_bytes += device.scratch_bytes;
+  }
+  return total;
+}
 
 absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions& options) {
   RETURN_IF_ERROR(CheckProgram(program));
@@ -59,10 +90,15 @@ absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions
   plan.context =
       std::min(options.context > 0 ? options.context : program.max_context, kMaxPositions);
   plan.chunk = limits.rows;
-  for (const Weight& weight : program.weights) plan.weight_bytes += weight.bytes;
-  plan.kv_bytes = CappedProduct(CeilDiv(plan.context, kPagePositions), program.page_bytes);
-  plan.scratch_bytes =
-      ArenaBytes(program, limits, plan.context) + plan.threads * CpuDevice::ScratchBytes(program);
+  for (int64_t device = 0; device < std::ssize(program.page_bytes); ++device) {
+    plan.devices.push_back({.kv_bytes = CappedProduct(CeilDiv(plan.context, kPagePositions),
+                                                      program.page_bytes[device]),
+                            .scratch_bytes = ArenaBytes(program, limits, plan.context, device)});
+  }
+  for (const Weight& weight : program.weights) {
+    plan.devices[weight.device].weight_bytes += weight.bytes;
+  }
+  plan.devices[0].scratch_bytes += plan.threads * ThreadScratchBytes(program);
   plan.decisions = {
       threads.decision,
       {"context", Cat(plan.context),

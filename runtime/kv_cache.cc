@@ -1,10 +1,9 @@
 #include "runtime/kv_cache.h"
 
 #include <algorithm>
-#include <cstring>
+#include <iterator>
 #include <utility>
 
-#include "runtime/program.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -17,29 +16,74 @@ constexpr int64_t kMaxSlabPages = 256;
 
 constexpr Purpose kPurpose = {"more of the KV cache", "use a shorter text or fewer sequences"};
 
+bool Follows(CacheRegion::Place place, CacheRegion::Place start, int64_t bytes) {
+  return place.device == start.device && place.offset == start.offset + bytes;
+}
+
 }  // namespace
 
-KvCache::KvCache(int64_t page_bytes, MemoryBudget& budget)
-    : page_bytes_(std::max(kAlignment, RoundUp(page_bytes, kAlignment))), budget_(budget) {}
+KvCache::KvCache(const Program& program, DeviceSet& devices, int64_t context)
+    : devices_(devices), slab_pages_(std::min(kMaxSlabPages, CeilDiv(context, kPagePositions))) {
+  for (int64_t device = 0; device < devices.size(); ++device) {
+    const int64_t bytes = RoundUp(program.page_bytes[device], kGpuAlignment);
+    page_bytes_.push_back(bytes);
+    if (bytes == 0) continue;
+    const int64_t most = std::max<int64_t>(1, Buffer::Largest(devices[device]) / bytes);
+    slab_pages_ = std::min({slab_pages_, CeilDiv(kSlabBytes, bytes), most});
+  }
+  for (const CacheRegion& region : program.caches) {
+    if (Follows(region.decode, region.prefill, 0)) continue;
+    CacheRegion* last = handed_over_.empty() ? nullptr : &handed_over_.back();
+    if (last && Follows(region.prefill, last->prefill, last->bytes) &&
+        Follows(region.decode, last->decode, last->bytes)) {
+      last->bytes += region.bytes;
+    } else {
+      handed_over_.push_back(region);
+    }
+  }
+}
 
 absl::Status KvCache::Reserve(CachedSequence& sequence, int64_t count) {
   if (count == 0) return absl::OkStatus();
   const int64_t end = CeilDiv(sequence.length + count, kPagePositions);
   for (int64_t i = sequence.length / kPagePositions; i < end; ++i) {
     if (i == std::ssize(sequence.pages)) {
-      ASSIGN_OR_RETURN(std::byte* const page, NewPage());
+      ASSIGN_OR_RETURN(Page* const page, NewPage(nullptr));
       sequence.pages.push_back(page);
-    } else if (owners_[sequence.pages[i]] > 1) {
-      ASSIGN_OR_RETURN(std::byte* const copy, NewPage());
-      std::memcpy(copy, sequence.pages[i], page_bytes_);
+    } else if (sequence.pages[i]->owners > 1) {
+      ASSIGN_OR_RETURN(Page* const copy, NewPage(sequence.pages[i]));
       Release(std::exchange(sequence.pages[i], copy));
     }
   }
   return absl::OkStatus();
 }
 
+absl::Status KvCache::HandOver(const Chunk& chunk, bool decode) {
+  if (handed_over_.empty()) return absl::OkStatus();
+  using enum Page::Stale;
+  for (const Chunk::Part& part : chunk.parts) {
+    for (int64_t i = 0; i < CeilDiv(part.end, kPagePositions); ++i) {
+      Page& page = *part.sequence->pages[i];
+      if (page.stale == (decode ? kDecode : kPrefill)) {
+        const auto in_page = [&page](CacheRegion::Place place) {
+          return DeviceSet::Place{place.device, page.addresses[place.device] + place.offset};
+        };
+        for (const CacheRegion& region : handed_over_) {
+          RETURN_IF_ERROR(devices_.Copy(in_page(decode ? region.decode : region.prefill),
+                                        in_page(decode ? region.prefill : region.decode),
+                                        region.bytes));
+        }
+        page.stale = kNeither;
+      }
+      // This holds even if the chunk then fails, since it writes only past the sequence's length.
+      if (i >= part.begin / kPagePositions) page.stale = decode ? kPrefill : kDecode;
+    }
+  }
+  return absl::OkStatus();
+}
+
 CachedSequence KvCache::Fork(const CachedSequence& sequence) {
-  for (std::byte* page : sequence.pages) ++owners_[page];
+  for (Page* page : sequence.pages) ++page->owners;
   return sequence;
 }
 
@@ -51,24 +95,42 @@ void KvCache::Truncate(CachedSequence& sequence, int64_t length) {
   }
 }
 
-absl::StatusOr<std::byte*> KvCache::NewPage() {
-  if (free_.empty()) {
-    const int64_t pages = std::min(CeilDiv(kSlabBytes, page_bytes_), kMaxSlabPages);
-    ASSIGN_OR_RETURN(Mapping slab, budget_.Allocate(pages * page_bytes_, kPurpose));
-    for (int64_t i = pages - 1; i >= 0; --i) {
-      free_.push_back(slab.data() + i * page_bytes_);
-      owners_[free_.back()] = 0;
-    }
-    slabs_.push_back(std::move(slab));
+absl::Status KvCache::Grow() {
+  std::vector<Buffer> slabs(devices_.size());
+  for (int64_t device = 0; device < devices_.size(); ++device) {
+    if (page_bytes_[device] == 0) continue;
+    ASSIGN_OR_RETURN(slabs[device], Buffer::Allocate(devices_[device],
+                                                     slab_pages_ * page_bytes_[device], kPurpose));
   }
-  std::byte* page = free_.back();
+  for (int64_t i = slab_pages_ - 1; i >= 0; --i) {
+    free_.push_back(&pages_.emplace_back());
+    for (int64_t device = 0; device < devices_.size(); ++device) {
+      free_.back()->addresses[device] = slabs[device].address() + i * page_bytes_[device];
+    }
+  }
+  std::ranges::move(slabs, std::back_inserter(slabs_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Page*> KvCache::NewPage(const Page* original) {
+  if (free_.empty()) RETURN_IF_ERROR(Grow());
+  Page* page = free_.back();
+  const bool zero = std::exchange(page->zero, false);
+  for (int64_t device = 0; device < devices_.size(); ++device) {
+    const DeviceAddress address = page->addresses[device];
+    const int64_t bytes = page_bytes_[device];
+    if (bytes == 0 || (zero && !original)) continue;
+    RETURN_IF_ERROR(original ? devices_[device].Copy(address, original->addresses[device], bytes)
+                             : Zero(devices_[device], address, bytes));
+  }
   free_.pop_back();
-  owners_[page] = 1;
+  page->owners = 1;
+  page->stale = original ? original->stale : Page::Stale::kNeither;
   return page;
 }
 
-void KvCache::Release(std::byte* page) {
-  if (--owners_[page] == 0) free_.push_back(page);
+void KvCache::Release(Page* page) {
+  if (--page->owners == 0) free_.push_back(page);
 }
 
 }  // namespace lathe

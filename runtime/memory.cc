@@ -1,42 +1,45 @@
 #include "runtime/memory.h"
 
 #include <algorithm>
-#include <utility>
+#include <array>
 
 #include "support/arithmetic.h"
 #include "support/status.h"
 
 namespace lathe {
 
-int64_t MemoryLimit() {
-  const int64_t machine = MachineMemoryBytes();
-  return std::min(machine, ReadContainerLimits().memory_bytes.value_or(machine));
-}
-
-absl::StatusOr<Mapping> MemoryBudget::Allocate(int64_t bytes, const Purpose& purpose) {
-  constexpr int64_t kMiB = 1 << 20;
-  const auto refuse = [&](const auto&... cause) {
-    return absl::ResourceExhaustedError(Cat("out of memory: cannot get ", CeilDiv(bytes, kMiB),
-                                            " MiB for ", purpose.name, " (", cause..., "); ",
-                                            purpose.remedy));
-  };
-  if (bytes > limit_ - used_) {
-    return refuse("the limit is ", limit_ / kMiB, " MiB, and ", used_ / kMiB, " MiB are in use");
+absl::Status Repeat(Device& device, DeviceAddress address, int64_t bytes, Bytes pattern) {
+  int64_t done = std::min<int64_t>(bytes, std::ssize(pattern));
+  RETURN_IF_ERROR(device.Upload(address, pattern.first(done)));
+  for (; done < bytes; done *= 2) {
+    RETURN_IF_ERROR(device.Copy(address + done, address, std::min(done, bytes - done)));
   }
-  absl::StatusOr<Mapping> memory = Mapping::ForData(bytes + kSlackBytes);
-  if (!memory.ok()) return refuse(memory.status().message());
-  used_ += bytes;
-  return memory;
+  return absl::OkStatus();
 }
 
-absl::Status Arena::Reserve(int64_t bytes, MemoryBudget& budget) {
-  if (bytes <= bytes_) return absl::OkStatus();
-  const int64_t grown = std::max(bytes, bytes_ + bytes_ / 4);
-  memory_ = {};
-  budget.Refund(std::exchange(bytes_, 0));
-  ASSIGN_OR_RETURN(memory_, budget.Allocate(grown, purpose_));
-  bytes_ = grown;
-  return absl::OkStatus();
+absl::Status Zero(Device& device, DeviceAddress address, int64_t bytes) {
+  static std::array<std::byte, 64 << 10> zeros;  // Not const, to stay out of the binary.
+  return Repeat(device, address, bytes, zeros);
+}
+
+absl::StatusOr<Buffer> Buffer::Allocate(Device& device, int64_t bytes, const Purpose& purpose) {
+  const int64_t padded = RoundUp(bytes, 4) + kSlackBytes;
+  const absl::StatusOr<DeviceAddress> address = device.Allocate(padded);
+  if (absl::IsResourceExhausted(address.status())) {
+    return absl::ResourceExhaustedError(Cat("out of memory: cannot get ", CeilDiv(bytes, 1 << 20),
+                                            " MiB for ", purpose.name, " (",
+                                            address.status().message(), "); ", purpose.remedy));
+  }
+  RETURN_IF_ERROR(address.status());
+  Buffer buffer;
+  buffer.start_ = {PointerTo(*address), Free{&device}};
+  buffer.bytes_ = bytes;
+  if (device.info().api != Api::kCpu) RETURN_IF_ERROR(Zero(device, *address, padded));
+  return buffer;
+}
+
+int64_t Buffer::Largest(const Device& device) {
+  return device.info().max_allocation / 4 * 4 - kSlackBytes;
 }
 
 }  // namespace lathe

@@ -1,18 +1,17 @@
-// One budget for all of an engine's memory, so that it refuses work before the system kills it.
+// Memory on any device, which frees itself.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "runtime/devices/os.h"
+#include "runtime/devices/cpu_device.h"
 
 namespace lathe {
 
-// Kernels may count on this alignment of a buffer, and on as many readable bytes after its end.
-inline constexpr int64_t kAlignment = 64;
-inline constexpr int64_t kSlackBytes = 4096;
+// Of each weight and each page of the cache on a GPU, as of its allocations.
+inline constexpr int64_t kGpuAlignment = 256;
 
 // What memory is for, in the words of the error when there is too little.
 struct Purpose {
@@ -20,33 +19,26 @@ struct Purpose {
   std::string_view remedy;
 };
 
-// The machine's memory or the container's limit, whichever is less.
-int64_t MemoryLimit();
+// Fills memory with a pattern, which crosses the bus only once.
+absl::Status Repeat(Device& device, DeviceAddress address, int64_t bytes, Bytes pattern);
+absl::Status Zero(Device& device, DeviceAddress address, int64_t bytes);
 
-class MemoryBudget {
+// Starts as zeros, and is followed by kSlackBytes more. It must not outlive its device.
+class Buffer {
  public:
-  explicit MemoryBudget(int64_t limit) : limit_(limit) {}
+  static absl::StatusOr<Buffer> Allocate(Device& device, int64_t bytes, const Purpose& purpose);
+  // The most bytes that the device allows in one.
+  static int64_t Largest(const Device& device);
 
-  absl::StatusOr<Mapping> Allocate(int64_t bytes, const Purpose& purpose);
-  void Refund(int64_t bytes) { used_ -= bytes; }
+  DeviceAddress address() const { return AddressOf(start_.get()); }
+  int64_t bytes() const { return start_ ? bytes_ : 0; }
 
  private:
-  int64_t limit_;
-  int64_t used_ = 0;
-};
-
-// A buffer that grows to the largest size that was ever needed.
-class Arena {
- public:
-  explicit Arena(Purpose purpose) : purpose_(purpose) {}
-
-  // Growing loses the content.
-  absl::Status Reserve(int64_t bytes, MemoryBudget& budget);
-  std::byte* data() const { return memory_.data(); }
-
- private:
-  Purpose purpose_;
-  Mapping memory_;
+  struct Free {
+    void operator()(std::byte* start) const { device->Free(AddressOf(start)); }
+    Device* device;
+  };
+  std::unique_ptr<std::byte, Free> start_;
   int64_t bytes_ = 0;
 };
 

@@ -1,5 +1,9 @@
 #include <limits>
+#include <optional>
+#include <utility>
 
+#include "runtime/devices/gpu_target.h"
+#include "runtime/phase.h"
 #include "runtime/program_io.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -21,18 +25,50 @@ absl::Status IsBelow(std::string_view field, int64_t value, int64_t end) {
   return InRange(field, value, 0, end - 1);
 }
 
-absl::Status CheckStage(const Program& program, const Stage& stage) {
-  RETURN_IF_ERROR(IsBelow("entry", stage.entry, std::ssize(program.code)));
+// Devices copy whole words.
+absl::Status WordsInRange(std::string_view field, int64_t bytes, int64_t least, int64_t most) {
+  if (bytes % 4 != 0) return Invalid(field, " is ", bytes, ", not a multiple of 4");
+  return InRange(field, bytes, least, most);
+}
+
+absl::Status IsDevice(const Program& program, int64_t device) {
+  return InRange("a device", device, 0, std::ssize(program.gpus));
+}
+
+absl::Status CheckStage(const Program& program, const Stage& stage, bool gpu) {
   RETURN_IF_ERROR(InRange("units", stage.units, 1, kMaxCount));
   RETURN_IF_ERROR(InRange("rows_per_task", stage.rows_per_task, 1, kMaxBytes));
-  return InRange("scratch_bytes", stage.scratch_bytes, 0, kMaxBytes);
+  RETURN_IF_ERROR(InRange("tasks_per_group", stage.tasks_per_group, 1, gpu ? kMaxCount : 1));
+  RETURN_IF_ERROR(
+      InRange("scratch_bytes", stage.scratch_bytes, 0, gpu ? kMaxSharedBytes : kMaxBytes));
+  RETURN_IF_ERROR(InRange("work", stage.work, 0, kMaxBytes));
+  RETURN_IF_ERROR(InRange("work_per_position", stage.work_per_position, 0, kMaxBytes));
+  if (!gpu) return IsBelow("entry", stage.entry, std::ssize(program.code));
+  if (stage.code.empty()) return Invalid("stage ", stage.name, " has no code");
+  return InRange("threads", stage.threads, 1, kMaxGroupThreads);
+}
+
+absl::Status CheckKernel(const Program& program, const Kernel& kernel) {
+  RETURN_IF_ERROR(IsDevice(program, kernel.device));
+  if (kernel.device == 0 && !kernel.twin.empty()) return Invalid("only a GPU's may have a twin");
+  for (const auto* stages : {&kernel.stages, &kernel.twin}) {
+    for (const Stage& stage : *stages) {
+      RETURN_IF_ERROR(CheckStage(program, stage, kernel.device > 0));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckWeight(const Program& program, const Weight& weight) {
+  RETURN_IF_ERROR(IsDevice(program, weight.device));
+  RETURN_IF_ERROR(InRange("panel", weight.panel, 0, kMaxTileRows));
   RETURN_IF_ERROR(InRange("source_bytes", weight.source_bytes, 1, kMaxBytes));
   RETURN_IF_ERROR(InRange("kernel", weight.kernel, -1, std::ssize(program.kernels) - 1));
   if (weight.kernel < 0) {
     return InRange("bytes", weight.bytes, weight.source_bytes, weight.source_bytes);
+  }
+  if (program.kernels[weight.kernel].device != 0) {
+    return Invalid("its load kernel must run on the CPU");
   }
   const std::vector<Stage>& stages = program.kernels[weight.kernel].stages;
   if (stages.size() != 1 || stages[0].units != 1) {
@@ -46,21 +82,38 @@ absl::Status CheckWeight(const Program& program, const Weight& weight) {
                  tasks, tasks);
 }
 
-absl::Status CheckBinding(const Program& program, const Phase& phase, const Binding& binding) {
+// `room` is what a row has from the binding on.
+absl::Status CheckWritten(const Binding& binding, int64_t room) {
+  if (binding.written == 0) return absl::OkStatus();
+  RETURN_IF_ERROR(WordsInRange("a result's stride", binding.stride, 4, room));
+  return InRange("a result's width", binding.written, 1, binding.stride / 4);
+}
+
+absl::Status CheckBinding(const Program& program, const Phase& phase, int64_t device,
+                          const Binding& binding) {
   switch (binding.kind) {
     case Binding::Kind::kRows:
-      return IsBelow("a row offset", binding.value, phase.row_bytes);
+      RETURN_IF_ERROR(IsBelow("a row offset", binding.value, phase.row_bytes));
+      return CheckWritten(binding, phase.row_bytes - binding.value);
     case Binding::Kind::kScores:
       return IsBelow("a score offset", binding.value, phase.score_bytes);
     case Binding::Kind::kWeight:
-      return IsBelow("a weight index", binding.value, std::ssize(program.weights));
+      RETURN_IF_ERROR(IsBelow("a weight index", binding.value, std::ssize(program.weights)));
+      return InRange("a weight's device", program.weights[binding.value].device, device, device);
     case Binding::Kind::kCache:
-      return IsBelow("a cache offset", binding.value, program.page_bytes);
+      return IsBelow("a cache offset", binding.value, program.page_bytes[device]);
     case Binding::Kind::kTokens:
     case Binding::Kind::kPositions:
     case Binding::Kind::kWanted:
-    case Binding::Kind::kLogits:
       return absl::OkStatus();
+    case Binding::Kind::kLogits:
+    case Binding::Kind::kChoices:
+      if ((binding.kind == Binding::Kind::kChoices) != (&phase == &program.greedy)) {
+        return Invalid("the greedy phase gives choices, and the others logits");
+      }
+      return binding.kind == Binding::Kind::kChoices
+                 ? absl::OkStatus()
+                 : CheckWritten(binding, program.logits_stride * 4);
   }
   return Invalid("a binding is of the unknown kind ", static_cast<int>(binding.kind));
 }
@@ -68,32 +121,66 @@ absl::Status CheckBinding(const Program& program, const Phase& phase, const Bind
 absl::Status CheckPhase(const Program& program, const Phase& phase) {
   RETURN_IF_ERROR(InRange("row_bytes", phase.row_bytes, 0, kMaxBytes));
   RETURN_IF_ERROR(InRange("score_bytes", phase.score_bytes, 0, kMaxBytes));
+  std::optional<int64_t> results;
   for (const Launch& launch : phase.launches) {
     RETURN_IF_ERROR(IsBelow("a kernel index", launch.kernel, std::ssize(program.kernels)));
+    const int64_t device = program.kernels[launch.kernel].device;
     for (const Binding& binding : launch.bindings) {
-      RETURN_IF_ERROR(CheckBinding(program, phase, binding));
+      RETURN_IF_ERROR(CheckBinding(program, phase, device, binding));
+      if (IsResult(binding) && std::exchange(results, device).value_or(device) != device) {
+        return Invalid("its results lie on two devices");
+      }
+    }
+    for (const auto& [from, offset, bytes] : launch.transfers) {
+      RETURN_IF_ERROR(IsDevice(program, from));
+      if (from == device) return Invalid("a transfer stays on device ", device);
+      RETURN_IF_ERROR(WordsInRange("a transfer's offset", offset, 0, phase.row_bytes));
+      RETURN_IF_ERROR(WordsInRange("a transfer's size", bytes, 4, phase.row_bytes - offset));
     }
   }
   return absl::OkStatus();
 }
 
+absl::Status CheckCache(const Program& program, const CacheRegion& region) {
+  RETURN_IF_ERROR(WordsInRange("a cache's size", region.bytes, 4, kMaxBytes));
+  for (const auto& [device, offset] : {region.prefill, region.decode}) {
+    RETURN_IF_ERROR(IsDevice(program, device));
+    RETURN_IF_ERROR(
+        WordsInRange("a cache's place", offset, 0, program.page_bytes[device] - region.bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDevices(const Program& program) {
+  const int64_t devices = std::ssize(program.gpus) + 1;
+  RETURN_IF_ERROR(InRange("the number of devices", devices, 1, kMaxDevices));
+  RETURN_IF_ERROR(
+      InRange("the number of page sizes", std::ssize(program.page_bytes), devices, devices));
+  for (const std::string& gpu : program.gpus) RETURN_IF_ERROR(GpuTarget::Parse(gpu).status());
+  for (const int64_t bytes : program.page_bytes) {
+    RETURN_IF_ERROR(InRange("page_bytes", bytes, 0, kMaxBytes));
+  }
+  for (const CacheRegion& region : program.caches) RETURN_IF_ERROR(CheckCache(program, region));
+  return absl::OkStatus();
+}
+
 absl::Status CheckParts(const Program& program) {
-  RETURN_IF_ERROR(InRange("decode_rows", program.decode_rows, 0, kMaxTileRows));
+  RETURN_IF_ERROR(
+      InRange("decode_rows", program.decode_rows, program.phases_differ ? 1 : 0, kMaxTileRows));
   RETURN_IF_ERROR(InRange("row_multiple", program.row_multiple, 1, kMaxTileRows));
-  RETURN_IF_ERROR(InRange("page_bytes", program.page_bytes, 0, kMaxBytes));
   RETURN_IF_ERROR(InRange("vocabulary", program.vocabulary, 1, kMaxCount));
   RETURN_IF_ERROR(InRange("logits_stride", program.logits_stride, program.vocabulary, kMaxBytes));
   if (program.max_context < 1) return Invalid("max_context is ", program.max_context);
+  RETURN_IF_ERROR(CheckDevices(program));
   for (const Kernel& kernel : program.kernels) {
-    for (const Stage& stage : kernel.stages) {
-      RETURN_IF_ERROR(WithContext(CheckStage(program, stage), "kernel ", kernel.name));
-    }
+    RETURN_IF_ERROR(WithContext(CheckKernel(program, kernel), "kernel ", kernel.name));
   }
   for (const Weight& weight : program.weights) {
     RETURN_IF_ERROR(WithContext(CheckWeight(program, weight), "weight ", weight.source));
   }
   RETURN_IF_ERROR(WithContext(CheckPhase(program, program.prefill), "prefill"));
-  return WithContext(CheckPhase(program, program.decode), "decode");
+  RETURN_IF_ERROR(WithContext(CheckPhase(program, program.decode), "decode"));
+  return WithContext(CheckPhase(program, program.greedy), "greedy");
 }
 
 }  // namespace

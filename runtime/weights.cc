@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -11,10 +12,6 @@ namespace {
 
 // How much of a source is resident at once.
 constexpr int64_t kSliceBytes = 16 << 20;
-
-bool NeedsPacking(const Weight& weight, const WeightSources& sources) {
-  return !sources.loaded && weight.kernel >= 0;
-}
 
 void Release(const FileSlice& source, int64_t leading_bytes) {
   if (!source.file) return;
@@ -31,7 +28,8 @@ class Packer {
         tasks_(CeilDiv(weight.rows, stage_.rows_per_task)),
         source_task_bytes_(
             CappedProduct(CeilDiv(weight.source_bytes, weight.rows), stage_.rows_per_task)),
-        slice_tasks_(CeilDiv(kSliceBytes, std::max(source_task_bytes_, weight.task_bytes))) {}
+        slice_tasks_(
+            RoundUp(CeilDiv(kSliceBytes, std::max(source_task_bytes_, weight.task_bytes)), 4)) {}
 
   int64_t slices() const { return CeilDiv(tasks_, slice_tasks_); }
 
@@ -41,13 +39,14 @@ class Packer {
   }
 
   // `destination` is where the whole weight starts.
-  void Pack(int64_t slice, std::byte* destination, CpuDevice& device) const {
+  absl::Status Pack(int64_t slice, DeviceAddress destination, CpuDevice& device) const {
     const int64_t first = slice * slice_tasks_;
     const int64_t count = std::min(slice_tasks_, tasks_ - first);
-    const std::array<void*, 2> arguments = {const_cast<std::byte*>(source_.bytes.data()),
-                                            destination};
-    device.RunTasks(stage_, first, count, {.arguments = arguments.data(), .rows = weight_.rows});
-    Release(source_, (first + count) * source_task_bytes_);
+    ASSIGN_OR_RETURN(const int64_t kernel, device.Load(stage_));
+    const uint64_t rows = weight_.rows;
+    device.Run({kernel, count, {rows, 0, 0, AddressOf(source_.bytes.data()), destination}}, first);
+    Release(source_, CappedProduct(first + count, source_task_bytes_));
+    return absl::OkStatus();
   }
 
  private:
@@ -59,7 +58,59 @@ class Packer {
   int64_t slice_tasks_;
 };
 
+// Fills the place of one weight.
+absl::Status Place(const Program& program, const WeightSources& sources, size_t index,
+                   DeviceSet& devices, DeviceAddress to) {
+  const Weight& weight = program.weights[index];
+  if (weight.device == 0) {
+    const Packer packer(program, weight, sources.slices[index]);
+    for (int64_t slice = 0; slice < packer.slices(); ++slice) {
+      RETURN_IF_ERROR(packer.Pack(slice, to, devices.cpu()));
+    }
+    return absl::OkStatus();
+  }
+  Device& gpu = devices[weight.device];
+  return StreamWeight(program, sources, index, devices.cpu(), [&](Bytes slice) {
+    std::array<std::byte, 4> tail{};
+    const size_t whole = slice.size() - slice.size() % tail.size();
+    if (whole > 0) RETURN_IF_ERROR(gpu.Upload(to, slice.first(whole)));
+    to += whole;
+    std::ranges::copy(slice.subspan(whole), tail.begin());
+    return whole == slice.size() ? absl::OkStatus() : gpu.Upload(to, tail);
+  });
+}
+
+// Gives the weights of one device their addresses.
+absl::Status Allocate(const Program& program, std::span<const size_t> indexes, Device& device,
+                      LoadedWeights& loaded) {
+  const bool cpu = device.info().api == Api::kCpu;
+  const Purpose purpose = {
+      "the weights",
+      cpu ? "use a smaller model, --quantize it, or run it from a compiled .lathe file"
+          : "use a smaller model, --quantize it, or pass --device cpu"};
+  while (!indexes.empty()) {
+    int64_t bytes = 0;
+    size_t count = 0;
+    for (; count < indexes.size(); ++count) {
+      const int64_t start = RoundUp(bytes, cpu ? kAlignment : kGpuAlignment);
+      const int64_t end = start + program.weights[indexes[count]].bytes;
+      if (!cpu && count > 0 && end > Buffer::Largest(device)) break;
+      loaded.addresses[indexes[count]] = start;
+      bytes = end;
+    }
+    ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(device, bytes, purpose));
+    for (const size_t index : indexes.first(count)) loaded.addresses[index] += buffer.address();
+    loaded.buffers.push_back(std::move(buffer));
+    indexes = indexes.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+bool NeedsPacking(const Weight& weight, const WeightSources& sources) {
+  return !sources.loaded && weight.kernel >= 0;
+}
 
 absl::Status CheckSources(const Program& program, const WeightSources& sources) {
   if (sources.slices.size() != program.weights.size()) {
@@ -78,29 +129,27 @@ absl::Status CheckSources(const Program& program, const WeightSources& sources) 
 }
 
 absl::StatusOr<LoadedWeights> LoadWeights(const Program& program, const WeightSources& sources,
-                                          CpuDevice& device, MemoryBudget& budget) {
-  constexpr Purpose kPurpose = {
-      "the weights", "use a smaller model, --quantize it, or run it from a compiled .lathe file"};
-  int64_t total = 0;
-  for (const Weight& weight : program.weights) {
-    if (NeedsPacking(weight, sources)) total += RoundUp(weight.bytes, kAlignment);
-  }
+                                          DeviceSet& devices) {
   LoadedWeights loaded;
-  ASSIGN_OR_RETURN(loaded.packed, budget.Allocate(total, kPurpose));
-
-  std::byte* next = loaded.packed.data();
+  loaded.addresses.resize(program.weights.size());
+  std::vector<std::vector<size_t>> moved(devices.size());
   for (size_t i = 0; i < program.weights.size(); ++i) {
     const Weight& weight = program.weights[i];
-    const FileSlice& source = sources.slices[i];
-    if (!NeedsPacking(weight, sources)) {
-      loaded.addresses.push_back(source.bytes.data());
-      loaded.in_place.push_back(source);
-      continue;
+    if (weight.device > 0 || NeedsPacking(weight, sources)) {
+      moved[weight.device].push_back(i);
+    } else {
+      loaded.addresses[i] = AddressOf(sources.slices[i].bytes.data());
+      loaded.in_place.push_back(sources.slices[i]);
     }
-    const Packer packer(program, weight, source);
-    for (int64_t slice = 0; slice < packer.slices(); ++slice) packer.Pack(slice, next, device);
-    loaded.addresses.push_back(next);
-    next += RoundUp(weight.bytes, kAlignment);
+  }
+  // All allocations come first, so that too little memory shows before the slow part.
+  for (int64_t device = 0; device < devices.size(); ++device) {
+    RETURN_IF_ERROR(Allocate(program, moved[device], devices[device], loaded));
+  }
+  for (const std::vector<size_t>& indexes : moved) {
+    for (const size_t i : indexes) {
+      RETURN_IF_ERROR(Place(program, sources, i, devices, loaded.addresses[i]));
+    }
   }
   return loaded;
 }
@@ -125,7 +174,7 @@ absl::Status StreamWeight(const Program& program, const WeightSources& sources, 
     // The kernel adds the slice's offset to its destination, which must stay aligned.
     const int64_t offset = packer.Offset(slice);
     std::byte* start = buffer->data() + offset % kAlignment;
-    packer.Pack(slice, start - offset, device);
+    RETURN_IF_ERROR(packer.Pack(slice, AddressOf(start) - offset, device));
     RETURN_IF_ERROR(write(Bytes(start, packer.Offset(slice + 1) - offset)));
   }
   return absl::OkStatus();

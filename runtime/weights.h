@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "runtime/devices/cpu_device.h"
+#include "runtime/device_set.h"
 #include "runtime/engine.h"
 #include "runtime/memory.h"
 #include "runtime/program.h"
@@ -16,17 +16,21 @@ namespace lathe {
 // Whether there is a source of the right size for each weight. The functions below rely on it.
 absl::Status CheckSources(const Program& program, const WeightSources& sources);
 
+bool NeedsPacking(const Weight& weight, const WeightSources& sources);
+
 struct LoadedWeights {
-  std::vector<const void*> addresses;  // Of each of Program::weights.
-  Mapping packed;
+  std::vector<DeviceAddress> addresses;  // Of each of Program::weights, on its device.
+  std::vector<Buffer> buffers;
   std::vector<FileSlice> in_place;
 };
 
-// Packs into one allocation, in the program's order, letting go of the sources as it goes.
+// Fills as few allocations as each device allows, in the program's order, letting go of the sources
+// as it goes. The CPU's weights that need no packing stay where they lie.
 absl::StatusOr<LoadedWeights> LoadWeights(const Program& program, const WeightSources& sources,
-                                          CpuDevice& device, MemoryBudget& budget);
+                                          DeviceSet& devices);
 
 // Gives `write` the loaded bytes of one weight, in order, holding only a slice of them at a time.
+// Each slice but the last is a multiple of 4 bytes.
 absl::Status StreamWeight(const Program& program, const WeightSources& sources, size_t index,
                           CpuDevice& device, absl::FunctionRef<absl::Status(Bytes)> write);
 

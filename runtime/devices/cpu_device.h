@@ -33,7 +33,11 @@ class CpuDevice final : public Device {
   static absl::StatusOr<std::unique_ptr<CpuDevice>> Open(std::string_view code, int threads,
                                                          int64_t memory = Describe().total_bytes);
 
+  // What each thread takes for a stage.
+  static int64_t ScratchBytes(const Stage& stage);
+
   const DeviceInfo& info() const override { return info_; }
+  // The memory is zero, and costs nothing until it is touched.
   absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override;
   void Free(DeviceAddress allocation) override;
   absl::Status Upload(DeviceAddress to, Bytes from) override;

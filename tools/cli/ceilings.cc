@@ -89,11 +89,11 @@ absl::StatusOr<double> MeasureReadBandwidth(int threads) {
   constexpr int64_t kHugePage = 2 << 20;
   constexpr int64_t kPages = 256;
   ASSIGN_OR_RETURN(const auto pool, ThreadPool::Create(threads));
+  ASSIGN_OR_RETURN(const auto cpu, CpuDevice::Open("", 1));
   ASSIGN_OR_RETURN(
-      const Mapping buffer,
-      MemoryBudget(MemoryLimit())
-          .Allocate(kPages * kHugePage, {"the bandwidth test", "pass -n 0 to skip it"}));
-  const auto page = [&](int64_t index) { return buffer.data() + index * kHugePage; };
+      const Buffer buffer,
+      Buffer::Allocate(*cpu, kPages * kHugePage, {"the bandwidth test", "pass -n 0 to skip it"}));
+  const auto page = [&](int64_t index) { return PointerTo(buffer.address()) + index * kHugePage; };
   // Untouched pages would all be one page of zeros.
   pool->Run(kPages, [&](int64_t task, int) { std::memset(page(task), 1, kHugePage); });
   return kHugePage * MostTasksPerSecond(*pool, kPages, [&](int64_t task, int) {

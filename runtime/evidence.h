@@ -1,0 +1,23 @@
+// Loads a program's kernels, and trusts a GPU's only once they have agreed with their twins there.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lathe/options.h"
+#include "runtime/compile_cache.h"
+#include "runtime/workspace.h"
+
+namespace lathe {
+
+struct TrustedKernels {
+  std::vector<LoadedKernel> kernels;  // Of Program::kernels, those that are launched.
+  std::vector<Decision> evidence;     // See Engine::evidence.
+};
+
+absl::StatusOr<TrustedKernels> LoadKernels(const Program& program, DeviceSet& devices,
+                                           std::span<const DeviceAddress> weights,
+                                           const CompileCache& verdicts);
+
+}  // namespace lathe

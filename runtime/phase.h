@@ -1,0 +1,43 @@
+// What follows from a phase's launches.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+
+#include "runtime/program.h"
+
+namespace lathe {
+
+inline constexpr int64_t kMaxDevices = 8;
+
+inline std::array<const Phase*, 3> PhasesOf(const Program& program) {
+  return {&program.prefill, &program.decode, &program.greedy};
+}
+
+// A phase's results are its logits or its choices.
+inline bool IsResult(const Binding& binding) {
+  return binding.kind == Binding::Kind::kLogits || binding.kind == Binding::Kind::kChoices;
+}
+
+inline int64_t ResultRowBytes(const Program& program, const Phase& phase) {
+  return &phase == &program.greedy ? sizeof(int32_t) : program.logits_stride * sizeof(float);
+}
+
+struct PhaseDevices {
+  PhaseDevices(const Program& program, const Phase& phase) {
+    for (const Launch& launch : phase.launches) {
+      const int64_t device = program.kernels[launch.kernel].device;
+      used[device] = true;
+      for (const Transfer& transfer : launch.transfers) used[transfer.from_device] = true;
+      for (const Binding& binding : launch.bindings) {
+        if (IsResult(binding)) results = device;
+      }
+    }
+  }
+
+  std::bitset<kMaxDevices> used;
+  int64_t results = 0;  // The device that writes them.
+};
+
+}  // namespace lathe

@@ -1,0 +1,66 @@
+// Runs one launch with a kernel and then with its twin, and compares what they write.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/kv_cache.h"
+#include "runtime/workspace.h"
+
+namespace lathe {
+
+struct Verdict {
+  std::string fault;  // Empty if the kernel agrees with its twin.
+  // False if the twin gave nothing to compare with, as with damaged weights.
+  bool conclusive = true;
+};
+
+// Whether an error is the device's own, and so says nothing of the kernel that met it.
+inline bool IsDeviceFault(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsResourceExhausted(status);
+}
+
+// The weights are real. Rows and caches hold noise of about unit size, which is sound because
+// kernels pass each other nothing but plain floats. So no launch needs the ones before it.
+class Probe {
+ public:
+  Probe(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights);
+
+  // An error is the device's or the twin's.
+  absl::StatusOr<Verdict> Compare(const Phase& phase, const Launch& launch,
+                                  const LoadedKernel& kernel, const LoadedKernel& twin);
+
+ private:
+  // Memory that the launch may touch, as `rows` rows of `width` values that are `stride` apart.
+  struct Area {
+    enum class Type : uint8_t { kF32, kF16, kChoices };
+    DeviceAddress address = 0;
+    int64_t rows = 1;
+    int64_t width = 0;
+    int64_t stride = 0;
+    Type type = Type::kF32;
+    bool cache = false;
+  };
+  using Values = std::vector<float>;
+
+  absl::Status Prepare(const Phase& phase);
+  void FindAreas(const Launch& launch, int64_t device);
+  absl::Status Fill(Device& device, int64_t draw);
+  absl::StatusOr<std::vector<Values>> Read(Device& device);
+
+  const Program& program_;
+  DeviceSet& devices_;
+  KvCache cache_;
+  Workspace workspace_;
+  std::array<CachedSequence, 2> sequences_;
+  std::vector<uint16_t> f16_noise_;
+  std::vector<float> f32_noise_;
+  std::vector<Area> filled_;
+  std::vector<Area> written_;
+};
+
+}  // namespace lathe
