@@ -317,8 +317,10 @@ void AddQueue() {
     for (auto& line = self.queue->committed; self.status == Commands::kCommitted;
          line.pop_front()) {
       const shared_ptr<Commands> first = line.front().lock();
-      if (first->error.ok() && !(first->error = Execute(*first)).ok()) {
-        std::fputs(Cat("stand-in metal: ", first->error.message(), '\n').c_str(), stderr);
+      if (first->error.ok()) {
+        first->error = Execute(*first);
+        const std::string report = Cat("stand-in metal: ", first->error.message(), '\n');
+        if (!first->error.ok()) std::fputs(report.c_str(), stderr);
       }
       first->status = first->error.ok() ? Commands::kCompleted : Commands::kError;
     }
