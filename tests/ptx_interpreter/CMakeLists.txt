@@ -15,3 +15,5 @@ check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-v3\"
 if(HOST_HAS_AVX2)
   target_compile_options(stand_in_cuda PRIVATE -march=x86-64-v3)
 endif()
+
+lathe_test(ptx_interpreter_test SOURCES *_test.cc DEPS stand_in_cuda)
