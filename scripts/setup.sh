@@ -52,6 +52,8 @@ install_prefix() {
   say "Creating the environment in $prefix"
   rm -rf "$prefix"
   PIP_ROOT_USER_ACTION=ignore "$installer" env create --yes --quiet --prefix "$prefix" --file "$spec"
+  sed -n 's/^# no-deps: //p' "$spec" |
+    xargs -r "$prefix/bin/pip" install --quiet --no-deps --root-user-action ignore
   cp "$spec" "$prefix/environment.yml"
 }
 

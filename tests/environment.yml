@@ -23,3 +23,5 @@ dependencies:
       - sentencepiece==0.2.3
       - tokenizers==0.23.3
       - transformers==5.27.1
+# Only its headers and pycute are used, so scripts/setup.sh installs this without its dependencies.
+# no-deps: nvidia-cutlass==4.2.0.0
