@@ -7,8 +7,10 @@
 
 #include "runtime/devices/cpu_features.h"
 #include "runtime/devices/os.h"
+#include "runtime/devices/registry.h"
 #include "runtime/devices/thread_pool.h"
 #include "runtime/memory.h"
+#include "tests/runtime/fake_gpu.h"
 #include "tests/runtime/fixtures.h"
 
 namespace lathe {
@@ -108,14 +110,39 @@ TEST(ContainerLimitsTest, Version1InsideAContainer) {
 }
 
 TEST(MemoryTest, OneBudgetCoversAllAllocations) {
-  MemoryBudget budget(10 << 20);
-  Arena arena({"rows", "use fewer"});
-  ASSERT_OK(arena.Reserve(4 << 20, budget));
-  ASSERT_OK(arena.Reserve(8 << 20, budget));
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(arena.data()) % (2 << 20), 0U);
-  std::fill_n(arena.data() + (8 << 20), kSlackBytes, std::byte{1});
-  EXPECT_THAT(budget.Allocate(3 << 20, {"pages", "drop some"}).status(),
+  const auto cpu = CpuDevice::Open("", 1, 10 << 20).value();
+  ASSERT_OK(Buffer::Allocate(*cpu, 4 << 20, {}).status());
+  const Buffer buffer = Buffer::Allocate(*cpu, 8 << 20, {}).value();
+  EXPECT_EQ(buffer.address() % (2 << 20), 0U);
+  std::fill_n(PointerTo(buffer.address()) + (8 << 20), kSlackBytes, std::byte{1});
+  EXPECT_THAT(Buffer::Allocate(*cpu, 3 << 20, {"pages", "drop some"}).status(),
               FailsWith("3 MiB for pages (the limit is 10 MiB, and 8 MiB are in use); drop some"));
+}
+
+TEST(MemoryTest, AGpusBufferAndItsSlackStartAsZeros) {
+  GpuBench bench;
+  const auto gpus = FakeGpus({&bench, 1});
+  const Buffer buffer = Buffer::Allocate(*gpus[0], 1'000'001, {}).value();
+  const std::byte* start = PointerTo(buffer.address());
+  const int64_t bytes = buffer.bytes() + kSlackBytes;
+  EXPECT_EQ(std::count(start, start + bytes, std::byte{0}), bytes);
+  EXPECT_LT(bench.uploaded, 100'000);
+}
+
+TEST(RegistryTest, WithoutDriversItListsTheCpuAndSaysWhy) {
+  const ScratchFolder folder;
+  for (const char* name : {"LATHE_CUDA_LIBRARY", "LATHE_VULKAN_LIBRARY", "LATHE_METAL_LIBRARY"}) {
+    setenv(name, (folder / "absent.so").c_str(), 1);
+  }
+  const DeviceList list = ListDevices();
+  ASSERT_EQ(list.devices.size(), 1U);
+  EXPECT_EQ(list.devices[0].name, HostCpuName());
+  ASSERT_EQ(list.absent.size(), 3U);
+  for (const auto& [api, why] : list.absent) {
+    EXPECT_TRUE(absl::IsNotFound(why)) << why;
+    EXPECT_FALSE(OpenGpu(api, 0).ok());
+  }
+  EXPECT_THAT(OpenGpu(Api::kCpu, 0).status(), FailsWith("not a GPU"));
 }
 
 TEST(CpuFeaturesTest, AgreeWithTheCompilersOwnDetection) {

@@ -12,11 +12,6 @@ using ::testing::ElementsAre;
 
 constexpr int64_t kHuge = std::numeric_limits<int64_t>::max();
 
-Tokens Join(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 std::vector<int64_t> Seen(int64_t ToyChunk::* field) {
   std::vector<int64_t> values;
   for (const ToyChunk& chunk : toy_chunks) values.push_back(chunk.*field);
@@ -97,7 +92,7 @@ TEST_F(EngineTest, AutomaticChunksBoundTheScores) {
 
 TEST_F(EngineTest, ChunksBoundTheLogits) {
   program_.logits_stride = 1 << 20;  // 32 MiB holds 8 rows.
-  program_.page_bytes = 2 << 20;
+  program_.page_bytes = {2 << 20};
   program_.prefill.launches[1].bindings[4].value = program_.logits_stride;
   Start();
   ASSERT_OK(Step(SomeTokens(30), 20));
@@ -106,11 +101,11 @@ TEST_F(EngineTest, ChunksBoundTheLogits) {
 
 TEST_F(EngineTest, HugeContextAndChunkCostNothingUntilUsed) {
   program_.max_context = kHuge;
-  program_.page_bytes = 2 << 20;
+  program_.page_bytes = {2 << 20};
   const int64_t before = ProcessMemory("VmRSS");
   Start({.context = kHuge, .chunk = kHuge});
   EXPECT_EQ(Feed(*engine_, sequence_, SomeTokens(70)).value(), ToyLogits(SomeTokens(70)));
-  EXPECT_GT(engine_->footprint().scratch_bytes, 0);
+  EXPECT_GT(engine_->footprint().Total().scratch_bytes, 0);
   EXPECT_LT(ProcessMemory("VmRSS") - before, 16 << 20);
 }
 
@@ -144,10 +139,11 @@ TEST_F(EngineTest, RewritingATruncatedForkLeavesTheOriginal) {
 
 TEST_F(EngineTest, AWarmStepReusesPagesAndAllocatesNothing) {
   Start({.threads = 2});
-  const Tokens prompt = SomeTokens(200), next = {1};
+  const Tokens next = {1};
   toy_chunks.reserve(100);
   int64_t allocations = 0;
   for (int round = 0; round < 2; ++round) {
+    const Tokens prompt = SomeTokens(200 - 70 * round);  // Nor does a step of a new shape.
     engine_->Truncate(sequence_, 0);
     const int64_t before = AllocationsSoFar();
     const bool ok = Step(prompt).ok() && Step(next).ok();
@@ -209,7 +205,7 @@ TEST_F(EngineTest, RunningOutOfMemoryIsAnError) {
   EXPECT_THAT(Step({1, 2, 3}), FailsWith("MiB for activations"));
   EXPECT_EQ(Feed(*engine_, sequence_, {3}).value(), ToyLogits({3}));
 
-  program_.page_bytes = int64_t{1} << 42;
+  program_.page_bytes = {int64_t{1} << 42};
   Start();
   EXPECT_THAT(Step({1}), FailsWith("MiB for more of the KV cache"));
   EXPECT_EQ(engine_->Length(sequence_), 0);
@@ -217,8 +213,8 @@ TEST_F(EngineTest, RunningOutOfMemoryIsAnError) {
 
 TEST_F(EngineTest, FootprintRecordsItsDecisions) {
   const Footprint plan = PlanFootprint(program_, {.threads = 3}).value();
-  EXPECT_EQ(plan.weight_bytes, 100);
-  EXPECT_EQ(plan.kv_bytes, 16 * 1000);
+  EXPECT_EQ(plan.Total().weight_bytes, 100);
+  EXPECT_EQ(plan.Total().kv_bytes, 16 * 1000);
   std::vector<std::string> choices;
   for (const Decision& decision : plan.decisions) {
     choices.push_back(decision.what + " " + decision.choice);

@@ -6,8 +6,10 @@
 #include <cstdlib>
 #include <fstream>
 #include <new>
+#include <numeric>
 
 #include "support/records.h"
+#include "tests/runtime/fake_gpu.h"
 
 namespace {
 std::atomic<int64_t> allocations = 0;
@@ -129,6 +131,11 @@ void DecodeHead(Arguments arguments, int64_t row, void*, int64_t rows, int64_t, 
   if (row == 0) toy_chunks.back().decode_logits = rows;
 }
 
+void GreedyHead(Arguments arguments, int64_t row, void*, int64_t, int64_t, Pages) {
+  const uint32_t hash = static_cast<const uint32_t*>(arguments[0])[row];
+  static_cast<int32_t*>(arguments[1])[row] = hash == ~0U ? -1 : hash % kPoisonToken;
+}
+
 void Invert(Arguments arguments, int64_t task, void*, int64_t rows, int64_t, Pages) {
   if (reinterpret_cast<uintptr_t>(arguments[1]) % 64 != 0) std::abort();
   const int64_t end = std::min((task + 1) * kRowsPerLoadTask, rows) * kToyRowBytes;
@@ -159,7 +166,7 @@ Program ToyProgram() {
                      .cpu_features = {"sse2"},
                      .decode_rows = 2,
                      .row_multiple = 4,
-                     .page_bytes = 1000,
+                     .page_bytes = {1000},
                      .vocabulary = kToyVocabulary,
                      .logits_stride = kToyStride,
                      .max_context = 1000,
@@ -191,9 +198,54 @@ WeightSources ToyWeights(const ScratchFolder& folder) {
   return {{{file, bytes.first(kToyVocabulary)}, {file, bytes.last(kToyVocabulary)}}};
 }
 
+Program PlacedToyProgram(const ToyPlacement& placement, WeightSources& weights) {
+  const auto [prefill_layer, prefill_head, decode_layer, decode_head] = placement;
+  const int64_t gpus = std::max({prefill_layer, prefill_head, decode_layer, decode_head});
+  Program program = ToyProgram();
+  program.gpus.assign(gpus, "vulkan");
+  program.page_bytes.assign(gpus + 1, 1000);
+  for (int64_t i = 0; i < 2 * gpus; ++i) {
+    program.weights.push_back(program.weights[i % 2]);
+    program.weights.back().device = i / 2 + 1;
+    weights.slices.push_back(weights.slices[i % 2]);
+  }
+  const auto offset = [](int64_t device) { return 256 + 64 * device; };
+  program.caches = {{kToyCacheBytes,
+                     false,
+                     {prefill_layer, offset(prefill_layer)},
+                     {decode_layer, offset(decode_layer)}}};
+
+  const auto place = [&](Launch& launch, int64_t device, const std::vector<CpuKernel>& stages) {
+    Kernel kernel = {.name = "placed", .device = device};
+    for (const CpuKernel stage : stages) {
+      kernel.stages.push_back(device > 0 ? FakeStage("toy", stage) : JumpTo(stage, program));
+    }
+    launch.kernel = std::ssize(program.kernels);
+    program.kernels.push_back(kernel);
+    for (Binding& binding : launch.bindings) {
+      if (binding.kind == Binding::Kind::kWeight) binding.value += 2 * device;
+    }
+  };
+  const auto place_phase = [&](Phase& phase, int64_t layer, int64_t head, CpuKernel function) {
+    place(phase.launches[0], layer, {Store, Attend});
+    place(phase.launches[1], head, {function});
+    phase.launches[0].bindings[2].value = offset(layer);
+    if (layer != head) phase.launches[1].transfers = {{layer, 16, 4}};
+  };
+  program.greedy = program.decode;
+  program.greedy.launches[1].bindings = {{Binding::Kind::kRows, 16}, {Binding::Kind::kChoices}};
+  place_phase(program.prefill, prefill_layer, prefill_head, PrefillHead);
+  place_phase(program.decode, decode_layer, decode_head, DecodeHead);
+  place_phase(program.greedy, decode_layer, decode_head, GreedyHead);
+  return program;
+}
+
+int32_t ToyChoice(const Tokens& history) {
+  return std::accumulate(history.begin(), history.end(), 0U, Mix) % kPoisonToken;
+}
+
 Logits ToyLogits(const Tokens& history) {
-  uint32_t hash = 0;
-  for (const int32_t token : history) hash = Mix(hash, token);
+  const uint32_t hash = std::accumulate(history.begin(), history.end(), 0U, Mix);
   Logits logits;
   for (int i = 0; i < kToyVocabulary; ++i) {
     logits.push_back(hash + (255 - i) + 256 * (kToyVocabulary + i));
@@ -207,9 +259,15 @@ Tokens SomeTokens(int64_t count, int seed) {
   return tokens;
 }
 
-absl::StatusOr<Logits> Feed(Engine& engine, SequenceId sequence, const Tokens& tokens) {
+Tokens Join(Tokens first, const Tokens& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+absl::StatusOr<Logits> Feed(Engine& engine, SequenceId sequence, const Tokens& tokens,
+                            bool generated) {
   Logits logits;
-  RETURN_IF_ERROR(engine.Step({{{sequence, tokens}}}, [&](size_t, int64_t, auto row) {
+  RETURN_IF_ERROR(engine.Step({{{sequence, tokens, 1, generated}}}, [&](size_t, int64_t, auto row) {
     logits.assign(row.begin(), row.end());
   }));
   return logits;

@@ -61,6 +61,18 @@ Program ToyProgram();
 WeightSources ToyWeights(const ScratchFolder& folder);
 Logits ToyLogits(const Tokens& history);
 
+// The devices of the toy's two launches, in each phase. Each device has weights of its own.
+struct ToyPlacement {
+  int64_t prefill_layer = 1;
+  int64_t prefill_head = 1;
+  int64_t decode_layer = 1;
+  int64_t decode_head = 1;
+};
+inline constexpr int64_t kToyCacheBytes = 4 * kPagePositions;
+// Its greedy phase chooses ToyChoice, which is not the largest logit, so tests can tell them apart.
+Program PlacedToyProgram(const ToyPlacement& placement, WeightSources& weights);
+int32_t ToyChoice(const Tokens& history);
+
 // Adds a weight that is packed as the toy's is. Each row is kToyRowBytes long.
 inline constexpr int64_t kToyRowBytes = 10;
 void AddPackedWeight(Program& program, int64_t rows);
@@ -79,7 +91,9 @@ struct ToyChunk {
 extern std::vector<ToyChunk> toy_chunks;
 
 Tokens SomeTokens(int64_t count, int seed = 0);
+Tokens Join(Tokens first, const Tokens& second);
 // The logits of the last token.
-absl::StatusOr<Logits> Feed(Engine& engine, SequenceId sequence, const Tokens& tokens);
+absl::StatusOr<Logits> Feed(Engine& engine, SequenceId sequence, const Tokens& tokens,
+                            bool generated = false);
 
 }  // namespace lathe

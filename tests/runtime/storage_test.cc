@@ -59,6 +59,57 @@ TEST(ProgramTest, EveryIndexAndOffsetIsChecked) {
   }
 }
 
+TEST(ProgramTest, SoIsEverythingAboutDevices) {
+  const ScratchFolder folder;
+  WeightSources weights = ToyWeights(folder);
+  const Program placed = PlacedToyProgram({0, 1, 1, 1}, weights);
+  EXPECT_EQ(SerializeProgram(ParseProgram(SerializeProgram(placed)).value()),
+            SerializeProgram(placed));
+  const auto stage = [](Program& p) -> Stage& { return p.kernels.back().stages[0]; };
+  const auto head = [](Program& p) -> Launch& { return p.prefill.launches[1]; };
+  const std::vector<std::pair<std::string, std::function<void(Program&)>>> cases = {
+      {"no GPU target", [](Program& p) { p.gpus[0] = "glide"; }},
+      {"number of devices", [](Program& p) { p.gpus.resize(8, "vulkan"); }},
+      {"page sizes", [](Program& p) { p.page_bytes.pop_back(); }},
+      {"page_bytes", [](Program& p) { p.page_bytes[1] = -4; }},
+      {"placed: a device is 2", [](Program& p) { p.kernels.back().device = 2; }},
+      {"plain: a device is -1", [](Program& p) { p.weights[1].device = -1; }},
+      {"a device is 3", [](Program& p) { p.caches[0].decode.device = 3; }},
+      {"cache's place", [](Program& p) { p.caches[0].decode.offset = 748; }},
+      {"cache's size", [](Program& p) { p.caches[0].bytes = 6; }},
+      {"no code", [&](Program& p) { stage(p).code.clear(); }},
+      {"threads", [&](Program& p) { stage(p).threads = 257; }},
+      {"tasks_per_group", [&](Program& p) { stage(p).tasks_per_group = 0; }},
+      {"scratch_bytes", [&](Program& p) { stage(p).scratch_bytes = 1 << 20; }},
+      {"work_per_position", [&](Program& p) { stage(p).work_per_position = -1; }},
+      {"no code", [](Program& p) { p.kernels.back().twin.resize(1); }},
+      {"only a GPU's", [](Program& p) { p.kernels[0].twin.resize(1); }},
+      {"run on the CPU", [](Program& p) { p.weights[0].kernel = p.kernels.size() - 1; }},
+      {"weight's device", [&](Program& p) { head(p).bindings[1].value = 0; }},
+      {"result's stride", [&](Program& p) { head(p).bindings[0].written = 1; }},
+      {"result's width",
+       [&](Program& p) { head(p).bindings[3] = {Binding::Kind::kLogits, 0, 65, 256}; }},
+      {"a device is 2", [&](Program& p) { head(p).transfers[0].from_device = 2; }},
+      {"stays on device", [&](Program& p) { head(p).transfers[0].from_device = 1; }},
+      {"transfer's size", [&](Program& p) { head(p).transfers[0].bytes = 8; }},
+      {"transfer's offset", [&](Program& p) { head(p).transfers[0].offset = -4; }},
+      {"two devices",
+       [](Program& p) { p.prefill.launches[0].bindings[0] = {Binding::Kind::kLogits}; }},
+      {"greedy: the greedy phase", [](Program& p) { p.greedy = p.decode; }},
+      {"decode: the greedy phase", [](Program& p) { p.decode = p.greedy; }},
+      {"decode_rows",
+       [](Program& p) {
+         p.phases_differ = true;
+         p.decode_rows = 0;
+       }},
+  };
+  for (const auto& [message, damage] : cases) {
+    Program program = placed;
+    damage(program);
+    EXPECT_THAT(CheckProgram(program), FailsWith(message));
+  }
+}
+
 TEST(TextAssetsTest, RoundTripWithAndWithoutATokenizer) {
   TextAssets assets = {.chat = {{{"default", "{{ é }}"}}, {{"bos_token", "<s>"}}},
                        .generation = {.top_p = 0.9F, .end_tokens = {2}, .stop_strings = {"\xFF"}}};
@@ -77,7 +128,7 @@ TEST(TextAssetsTest, RoundTripWithAndWithoutATokenizer) {
 class ArtifactTest : public ::testing::Test {
  protected:
   std::string Write() {
-    EXPECT_EQ(WriteArtifact(path_, program_, weights_, "text"), absl::OkStatus());
+    EXPECT_EQ(WriteArtifact(path_, {&program_, 1}, weights_, "text"), absl::OkStatus());
     return ReadFile(path_).value();
   }
   absl::Status Open(std::string_view content) {
@@ -96,14 +147,15 @@ TEST_F(ArtifactTest, RunsFromItsMapping) {
   EXPECT_FALSE(IsArtifact(folder_ / "weights") || IsArtifact(folder_.path()));
   const Artifact artifact = OpenArtifact(path_).value();
   EXPECT_EQ(AsText(artifact.text_assets.bytes), "text");
-  const FileSlice& first = artifact.weights.slices[0];
+  const FileSlice& first = artifact.targets[0].weights.slices[0];
   EXPECT_EQ(first.bytes.data() - first.file->bytes().data(), 4096);
-  EXPECT_EQ(artifact.weights.slices[1].bytes.data() - first.bytes.data(), 64);
-  const auto engine = Engine::Create(artifact.program, artifact.weights, {}).value();
+  EXPECT_EQ(artifact.targets[0].weights.slices[1].bytes.data() - first.bytes.data(), 64);
+  const auto engine =
+      Engine::Create(artifact.targets[0].program, artifact.targets[0].weights, {}).value();
   EXPECT_EQ(Feed(*engine, engine->NewSequence(), {1, 2, 3}).value(), ToyLogits({1, 2, 3}));
 
   // Writing it again, over the very file that is mapped, gives the same bytes.
-  weights_ = artifact.weights;
+  weights_ = artifact.targets[0].weights;
   EXPECT_EQ(Write(), content);
 }
 
@@ -115,38 +167,62 @@ TEST_F(ArtifactTest, PacksForAnotherCpuInBoundedMemory) {
   weights_.slices.push_back(folder_.Map("large", source));
   ResetPeakMemory();
   const int64_t before = ProcessMemory("VmRSS");
-  ASSERT_OK(WriteArtifact(path_, program_, weights_, ""));
+  ASSERT_OK(WriteArtifact(path_, {&program_, 1}, weights_, ""));
   EXPECT_LT(ProcessMemory("VmHWM") - before, 48 << 20);
 
   const Artifact artifact = OpenArtifact(path_).value();
   EXPECT_LT(ProcessMemory("VmRSS") - before, 8 << 20);
   std::string packed(source.size(), '\xFF');
   for (size_t i = 0; i < source.size(); i += 1009) packed[i] = static_cast<char>(~i);
-  EXPECT_TRUE(AsText(artifact.weights.slices[2].bytes) == packed);
-  EXPECT_THAT(Engine::Create(artifact.program, artifact.weights, {}).status(),
+  EXPECT_TRUE(AsText(artifact.targets[0].weights.slices[2].bytes) == packed);
+  EXPECT_THAT(Engine::Create(artifact.targets[0].program, artifact.targets[0].weights, {}).status(),
               FailsWith("needs avx9000"));
 }
 
-// Also pins the layout that the documentation describes.
-TEST_F(ArtifactTest, LoadsTheFirstProgramThatThisMachineCanRun) {
-  std::string contents;
-  AppendBlock(contents, "");
-  AppendInteger(contents, 3);
-  uint64_t start = 0;
-  for (const char* feature : {"avx9000", "sse2", "sse"}) {
-    program_.cpu_features = {feature};
-    AppendBlock(contents, SerializeProgram(program_));
-    AppendInteger(contents, std::exchange(start, start + 128));
+TEST_F(ArtifactTest, LaterProgramsPackFromTheFirstsWeights) {
+  std::vector programs = {program_, program_};
+  std::swap(programs[1].weights[0], programs[1].weights[1]);
+  for (Phase* phase : {&programs[1].prefill, &programs[1].decode}) {
+    std::swap(phase->launches[1].bindings[1], phase->launches[1].bindings[2]);
   }
-  const std::string weights = std::string(128, 'a') + std::string(128, 'b') + std::string(128, 'c');
-  std::string file = "\x89LATHE\r\n";
-  AppendInteger(file, kFormatVersion);
-  AppendInteger(file, 40 + contents.size() + weights.size());
-  AppendInteger(file, Hash64(contents));
-  AppendBlock(file, contents);
-  const Artifact artifact = OpenArtifact(folder_.Write("three", file + weights)).value();
-  EXPECT_THAT(artifact.program.cpu_features, ElementsAre("sse2"));
-  EXPECT_EQ(AsText(artifact.weights.slices[1].bytes), std::string(50, 'b'));
+  ASSERT_OK(WriteArtifact(path_, programs, weights_, ""));
+  const Artifact artifact = OpenArtifact(path_).value();
+  const auto& [program, weights] = artifact.targets.at(1);
+  EXPECT_EQ(weights.slices[1].bytes.data(), artifact.targets[0].weights.slices[0].bytes.data());
+
+  // The packed weight has now been inverted twice.
+  Logits expected = ToyLogits({1});
+  for (int i = 0; i < kToyVocabulary; ++i) expected[i] += static_cast<float>(2 * i - 255);
+  const auto engine = Engine::Create(program, weights, {}).value();
+  EXPECT_EQ(Feed(*engine, engine->NewSequence(), {1}).value(), expected);
+
+  programs[1].weights[0].source = "other";
+  EXPECT_THAT(WriteArtifact(path_, programs, weights_, ""), FailsWith("reads tensor other"));
+  EXPECT_THAT(WriteArtifact(path_, {}, weights_, ""), FailsWith("at least one program"));
+}
+
+TEST_F(ArtifactTest, HasTheDocumentedLayout) {
+  const auto file = [](const std::vector<Program>& programs, const std::string& weights) {
+    std::string contents;
+    AppendBlock(contents, "");
+    AppendInteger(contents, programs.size());
+    for (const Program& program : programs) AppendBlock(contents, SerializeProgram(program));
+    std::string header = "\x89LATHE\r\n";
+    AppendInteger(header, 1);
+    AppendInteger(header, 40 + contents.size() + weights.size());
+    AppendInteger(header, Hash64(contents));
+    AppendBlock(header, contents);
+    return header + weights;
+  };
+  const std::string weights = std::string(64, 'a') + std::string(64, 'b');
+  Program other = program_;
+  const Artifact two = OpenArtifact(folder_.Write("two", file({program_, other}, weights))).value();
+  EXPECT_EQ(AsText(two.targets.at(1).weights.slices[1].bytes), std::string(50, 'b'));
+
+  EXPECT_THAT(Open(file({}, weights)), FailsWith("holds no program"));
+  EXPECT_THAT(Open(file({program_}, "a")), FailsWith("lies past the end"));
+  other.weights[1].source_bytes = other.weights[1].bytes = 500;
+  EXPECT_THAT(Open(file({program_, other}, weights)), FailsWith("plain as 500 bytes"));
 }
 
 TEST_F(ArtifactTest, DamageBeforeTheWeightsIsCaught) {
