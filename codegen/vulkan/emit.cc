@@ -5,6 +5,7 @@
 #include "codegen/vulkan/tools.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 #include "mlir/IR/Matchers.h"
 #include "runtime/program.h"
 #include "spirv/unified1/GLSL.std.450.h"
@@ -35,7 +36,6 @@ spv::Op Counterpart(mlir::Operation* op) {
                                                    {"select", OpSelect},
                                                    {"addf", OpFAdd},
                                                    {"subf", OpFSub},
-                                                   {"mulf", OpFMul},
                                                    {"divf", OpFDiv},
                                                    {"sitofp", OpConvertSToF},
                                                    {"fptosi", OpConvertFToS},
@@ -197,6 +197,17 @@ class Emitter : Writer {
     return ids;
   }
 
+  // Mesa 22 takes a product with the constant +0 for 0, even if the other factor is not finite.
+  Words Factors(Words operands) {
+    const Id zero = Float(0);
+    if (operands[0] == zero) std::swap(operands[0], operands[1]);
+    if (operands[1] == zero) {
+      operands[0] = Exact(Make(OpFNegate, float_, {operands[0]}));
+      operands[1] = Float(-0.0F);
+    }
+    return operands;
+  }
+
   Id Dot(Id a, Id b, Id sum) {
     if (target_.integer_dot) {
       Require(CapabilityDotProduct, "SPV_KHR_integer_dot_product");
@@ -281,7 +292,16 @@ class Emitter : Writer {
                  Int(address.offset / bytes)});
   }
 
+  // Lavapipe runs a short branch even if no thread takes it, and then still makes a load whose
+  // address all threads share. A zero that it cannot see through gives each thread its own.
+  Id Unshared(Id address) {
+    const Id depth = Part(LoadBuiltIn(BuiltInWorkgroupId, Vector(3)), 2);
+    const Id zero = IntOp(OpBitwiseAnd, depth, LoadBuiltIn(BuiltInLocalInvocationIndex, int_));
+    return Make(OpCompositeInsert, pair_, {IntOp(OpIAdd, Part(address, 0), zero), address, 0});
+  }
+
   Id Load(Address address, uint32_t words) {
+    if (in_short_branch_) address.base = Unshared(address.base);
     return Make(OpLoad, Vector(words),
                 {GlobalPointer(address, words, true), MemoryAccessAlignedMask, 4 * words});
   }
@@ -371,6 +391,11 @@ class Emitter : Writer {
 
   void Begin(Id label) { Do(OpLabel, {label_ = label}); }
 
+  void Enter(Id label) {
+    Do(OpBranch, {label});
+    Begin(label);
+  }
+
   void Bind(mlir::ValueRange values, const Words& ids) {
     for (const auto [value, id] : llvm::zip_equal(values, ids)) ids_[value] = id;
   }
@@ -391,33 +416,39 @@ class Emitter : Writer {
     Begin(end);
   }
 
+  // A guard, then a loop that tests at its end. Lavapipe finishes a round in which every thread has
+  // left, and still makes those of its loads whose address all threads share.
   void For(scf::ForOp op) {
     const Id before = label_;
-    const Id header = NewId();
-    const Id body = NewId();
-    const Id latch = NewId();
-    const Id end = NewId();
-    Do(OpBranch, {header});
-    Begin(header);
+    const auto [entry, header, body, latch, exit, end] =
+        std::array{NewId(), NewId(), NewId(), NewId(), NewId(), NewId()};
+    const auto within = [&](Id i) { return Make(OpSLessThan, bool_, {i, Of(op.getUpperBound())}); };
+    const Id runs = within(Of(op.getLowerBound()));
+    Do(OpSelectionMerge, {end, SelectionControlMaskNone});
+    Do(OpBranchConditional, {runs, entry, end});
+    Begin(entry);
+    Enter(header);
     std::vector<size_t> blanks;  // Where each phi names its value in the next round.
     const Words initial = Join({Of(op.getLowerBound())}, Of(op.getInitArgs()));
     for (const auto [value, first] : llvm::zip_equal(op.getBody()->getArguments(), initial)) {
-      ids_[value] = Make(OpPhi, TypeOf(value.getType()), {first, before, 0, latch});
+      ids_[value] = Make(OpPhi, TypeOf(value.getType()), {first, entry, 0, latch});
       blanks.push_back(section(kCode).size() - 2);
     }
-    const Id index = Of(op.getInductionVar());
-    const Id more = Make(OpSLessThan, bool_, {index, Of(op.getUpperBound())});
-    Do(OpLoopMerge, {end, latch, LoopControlMaskNone});
-    Do(OpBranchConditional, {more, body, end});
-    Begin(body);
+    Do(OpLoopMerge, {exit, latch, LoopControlMaskNone});
+    Enter(body);
     EmitBlock(*op.getBody());
-    Do(OpBranch, {latch});
-    Begin(latch);
-    const Words next = Join({IntOp(OpIAdd, index, Of(op.getStep()))}, Of(op.getYieldedValues()));
+    const Id index = IntOp(OpIAdd, Of(op.getInductionVar()), Of(op.getStep()));
+    const Id again = within(index);
+    const Words next = Join({index}, Of(op.getYieldedValues()));
     for (const auto [blank, id] : llvm::zip_equal(blanks, next)) section(kCode)[blank] = id;
-    Do(OpBranch, {header});
-    Begin(end);
-    Bind(op.getResults(), Of(op.getRegionIterArgs()));
+    Enter(latch);
+    Do(OpBranchConditional, {again, header, exit});
+    Begin(exit);
+    Enter(end);
+    for (const mlir::OpResult result : op.getResults()) {
+      const size_t i = result.getResultNumber() + 1;
+      ids_[result] = Make(OpPhi, TypeOf(result.getType()), {initial[i], before, next[i], exit});
+    }
   }
 
   Id Constant(arith::ConstantOp op) {
@@ -449,7 +480,8 @@ class Emitter : Writer {
         .Case([&](simt::LoadHalfOp op) { return LoadHalf(op.getAddress()); })
         .Case([&](simt::LoadPointerOp op) { return Load(AddressOf(op.getAddress()), 2); })
         .Case([&](simt::DotOp) { return Dot(in[0], in[1], in[2]); })
-        .Case([&](simt::FmaOp) { return Exact(Glsl(GLSLstd450Fma, type, in)); })
+        .Case([&](arith::MulFOp) { return Exact(Make(OpFMul, type, Factors(in))); })
+        .Case([&](simt::FmaOp) { return Exact(Glsl(GLSLstd450Fma, type, Factors(in))); })
         .Case([&](simt::SqrtOp) { return Glsl(GLSLstd450Sqrt, type, in); })
         .Case([&](simt::UnpackHalfOp) {
           return Make(OpCompositeExtract, type, {Glsl(GLSLstd450UnpackHalf2x16, floats_, in), 0});
@@ -472,12 +504,15 @@ class Emitter : Writer {
             status_.Update(Invalid("SPIR-V has no ", op->getName().getStringRef().str()));
           }
           const Id result = Make(same, type, in);
-          return llvm::is_contained({OpFAdd, OpFSub, OpFMul, OpFDiv}, same) ? Exact(result)
-                                                                            : result;
+          return llvm::is_contained({OpFAdd, OpFSub, OpFDiv}, same) ? Exact(result) : result;
         });
   }
 
   void EmitBlock(mlir::Block& block) {
+    constexpr int kShort = 48;  // Lavapipe's bound is 8 instructions, once it has optimised them.
+    const llvm::SaveAndRestore restore(
+        in_short_branch_,
+        mlir::isa<scf::IfOp>(block.getParentOp()) && llvm::hasNItemsOrLess(block, kShort));
     for (mlir::Operation& any : block) {
       llvm::TypeSwitch<mlir::Operation*>(&any)
           .Case([&](scf::IfOp op) { If(op); })
@@ -526,6 +561,7 @@ class Emitter : Writer {
   std::map<Id, Id> tables_;
 
   Id label_ = 0;
+  bool in_short_branch_ = false;
   llvm::DenseMap<mlir::Value, Id> ids_;
   llvm::DenseMap<mlir::Value, int64_t> offsets_;
 };

@@ -25,8 +25,9 @@ struct Features {
   Features(const Features&) = delete;
 
   std::vector<VkBool32*> ForMatrices() {
-    return {&matrix.cooperativeMatrix, &core.vulkanMemoryModel, &core.shaderFloat16,
-            &width.subgroupSizeControl, &width.computeFullSubgroups};
+    return {&matrix.cooperativeMatrix,          &core.vulkanMemoryModel,
+            &core.vulkanMemoryModelDeviceScope, &core.shaderFloat16,
+            &width.subgroupSizeControl,         &width.computeFullSubgroups};
   }
 
   VkPhysicalDeviceFeatures2 all = {VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
