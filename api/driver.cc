@@ -2,11 +2,14 @@
 
 #include <mutex>
 
+#include "absl/strings/str_join.h"
 #include "api/driver_options.h"
-#include "codegen/cpu/emit.h"
 #include "codegen/cpu/machine_code.h"
-#include "codegen/cpu/schedule.h"
+#include "codegen/gpu/device_code.h"
+#include "codegen/passes.h"
+#include "codegen/program_builder.h"
 #include "frontends/models/import.h"
+#include "ir/simt/simt.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "passes/passes.h"
@@ -30,23 +33,52 @@ std::string Text(mlir::ModuleOp module) {
 
 void RegisterCompiler(mlir::DialectRegistry& registry) {
   registry.insert<mlir::func::FuncDialect, plan::PlanDialect, kernel::KernelDialect,
-                  graph::GraphDialect>();
+                  graph::GraphDialect, simt::SimtDialect>();
   static std::once_flag registered;
   std::call_once(registered, [] {
     mlir::registerCanonicalizer();
     registerLathePasses();
-    cpu::RegisterSchedulePass();
+    registerCodegenPasses();
   });
 }
 
 struct Compilation::State {
   ResolvedOptions options;
+  Placement placement;
   mlir::MLIRContext context;
   Module graph;
 
+  std::vector<GpuTarget> Gpus() const {
+    std::vector<GpuTarget> targets;
+    for (const Placement::Gpu& gpu : placement.gpus) targets.push_back(gpu.target);
+    return targets;
+  }
+
   std::vector<PipelineStep> Steps() const {
-    return Pipeline({options.optimize, options.quantize, options.target->panel(),
-                     Cat("schedule-cpu{target=", options.target->name, "}")});
+    const auto each_gpu = [&](auto value) {
+      return absl::StrJoin(placement.gpus, ",", [&](std::string* out, const Placement::Gpu& gpu) {
+        *out += Cat(value(gpu));
+      });
+    };
+    PipelineOptions pipeline = {
+        .optimize = options.optimize,
+        .quantize = options.quantize,
+        .greedy = options.greedy,
+        .panel = options.target->panel(),
+        .gpu_panel = kGpuPanel,
+        .schedules = {Cat("schedule-cpu{target=", options.target->name, "}")}};
+    if (options.f32_prefill) pipeline.place = "place{f32-prefill}";
+    if (!placement.gpus.empty()) {
+      pipeline.place = Cat(
+          "place{prefill=", placement.prefill, " decode=", placement.decode,
+          " f32-prefill=", options.f32_prefill ? "true" : "false", " context=", placement.context,
+          " memory=", each_gpu(std::mem_fn(&Placement::Gpu::memory)),
+          " largest=", each_gpu(std::mem_fn(&Placement::Gpu::max_allocation)), "}");
+      pipeline.schedules.push_back(
+          Cat("schedule-gpu{targets=", each_gpu([](const auto& gpu) { return gpu.target.Name(); }),
+              " attention=", options.attention, "}"));
+    }
+    return Pipeline(pipeline);
   }
 
   // Runs the pipeline to the end of a level.
@@ -70,10 +102,11 @@ struct Compilation::State {
     return module;
   }
 
-  absl::StatusOr<cpu::Emitted> Emit(const Observer& observer = nullptr) {
+  absl::StatusOr<Emitted> Emit(const Observer& observer = nullptr) {
     ASSIGN_OR_RETURN(const Module plan, Lower("plan", observer));
     cpu::PrepareContext(context);
-    return cpu::Emit(*plan, *options.target, options.instructions);
+    if (!placement.gpus.empty()) gpu::PrepareContext(context);
+    return EmitProgram(*plan, *options.target, options.instructions, Gpus());
   }
 };
 
@@ -83,8 +116,10 @@ Compilation& Compilation::operator=(Compilation&&) noexcept = default;
 Compilation::~Compilation() = default;
 
 absl::StatusOr<Compilation> Compilation::Import(const Checkpoint& checkpoint,
-                                                const CompileOptions& options) {
+                                                const CompileOptions& options,
+                                                const Placement& placement) {
   auto state = std::make_unique<State>();
+  state->placement = placement;
   ASSIGN_OR_RETURN(state->options, Resolve(options));
   mlir::DialectRegistry registry;
   RegisterCompiler(registry);
@@ -105,12 +140,14 @@ std::string Compilation::CacheKey() const {
 }
 
 absl::StatusOr<Program> Compilation::Compile(const Observer& observer) const {
-  ASSIGN_OR_RETURN(cpu::Emitted emitted, state_->Emit(observer));
+  ASSIGN_OR_RETURN(Emitted emitted, state_->Emit(observer));
   ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(0));
-  ASSIGN_OR_RETURN(cpu::Image image, cpu::CompileToImage(*emitted.functions, threads.count));
+  ASSIGN_OR_RETURN(cpu::Image image, cpu::CompileToImage(*emitted.cpu_functions, threads.count));
   Program& program = emitted.program;
   program.code = std::move(image.bytes);
+  RETURN_IF_ERROR(gpu::Compile(*emitted.gpu_functions, state_->Gpus(), threads.count, program));
   for (Kernel& kernel : program.kernels) {
+    if (kernel.device != 0) continue;
     for (Stage& stage : kernel.stages) stage.entry = image.symbols.at(stage.name);
   }
   const std::vector<Decision>& first = state_->options.decisions;
@@ -120,11 +157,18 @@ absl::StatusOr<Program> Compilation::Compile(const Observer& observer) const {
 
 absl::StatusOr<std::string> Compilation::Print(std::string_view stage) const {
   if (stage == "llvm" || stage == "asm") {
-    ASSIGN_OR_RETURN(const cpu::Emitted emitted, state_->Emit());
-    return (stage == "llvm" ? cpu::PrintLlvm : cpu::PrintAssembly)(*emitted.functions);
+    ASSIGN_OR_RETURN(const Emitted emitted, state_->Emit());
+    return (stage == "llvm" ? cpu::PrintLlvm : cpu::PrintAssembly)(*emitted.cpu_functions);
+  }
+  if (llvm::is_contained({"simt", "ptx", "spirv", "msl"}, stage)) {
+    ASSIGN_OR_RETURN(const Emitted emitted, state_->Emit());
+    ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(0));
+    return gpu::Print(*emitted.gpu_functions, state_->Gpus(), threads.count, emitted.program,
+                      stage);
   }
   if (!llvm::is_contained({"import", "graph", "kernel", "plan"}, stage)) {
-    return Invalid("there is no stage '", stage, "'; use import, graph, kernel, plan, llvm or asm");
+    return Invalid("there is no stage '", stage, "'; use import, graph, kernel, plan, llvm, asm, ",
+                   "simt, ptx, spirv or msl");
   }
   ASSIGN_OR_RETURN(const Module module, state_->Lower(stage));
   return Text(*module);

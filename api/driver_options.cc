@@ -67,6 +67,28 @@ absl::Status ChooseQuantization(const CompileOptions& options, ResolvedOptions& 
   return Invalid("cannot quantize to '", options.quantize, "'; use ", absl::StrJoin(names, " or "));
 }
 
+absl::StatusOr<std::string> OneOf(std::string_view option, const std::string& value,
+                                  const std::vector<std::string>& values) {
+  if (llvm::is_contained(values, NormalizeName(value))) return NormalizeName(value);
+  return Invalid(option, " cannot be '", value, "'; use one of ", absl::StrJoin(values, ", "));
+}
+
+absl::Status ChooseForms(const CompileOptions& options, ResolvedOptions& resolved) {
+  ASSIGN_OR_RETURN(resolved.attention,
+                   OneOf("--attention", options.attention, {"auto", "tiled", "matrix"}));
+  ASSIGN_OR_RETURN(const std::string mode, OneOf("--prefill-mode", options.prefill_mode,
+                                                 {"auto", "cpu-f32", "packed", "device-f32"}));
+  resolved.f32_prefill = mode.ends_with("f32");
+  ASSIGN_OR_RETURN(const std::string head,
+                   OneOf("--head", options.head, {"auto", "fused", "logits"}));
+  resolved.greedy = head == "fused" || (head == "auto" && options.optimize);
+  const char* automatic = options.optimize ? "greedy decoding needs only the largest logit's place"
+                                           : "-O0 fuses nothing";
+  resolved.decisions.push_back(
+      {"head", resolved.greedy ? "fused" : "logits", head == "auto" ? automatic : "asked for"});
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options) {
@@ -74,6 +96,7 @@ absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options) {
   RETURN_IF_ERROR(ChooseTarget(options, resolved));
   RETURN_IF_ERROR(ChooseCache(options, resolved));
   RETURN_IF_ERROR(ChooseQuantization(options, resolved));
+  RETURN_IF_ERROR(ChooseForms(options, resolved));
   if (!options.optimize) {
     resolved.decisions.push_back({"kernels", "plain f32 loops, unfused", "-O0 asked for it"});
   }

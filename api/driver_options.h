@@ -16,6 +16,9 @@ struct ResolvedOptions {
   emit::InstructionSet instructions;
   bool optimize = true;
   bool f16_cache = true;
+  bool f32_prefill = false;
+  bool greedy = false;
+  std::string attention;
   std::string quantize;
   std::vector<Decision> decisions;
 };

@@ -5,4 +5,4 @@ lathe_library(lathe_metal_emitter MLIR SOURCES metal/*.cc DEPS lathe_simt lathe_
 
 lathe_library(lathe_codegen MLIR SOURCES *.cc cpu/*.cc gpu/*.cc
               DEPS lathe_ir lathe_cuda_emitter lathe_vulkan_emitter lathe_metal_emitter)
-lathe_tablegen(lathe_codegen passes.td "passes.h.inc=--gen-pass-decls")
+lathe_tablegen(lathe_codegen passes.td "passes.h.inc=--gen-pass-decls --name=Codegen")

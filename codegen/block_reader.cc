@@ -30,6 +30,16 @@ Val WordAddress(const Layout& layout, Layout::Word word, Val block, Val row) {
   return block + row * word.bytes + word.offset * std::max(layout.panel(), 1);
 }
 
+Val BlockReader::LoadWord(Layout::Word word) const {
+  // GPUs load no less than 16 bits, so a lone byte comes with its neighbour in the panel.
+  if (word.bytes * lanes_ == 1 && layout_->panel() > 1) {
+    const Val pair = ZeroExtend(Load(I16, WordAddress(*layout_, word, block_, row_ & ~1)), I32);
+    return pair >> Convert((row_ & 1) * 8, I32);
+  }
+  const Type type{Type::Kind::kInteger, 8 * word.bytes, lanes_};
+  return ZeroExtend(Load(type, WordAddress(*layout_, word, block_, row_)), I32);
+}
+
 Val BlockReader::Gather(std::vector<BitMove> moves) {
   struct Term {
     Layout::Word word;
@@ -48,10 +58,7 @@ Val BlockReader::Gather(std::vector<BitMove> moves) {
   std::optional<Val> result;
   for (const auto& [key, term] : terms) {
     const auto [offset, distance] = key;
-    if (!words_.contains(offset)) {
-      const Type type{Type::Kind::kInteger, 8 * term.word.bytes, lanes_};
-      words_[offset] = ZeroExtend(Load(type, WordAddress(*layout_, term.word, block_, row_)), I32);
-    }
+    if (!words_.contains(offset)) words_[offset] = LoadWord(term.word);
     const Val moved = distance < 0 ? words_[offset] >> -distance : words_[offset] << distance;
     result = result ? *result | (moved & term.mask) : moved & term.mask;
   }
@@ -81,6 +88,14 @@ Val BlockReader::Codes(const Expression& e, int first_weight, int weights) {
 Val BlockReader::Floats(const Expression& e, int first_weight, int weights) {
   return Evaluate(e, F32[lanes_ * weights],
                   [&](int plane) { return PlaneFloats(plane, first_weight, weights); });
+}
+
+Val BlockReader::Decoded(int weight) {
+  const Format& format = layout_->format();
+  const Val code = Floats(format.code, weight);
+  if (!format.quantized()) return code;
+  const Val scaled = code * Floats(format.scale, weight);
+  return format.offset.IsConstant(0) ? scaled : scaled + Floats(format.offset, weight);
 }
 
 Val BlockReader::PlaneFloats(int plane, int first_weight, int weights) {

@@ -23,16 +23,26 @@ class BlockReader {
  public:
   BlockReader(const Layout& layout, Val block, Val row, int lanes)
       : layout_(&layout), block_(block), row_(row), lanes_(lanes) {}
+  virtual ~BlockReader() = default;
 
   // An I32 per row. Bits that move by the same distance within a word share a shift and a mask.
   Val Gather(std::vector<BitMove> moves);
   // `count` neighbouring elements of a plane, `stride` bits apart in an I32 per row.
-  Val Elements(int plane, int first_weight, int count, int stride);
+  virtual Val Elements(int plane, int first_weight, int count, int stride);
 
   // An integer expression modulo 256, as I8: four weights per row. A single row may ask for more.
   Val Codes(const Expression& e, int first_weight, int weights = 4);
   // An expression as F32: one weight per row. A single row may ask for more.
   Val Floats(const Expression& e, int first_weight, int weights = 1);
+  // The weight itself, as F32.
+  Val Decoded(int weight);
+
+  // As an I32 per row.
+  Val LoadWord(Layout::Word word) const;
+  // A reader for which each row's words lie so many bytes further on.
+  BlockReader Moved(Val bytes) const {
+    return {*layout_, block_ + bytes * layout_->panel(), row_, lanes_};
+  }
 
  private:
   Val PlaneFloats(int plane, int first_weight, int weights);

@@ -181,8 +181,12 @@ Val Lane(Val vector, int index) {
                              : Result<mlir::vector::ExtractOp>(vector.value(), int64_t{index});
 }
 
-Val Concatenate(std::span<const Val> scalars) {
-  if (scalars.size() == 1) return scalars[0];
+Val Concatenate(std::span<const Val> parts) {
+  if (parts.size() == 1) return parts[0];
+  Vals scalars;
+  for (const Val part : parts) {
+    for (int i = 0; i < part.lanes(); ++i) scalars.push_back(Lane(part, i));
+  }
   return Result<mlir::vector::FromElementsOp>(ToMlir(scalars[0].type()[std::ssize(scalars)]),
                                               Values(scalars));
 }

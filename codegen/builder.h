@@ -32,7 +32,6 @@ inline constexpr Type I32{Type::Kind::kInteger, 32};
 inline constexpr Type I64{Type::Kind::kInteger, 64};
 inline constexpr Type F16{Type::Kind::kFloat, 16};
 inline constexpr Type F32{Type::Kind::kFloat, 32};
-inline constexpr Type F64{Type::Kind::kFloat, 64};
 inline constexpr Type Bf16{Type::Kind::kBfloat, 16};
 inline constexpr Type Pointer{Type::Kind::kPointer, 64};
 
@@ -97,13 +96,13 @@ Val Bitcast(Val x, Type element);
 // 0, 1, 2, ...
 Val Iota(Type type);
 Val Lane(Val vector, int index);
-Val Concatenate(std::span<const Val> scalars);
+Val Concatenate(std::span<const Val> parts);
 // Lane i of the result is lane source(i) of the vector.
 Val Permute(Val vector, int lanes, llvm::function_ref<int(int)> source);
 // Combines the vector's halves until `lanes` are left.
 Val Fold(Val vector, Val (*combine)(Val, Val), int lanes = 1);
 
-// No access needs alignment.
+// On a GPU, an access must be aligned to its size, or to 16 bytes. On a CPU, none needs to be.
 Val Load(Type type, Val address);
 void Store(Val address, Val value);
 void Prefetch(Val address);

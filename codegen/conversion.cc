@@ -53,8 +53,8 @@ void Decode(const Layout& layout, RowStart start, Val floats, int64_t width) {
   });
 }
 
-void Repack(const Layout& from, const Layout& to, Val source, RowStart start, int64_t width) {
-  const Vals arguments = {source, start.block, start.row, to.Blocks(width)};
+void Repack(const Layout& from, const Layout& to, RowStart source, RowStart start, int64_t width) {
+  const Vals arguments = {source.block, start.block, start.row, to.Blocks(width), source.row};
   Subroutine(Cat("pack_", from.name(), "_to_", to.name()), arguments, [&](const Vals& p) {
     std::map<int, std::vector<BitMove>> moves;  // By the offset of the word that they fill.
     for (const auto& [plane, description] : llvm::enumerate(to.format().planes)) {
@@ -67,7 +67,7 @@ void Repack(const Layout& from, const Layout& to, Val source, RowStart start, in
       }
     }
     For(p[3], [&](Val b) {
-      BlockReader reader(from, p[0] + b * from.bytes(), 0, 1);
+      BlockReader reader(from, p[0] + b * BlockStride(from), from.panel() > 1 ? p[4] : 0, 1);
       const Val block = p[1] + b * BlockStride(to);
       for (const Layout::Word word : to.words()) {
         Store(WordAddress(to, word, block, p[2]),
@@ -114,10 +114,6 @@ void Quantize(const Layout& spread, Val floats, Val blocks, int64_t width) {
 
 }  // namespace
 
-Val Scratch::Take(int64_t bytes) {
-  return base_ + std::exchange(size_, size_ + RoundUp(bytes, 64));
-}
-
 void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch) {
   const Layout layout = Layout::Of(type);
   Decode(layout, LocateWholeBlocks(layout, type.getWidth(), weight, row, scratch), floats,
@@ -129,19 +125,19 @@ void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val de
   const int64_t width = from.getWidth();
   const Val source_row = Min(row, rows - 1);  // Nothing reads the padding's products.
   Layout layout = Layout::Of(from);
-  Val blocks = LocateWholeBlocks(layout, width, source, source_row, scratch).block;
+  RowStart start = LocateWholeBlocks(layout, width, source, source_row, scratch);
   if (from.getFormatName() != to.getFormatName()) {
     const Val floats = scratch.Take(4 * RoundUp(width, 16));
-    Decode(layout, {blocks, 0}, floats, width);
+    Decode(layout, start, floats, width);
     layout = Layout::Spread(to.format());
-    blocks = floats;
+    start = {floats, 0};
     if (to.format().quantized()) {
-      blocks = scratch.Take(layout.Blocks(width) * layout.bytes());
-      Quantize(layout, floats, blocks, width);
+      start.block = scratch.Take(layout.Blocks(width) * layout.bytes());
+      Quantize(layout, floats, start.block, width);
     }
   }
   const Layout packed = Layout::Of(to);
-  Repack(layout, packed, blocks, Locate(packed, width, destination, row), width);
+  Repack(layout, packed, start, Locate(packed, width, destination, row), width);
 }
 
 }  // namespace lathe::emit

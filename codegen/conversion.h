@@ -3,25 +3,15 @@
 
 #include "codegen/builder.h"
 #include "codegen/layout.h"
+#include "codegen/scratch.h"
 
 namespace lathe::emit {
-
-// Hands out parts of a thread's scratch memory, and counts how much that must hold.
-class Scratch {
- public:
-  explicit Scratch(Val base) : base_(base) {}
-  Val Take(int64_t bytes);
-  int64_t size() const { return size_; }
-
- private:
-  Val base_;
-  int64_t size_ = 0;
-};
 
 // Writes one row of a weight as f32, padded to a multiple of 16 values.
 void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch);
 
-// Writes one row of a packed weight from the stored one. A row from `rows` on pads the last panel.
+// Writes one row of a packed weight from the stored one, which may be packed otherwise. A row from
+// `rows` on pads the last panel.
 void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val destination, Val row,
                 Val rows, Scratch& scratch);
 

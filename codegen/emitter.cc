@@ -81,7 +81,6 @@ mlir::Type ToMlir(Type type) {
   if (type == Pointer) return LLVM::LLVMPointerType::get(builder.getContext());
   if (type == F16) return builder.getF16Type();
   if (type == F32) return builder.getF32Type();
-  if (type == F64) return builder.getF64Type();
   if (type == Bf16) return builder.getBF16Type();
   return builder.getIntegerType(type.bits);
 }

@@ -13,6 +13,7 @@ namespace {
 constexpr double kRounder = 0x1.8p23;
 constexpr int32_t kRounderBits = 0x4B400000;
 constexpr int32_t kInfinityBits = 0x7F800000;
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 // The sum of sign^k * x^k / (first + step * k)!, for k below `terms`.
 Val Series(Val x, int first, int step, int terms, int sign) {
@@ -40,16 +41,26 @@ Val Exp(Val x) {
   return Select(x < -87.0, 0, Series(rest, 0, 1, 7, 1) * power);
 }
 
+// The angle becomes a fraction of a turn in 32 bits, where whole turns wrap around at no loss. So
+// this needs neither f64 nor a fused multiply-add, which GPUs may lack.
 Val Sine(Val x, int quarter_turns) {
-  const Val wide = Convert(x, F64);
-  const Val shifted = wide * (2 / std::numbers::pi) + 0x1.8p52;
-  const Val rest = wide - (shifted - 0x1.8p52) * (std::numbers::pi / 2);
-  const Val quadrant = Convert(Bitcast(shifted, I64), I32) + quarter_turns;
+  constexpr double kStepsPerRadian = 0x1p31 / std::numbers::pi;
+  constexpr auto kWholeSteps = static_cast<int32_t>(kStepsPerRadian);
+  const Val whole = Convert(x, I32);
+  const Val rounded = Convert(whole, F32);
+  const Val steps = whole * kWholeSteps + Convert(rounded * (kStepsPerRadian - kWholeSteps), I32) +
+                    Convert((x - rounded) * kStepsPerRadian, I32);
+  const Val nearest = (steps + (1 << 29)) >> 30;
+  const Val rest = Convert(steps - (nearest << 30), F32) * (1 / kStepsPerRadian);
+  const Val quadrant = nearest + quarter_turns;
   const Val square = rest * rest;
-  const Val sine = Convert(rest * Series(square, 1, 2, 6, -1), F32);
-  const Val cosine = Convert(Series(square, 0, 2, 6, -1), F32);
-  const Val magnitude = Select(Equal(quadrant & 1, 0), sine, cosine);
-  return Bitcast(Bitcast(magnitude, I32) ^ ((quadrant & 2) << 30), F32);
+  const Val magnitude = Select(Equal(quadrant & 1, 0), rest * Series(square, 1, 2, 5, -1),
+                               Series(square, 0, 2, 6, -1));
+  return NanUnlessFinite(x, Bitcast(Bitcast(magnitude, I32) ^ ((quadrant & 2) << 30), F32));
+}
+
+Val NanUnlessFinite(Val witness, Val x) {
+  return Select(MagnitudeBits(witness) < kInfinityBits, x, kNan);
 }
 
 Val RoundToInteger(Val x) { return Bitcast(x + kRounder, I32) - kRounderBits; }
@@ -71,7 +82,7 @@ Val HalfToFloat(Val half) {
 }
 
 Val FloatToHalf(Val x) {
-  x = Select(Abs(x) < 65520.0, x, std::numeric_limits<double>::quiet_NaN());
+  x = Select(Abs(x) < 65520.0, x, kNan);
   if (HasHalves()) return Bitcast(Convert(x, F16), I16);
   const Val magnitude = MagnitudeBits(x);
   const Val normal = (magnitude - (112 << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13;

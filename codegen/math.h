@@ -10,6 +10,8 @@ namespace lathe::emit {
 Val Exp(Val x);
 // sin(x + quarter_turns * pi / 2), accurate up to |x| = 1e8.
 Val Sine(Val x, int quarter_turns);
+// `x`, or NaN where `witness` is infinite or NaN.
+Val NanUnlessFinite(Val witness, Val x);
 // The nearest I32, ties to even, for |x| < 2^22.
 Val RoundToInteger(Val x);
 // The largest magnitude among the lanes, as a scalar.

@@ -47,6 +47,9 @@ class ColumnLocal : public mlir::OpTrait::TraitBase<Op, ColumnLocal> {};  // NOL
 
 namespace lathe::graph {
 
+// Whether the op only names a weight or a cache, and computes nothing in a step.
+inline bool IsResource(mlir::Operation* op) { return mlir::isa<WeightOp, ConvertOp, CacheOp>(op); }
+
 // The tensor of the model's files that a weight is, or was converted from.
 WeightOp StoredWeight(mlir::Value weight);
 

@@ -164,6 +164,13 @@ def AppendOp : GraphOp<"append", [ColumnLocal, AllTypesMatch<["cache", "result"]
   let hasVerifier = 1;
 }
 
+def ArgmaxOp : GraphOp<"argmax"> {
+  let summary = "Where each row's first largest value lies, or -1 if any value is not finite";
+  let arguments = (ins Rows:$input);
+  let results = (outs Indices:$result);
+  let assemblyFormat = "operands attr-dict `:` type($input)";
+}
+
 def ScoresOp : GraphOp<"scores"> {
   let summary = "Each query head times its sequence's keys; zero past the row's position";
   let arguments = (ins Rows:$queries, Cache:$keys, Indices:$positions);

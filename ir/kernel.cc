@@ -19,6 +19,14 @@ void KernelDialect::initialize() {
   addOperations<FusedMatmulOp, AttentionOp, YieldOp, DefineOp, CallOp>();
 }
 
+int64_t DeviceOf(mlir::Operation* op) {
+  for (; op != nullptr; op = op->getParentOp()) {
+    if (auto define = mlir::dyn_cast<DefineOp>(op)) return static_cast<int64_t>(define.getDevice());
+    if (auto device = op->getAttrOfType<mlir::IntegerAttr>(kDevice)) return device.getInt();
+  }
+  return 0;
+}
+
 llvm::SmallVector<mlir::Value> UsedValues(mlir::Operation* op) {
   llvm::SetVector<mlir::Value> values(op->operand_begin(), op->operand_end());
   mlir::getUsedValuesDefinedAbove(op->getRegions(), values);
@@ -51,6 +59,8 @@ LogicalResult FusedMatmulOp::verifyRegions() {
     if (!op.hasTrait<graph::RowLocal>()) return op.emitOpError("cannot be in a prologue");
   }
   for (mlir::Operation& op : epilogue.without_terminator()) {
+    if (mlir::isa<graph::ArgmaxOp>(op) && op.getNextNode() == last && getNumResults() == 1)
+      continue;
     if (!op.hasTrait<graph::ColumnLocal>()) return op.emitOpError("cannot be in an epilogue");
   }
   return graph::VerifyProducts(*this, input().getType(), getWeights().getTypes(),
@@ -71,6 +81,9 @@ LogicalResult DefineOp::verifyRegions() {
   if (getBody()->getOperations().size() != 2 || !mlir::isa<YieldOp>(getBody()->back()) ||
       !llvm::equal(getBody()->back().getOperands(), core()->getResults())) {
     return emitOpError("must hold one op and yield its results");
+  }
+  if (!llvm::is_contained({"int8", "f16", "f32"}, getArithmetic().value_or("f32"))) {
+    return emitOpError("needs an arithmetic of int8, f16 or f32");
   }
   return mlir::success();
 }

@@ -11,6 +11,13 @@
 
 namespace lathe::kernel {
 
+// The attributes in which an op carries its placement, until it becomes a DefineOp.
+inline constexpr llvm::StringLiteral kDevice = "kernel.device";
+inline constexpr llvm::StringLiteral kArithmetic = "kernel.arithmetic";
+
+// That of the op, or of the kernel that holds it.
+int64_t DeviceOf(mlir::Operation* op);
+
 // The operands of an op, then the outer values that its regions use, each once.
 llvm::SmallVector<mlir::Value> UsedValues(mlir::Operation* op);
 

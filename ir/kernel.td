@@ -14,11 +14,12 @@ def KernelDialect : Dialect {
 
 def Schedule : AttrDef<KernelDialect, "Schedule"> {
   let mnemonic = "schedule";
-  let summary = "How a kernel's work is divided; it never changes a result";
+  let summary = "How a kernel's work is divided";
   let description = [{
     A task covers `task_rows` rows and about `task_columns` columns. A matmul keeps the sums of
     `tile_rows` rows in registers, unless the launch has at most `stream_rows` rows, which go one
-    by one straight over the packed weights.
+    by one straight over the packed weights. On a CPU, no schedule changes a result. On a GPU, tasks
+    of one row split their sums among threads, and so round differently from tasks of many.
   }];
   let parameters = (ins "int64_t":$task_rows,
                         DefaultValuedParameter<"int64_t", "1">:$task_columns,
@@ -34,11 +35,11 @@ def FusedMatmulOp : KernelOp<"matmul", [Pure, SingleBlock]> {
   let summary = "A matmul with its neighbours";
   let description = [{
     The prologue yields the input, from ops that stay within a row. The epilogue takes one product
-    per weight and yields the results, from ops that stay within a column or a head. Both may use
-    outer values.
+    per weight and yields the results, from ops that stay within a column or a head. A lone result
+    may also be an argmax of those. Both regions may use outer values.
   }];
   let arguments = (ins Variadic<Weight>:$weights);
-  let results = (outs Variadic<AnyTypeOf<[Rows, Cache]>>:$outputs);
+  let results = (outs Variadic<AnyTypeOf<[Rows, Cache, Indices]>>:$outputs);
   let regions = (region SizedRegion<1>:$prologue, SizedRegion<1>:$epilogue);
   let assemblyFormat = [{
     $weights attr-dict `:` type($weights) `->` type($outputs)
@@ -70,10 +71,14 @@ def YieldOp : KernelOp<"yield", [Pure, Terminator, ParentOneOf<["FusedMatmulOp",
 def DefineOp : KernelOp<"define", [IsolatedFromAbove, SingleBlock, Symbol]> {
   let summary = "A kernel: one op, fused or plain, over its arguments";
   let description = [{
-    `workspace` is the number of bytes per row in which the kernel's stages pass data on.
+    `workspace` is the number of bytes per row in which the kernel's stages pass data on. `device`
+    is 0 for the CPU, and counts GPUs from 1. `arithmetic` is what the products' inputs are rounded
+    to: "int8", "f16" on a matrix unit, or "f32". Without it, a CPU takes each format's fastest.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, OptionalAttr<Schedule>:$schedule,
-                       DefaultValuedAttr<I64Attr, "0">:$workspace);
+                       OptionalAttr<StrAttr>:$arithmetic,
+                       DefaultValuedAttr<I64Attr, "0">:$workspace,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$device);
   let regions = (region SizedRegion<1>:$code);
   let assemblyFormat = "$sym_name attr-dict-with-keyword $code";
   let hasRegionVerifier = 1;

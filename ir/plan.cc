@@ -11,7 +11,8 @@ namespace lathe::plan {
 using mlir::LogicalResult;
 
 void PlanDialect::initialize() {
-  addOperations<LoadOp, PhaseOp, BufferOp, PlanWeightOp, PlanCacheOp, PortOp, LaunchOp>();
+  addOperations<LoadOp, PhaseOp, BufferOp, PlanWeightOp, PlanCacheOp, PortOp, TransferOp,
+                LaunchOp>();
 }
 
 int64_t RowBytes(mlir::Type type) {
@@ -34,7 +35,6 @@ llvm::SmallVector<mlir::Type> OutputTypes(kernel::DefineOp kernel) {
 }
 
 LogicalResult LoadOp::verify() {
-  if (getStored().getPanel() != 0) return emitOpError("reads weights as files store them");
   if (getStored() != getLoaded() && getLoaded().getPanel() == 0) {
     return emitOpError("must pack what it converts");
   }
@@ -73,9 +73,10 @@ LogicalResult PlanWeightOp::verifySymbolUses(mlir::SymbolTableCollection& symbol
 }
 
 LogicalResult PortOp::verify() {
-  const bool known = graph::IsRows(getType())
-                         ? getName() == "logits"
-                         : llvm::is_contained({"tokens", "positions", "wanted"}, getName());
+  const bool known =
+      graph::IsRows(getType())
+          ? getName() == "logits"
+          : llvm::is_contained({"tokens", "positions", "wanted", "choices"}, getName());
   return known ? mlir::success() : emitOpError("names no port of its type");
 }
 
@@ -85,6 +86,14 @@ LogicalResult LaunchOp::verifySymbolUses(mlir::SymbolTableCollection& symbols) {
   if (!llvm::equal(callee.inputTypes(), getInputs().getTypes()) ||
       !llvm::equal(OutputTypes(callee), getOutputs().getTypes())) {
     return emitOpError("does not match the types of its kernel");
+  }
+  for (auto weight : llvm::map_range(
+           getInputs(), [](mlir::Value input) { return input.getDefiningOp<PlanWeightOp>(); })) {
+    auto load =
+        weight ? symbols.lookupNearestSymbolFrom<LoadOp>(*this, weight.getLoadAttr()) : nullptr;
+    if (load && load.getDevice() != callee.getDevice()) {
+      return emitOpError("reads a weight that lies on another device");
+    }
   }
   return mlir::success();
 }

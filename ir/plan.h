@@ -8,7 +8,7 @@
 
 namespace lathe::plan {
 
-// The module's attribute that gives the size of a page of the KV cache.
+// The module's attribute that gives the size of a page of the KV cache, for each device.
 inline constexpr llvm::StringLiteral kPageBytes = "plan.page_bytes";
 
 // What a buffer takes per row (and position, for scores). Rows are padded to whole vectors of any

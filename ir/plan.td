@@ -18,9 +18,9 @@ defvar ByteCount = ConfinedAttr<I64Attr, [IntNonNegative]>;
 defvar WeightTypeAttr = TypeAttrOf<Weight>;
 
 def LoadOp : PlanOp<"load", [Symbol]> {
-  let summary = "Turns a tensor of the model's files into a weight, once";
+  let summary = "Turns a tensor of the model's files into a weight on one device, once";
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$source, WeightTypeAttr:$stored,
-                       WeightTypeAttr:$loaded);
+                       WeightTypeAttr:$loaded, DefaultValuedAttr<I64Attr, "0">:$device);
   let assemblyFormat = "$sym_name `from` $source attr-dict `:` $stored `to` $loaded";
   let hasVerifier = 1;
 }
@@ -47,18 +47,24 @@ def PlanWeightOp : StepOp<"weight", [DeclareOpInterfaceMethods<SymbolUserOpInter
 }
 
 def PlanCacheOp : StepOp<"cache"> {
-  let summary = "A cache, by its offset in every page";
-  let arguments = (ins ByteCount:$offset);
+  let summary = "A cache, by its offset in every page of its users' device";
+  let arguments = (ins StrAttr:$name, ByteCount:$offset);
   let results = (outs Cache:$result);
-  let assemblyFormat = "`at` $offset attr-dict `:` qualified(type($result))";
+  let assemblyFormat = "$name `at` $offset attr-dict `:` qualified(type($result))";
 }
 
 def PortOp : StepOp<"port"> {
-  let summary = "What the runtime gives or takes: tokens, positions, wanted or logits";
+  let summary = "What the runtime gives or takes: tokens, positions, wanted, logits or choices";
   let arguments = (ins StrAttr:$name);
   let results = (outs AnyTypeOf<[Indices, Rows]>:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
   let hasVerifier = 1;
+}
+
+def TransferOp : StepOp<"transfer"> {
+  let summary = "Copies a buffer to the same place on the device of the next launch";
+  let arguments = (ins Rows:$buffer, ByteCount:$from_device);
+  let assemblyFormat = "$buffer `from` $from_device attr-dict `:` type($buffer)";
 }
 
 def LaunchOp : StepOp<"launch", [AttrSizedOperandSegments,

@@ -12,6 +12,7 @@ namespace {
 
 bool SameKernel(kernel::DefineOp a, kernel::DefineOp b) {
   return a.getScheduleAttr() == b.getScheduleAttr() && a.getWorkspace() == b.getWorkspace() &&
+         a.getDevice() == b.getDevice() && a.getArithmeticAttr() == b.getArithmeticAttr() &&
          mlir::OperationEquivalence::isRegionEquivalentTo(
              &a.getCode(), &b.getCode(), mlir::OperationEquivalence::IgnoreLocations);
 }

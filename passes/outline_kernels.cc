@@ -31,7 +31,11 @@ std::string Describe(mlir::Operation* core) {
 void Outline(mlir::Operation* op, mlir::Operation* caller, mlir::SymbolTable& symbols) {
   const mlir::Location location = op->getLoc();
   mlir::OpBuilder builder(op->getContext());
-  auto define = kernel::DefineOp::create(builder, location, Describe(op), kernel::ScheduleAttr());
+  auto define = kernel::DefineOp::create(builder, location, Describe(op), kernel::ScheduleAttr(),
+                                         op->getAttrOfType<mlir::StringAttr>(kernel::kArithmetic),
+                                         /*workspace=*/0, kernel::DeviceOf(op));
+  op->removeAttr(kernel::kArithmetic);
+  op->removeAttr(kernel::kDevice);
   symbols.insert(define, caller->getIterator());
 
   const llvm::SmallVector<mlir::Value> inputs = kernel::UsedValues(op);

@@ -11,35 +11,45 @@ namespace {
 struct PackWeights : impl::PackWeightsBase<PackWeights> {
   using Base::Base;
 
+  using Uses = llvm::SmallVector<mlir::OpOperand*>;
+
   void runOnOperation() override {
-    for (graph::WeightOp weight : Collect<graph::WeightOp>(getOperation())) {
-      auto convert =
-          weight->hasOneUse() ? mlir::dyn_cast<graph::ConvertOp>(*weight->user_begin()) : nullptr;
-      if (convert) {
-        convert.getResult().setType(Choose(convert.getResult(), /*converted=*/true));
-      } else if (const auto type = Choose(weight.getResult(), false); type != weight.getType()) {
-        mlir::OpBuilder builder(weight->getNextNode());
-        convert = graph::ConvertOp::create(builder, weight.getLoc(), type, weight.getResult());
-        weight.getResult().replaceAllUsesExcept(convert, convert);
+    for (graph::WeightOp stored : Collect<graph::WeightOp>(getOperation())) {
+      auto quantized =
+          stored->hasOneUse() ? mlir::dyn_cast<graph::ConvertOp>(*stored->user_begin()) : nullptr;
+      const auto weight = quantized ? quantized.getResult() : stored.getResult();
+      std::map<int64_t, Uses> by_device;
+      for (mlir::OpOperand& use : weight.getUses()) {
+        by_device[kernel::DeviceOf(use.getOwner())].push_back(&use);
       }
+      for (const auto& [device, uses] : by_device) {
+        const graph::WeightType type = Choose(stored.getType(), weight.getType(), device, uses);
+        mlir::Value loaded = stored;
+        if (type != stored.getType()) {
+          mlir::OpBuilder builder(stored->getNextNode());
+          loaded = graph::ConvertOp::create(builder, stored.getLoc(), type, loaded);
+        }
+        for (mlir::OpOperand* use : uses) use->set(loaded);
+      }
+      if (quantized) quantized.erase();
     }
   }
 
-  // One layout serves all users, so a tied head is held once. What only lookups and plain kernels
-  // read stays where it lies in the file.
-  graph::WeightType Choose(mlir::TypedValue<graph::WeightType> weight, bool converted) const {
-    const auto with = [type = weight.getType()](llvm::StringRef format, int64_t rows) {
+  // One layout serves all users on a device, so a tied head is held once. What only a CPU's lookups
+  // and plain kernels read stays where it lies in the file.
+  graph::WeightType Choose(graph::WeightType stored, graph::WeightType type, int64_t device,
+                           const Uses& uses) const {
+    const auto with = [&](llvm::StringRef format, int64_t rows) {
       return graph::WeightType::get(type.getContext(), type.getRows(), type.getWidth(), format,
                                     rows);
     };
-    const llvm::StringRef format = weight.getType().getFormatName();
-    if (llvm::any_of(weight.getUsers(), llvm::IsaPred<graph::AddOp, graph::MulOp>)) {
-      return with("f32", 1);
+    const auto users = llvm::map_range(uses, std::mem_fn(&mlir::OpOperand::getOwner));
+    if (llvm::any_of(users, llvm::IsaPred<graph::AddOp, graph::MulOp>)) return with("f32", 1);
+    if (device > 0) return with(type.getFormatName(), gpu_panel);
+    if (llvm::any_of(users, llvm::IsaPred<kernel::FusedMatmulOp>) && panel > 0) {
+      return with(type.getFormatName(), panel);
     }
-    if (llvm::any_of(weight.getUsers(), llvm::IsaPred<kernel::FusedMatmulOp>) && panel > 0) {
-      return with(format, panel);
-    }
-    return converted ? with(format, 1) : weight.getType();
+    return type == stored ? stored : with(type.getFormatName(), 1);
   }
 };
 

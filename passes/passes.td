@@ -21,10 +21,13 @@ def FusePrologues : ModulePass<"fuse-prologues", "Move norms and other producers
 
 def PackWeights : ModulePass<"pack-weights", "Give each weight the layout that its users read"> {
   let options = [Option<"panel", "panel", "int64_t", "0",
-                        "Rows to interleave for fused matmuls; 0 leaves them as stored">];
+                        "Rows to interleave for a CPU's fused matmuls; 0 leaves them as stored">,
+                 Option<"gpu_panel", "gpu-panel", "int64_t", "32", "Rows to interleave on a GPU">];
 }
 
 def SplitPhases : ModulePass<"split-phases", "Turn @forward into @prefill and @decode">;
+
+def FuseHead : ModulePass<"fuse-head", "Add @greedy, a @decode that ends in an argmax">;
 
 def OutlineKernels : ModulePass<"outline-kernels", "Make each computing op a kernel">;
 

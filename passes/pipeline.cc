@@ -15,10 +15,12 @@ std::vector<PipelineStep> Pipeline(const PipelineOptions& options) {
   add("graph", "merge-matmuls", options.optimize);
   add("graph", "fuse-epilogues", options.optimize);
   add("graph", "fuse-prologues", options.optimize);
-  add("graph", Cat("pack-weights{panel=", options.panel, "}"));
   add("graph", "split-phases");
+  add("graph", "fuse-head", options.greedy);
+  add("graph", options.place, !options.place.empty());
+  add("graph", Cat("pack-weights{panel=", options.panel, " gpu-panel=", options.gpu_panel, "}"));
   add("kernel", "outline-kernels");
-  add("kernel", options.schedule);
+  for (const std::string& schedule : options.schedules) add("kernel", schedule);
   add("kernel", "deduplicate-kernels");
   add("plan", "plan-memory");
   return steps;

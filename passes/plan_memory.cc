@@ -31,39 +31,41 @@ class Arena {
   int64_t size_ = 0;
 };
 
-// What the phases have in common: the loaded weights and the layout of a cache page.
+// What the phases have in common: the loaded weights and the layout of each device's cache pages.
 class Resources {
  public:
   explicit Resources(mlir::ModuleOp module) : symbols_(module) {}
 
-  llvm::StringRef Load(mlir::TypedValue<graph::WeightType> weight, mlir::Operation* before) {
+  llvm::StringRef Load(mlir::TypedValue<graph::WeightType> weight, int64_t device,
+                       mlir::Operation* before) {
     graph::WeightOp stored = graph::StoredWeight(weight);
-    plan::LoadOp& load = loads_[{stored.getNameAttr(), weight.getType()}];
+    plan::LoadOp& load = loads_[{stored.getNameAttr(), weight.getType(), device}];
     if (!load) {
       mlir::OpBuilder builder(weight.getContext());
       load = plan::LoadOp::create(builder, stored.getLoc(), stored.getName(), stored.getName(),
-                                  stored.getType(), weight.getType());
+                                  stored.getType(), weight.getType(), device);
       symbols_.insert(load, before->getIterator());
     }
     return load.getSymName();
   }
 
-  int64_t Offset(graph::CacheOp cache) {
-    const auto [entry, added] = caches_.try_emplace(cache.getName(), page_bytes_);
-    if (added) page_bytes_ += RoundUp(plan::PageBytes(cache.getType()), 64);
+  int64_t Offset(graph::CacheOp cache, int64_t device) {
+    if (device >= std::ssize(page_bytes_)) page_bytes_.resize(device + 1);
+    const auto [entry, added] = caches_.try_emplace({cache.getName(), device}, page_bytes_[device]);
+    if (added) page_bytes_[device] += RoundUp(plan::PageBytes(cache.getType()), 64);
     return entry->second;
   }
 
   kernel::DefineOp Callee(kernel::CallOp call) {
     return symbols_.lookup<kernel::DefineOp>(call.getCallee());
   }
-  int64_t page_bytes() const { return page_bytes_; }
+  llvm::ArrayRef<int64_t> page_bytes() const { return page_bytes_; }
 
  private:
   mlir::SymbolTable symbols_;
-  llvm::DenseMap<std::pair<mlir::Attribute, mlir::Type>, plan::LoadOp> loads_;
-  llvm::StringMap<int64_t> caches_;
-  int64_t page_bytes_ = 0;
+  llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, int64_t>, plan::LoadOp> loads_;
+  llvm::DenseMap<std::pair<llvm::StringRef, int64_t>, int64_t> caches_;
+  llvm::SmallVector<int64_t> page_bytes_ = {0};
 };
 
 class PhasePlanner {
@@ -88,6 +90,8 @@ class PhasePlanner {
   static constexpr std::array<llvm::StringRef, 3> kPorts = {"tokens", "positions", "wanted"};
 
   void Launch(kernel::CallOp call) {
+    device_ = kernel::DeviceOf(resources_.Callee(call));
+    for (const mlir::Value input : call.getInputs()) Fetch(input);
     auto inputs = llvm::map_to_vector(call.getInputs(), [&](mlir::Value v) { return Place(v); });
     llvm::SmallVector<mlir::Value> outputs;
     for (const mlir::Value result : call.getResults()) {
@@ -109,11 +113,23 @@ class PhasePlanner {
     if (workspace) Free(outputs.back());
     for (const mlir::Value value : llvm::concat<mlir::Value>(call.getInputs(), call.getResults())) {
       const auto later = [&](mlir::Operation* user) { return call->isBeforeInBlock(user); };
-      if (llvm::none_of(value.getUsers(), later)) Free(places_.lookup(value));
+      if (places_.contains(value) && llvm::none_of(value.getUsers(), later)) Free(Place(value));
+    }
+  }
+
+  // Brings rows to this device, unless they were made here or have come before.
+  void Fetch(mlir::Value value) {
+    auto producer = value.getDefiningOp<kernel::CallOp>();
+    if (!producer || !graph::IsRows(value.getType())) return;
+    const int64_t home = kernel::DeviceOf(resources_.Callee(producer));
+    if (home != device_ && fetched_.insert({value, device_}).second) {
+      plan::TransferOp::create(builder_, value.getLoc(), Place(value), home);
     }
   }
 
   mlir::Value Place(mlir::Value value) {
+    // One stored weight may serve two devices.
+    if (mlir::isa<graph::WeightType>(value.getType())) return NewPlace(value);
     if (!places_.contains(value)) places_.map(value, NewPlace(value));
     return places_.lookup(value);
   }
@@ -122,14 +138,15 @@ class PhasePlanner {
     const mlir::Location location = value.getLoc();
     if (auto weight = mlir::dyn_cast<mlir::TypedValue<graph::WeightType>>(value)) {
       return plan::PlanWeightOp::create(builder_, location, value.getType(),
-                                        resources_.Load(weight, phase_));
+                                        resources_.Load(weight, device_, phase_));
     }
     if (auto cache = value.getDefiningOp<graph::CacheOp>()) {
-      return plan::PlanCacheOp::create(builder_, location, value.getType(),
-                                       resources_.Offset(cache));
+      return plan::PlanCacheOp::create(builder_, location, value.getType(), cache.getName(),
+                                       resources_.Offset(cache, device_));
     }
     if (llvm::any_of(value.getUsers(), llvm::IsaPred<mlir::func::ReturnOp>)) {
-      return plan::PortOp::create(builder_, location, value.getType(), "logits");
+      return plan::PortOp::create(builder_, location, value.getType(),
+                                  graph::IsRows(value.getType()) ? "logits" : "choices");
     }
     return Allocate(value.getType());
   }
@@ -153,6 +170,8 @@ class PhasePlanner {
   plan::PhaseOp phase_;
   mlir::IRMapping places_;
   llvm::DenseSet<mlir::Value> on_wanted_rows_;
+  llvm::DenseSet<std::pair<mlir::Value, int64_t>> fetched_;
+  int64_t device_ = 0;  // Of the launch that is being planned.
   Arena rows_;
   Arena scores_;
 };
@@ -176,8 +195,9 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
       PhasePlanner(function, resources).Run();
       function.erase();
     }
-    getOperation()->setAttr(plan::kPageBytes,
-                            mlir::Builder(&getContext()).getI64IntegerAttr(resources.page_bytes()));
+    getOperation()->setAttr(
+        plan::kPageBytes,
+        mlir::Builder(&getContext()).getDenseI64ArrayAttr(resources.page_bytes()));
   }
 };
 

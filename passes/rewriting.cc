@@ -2,10 +2,6 @@
 
 namespace lathe {
 
-bool IsResource(mlir::Operation* op) {
-  return mlir::isa<graph::WeightOp, graph::ConvertOp, graph::CacheOp>(op);
-}
-
 bool IsAvailable(mlir::Value value, mlir::Operation* user) {
   mlir::Operation* definition = value.getDefiningOp();
   return definition == nullptr || IsResource(definition) || definition->isBeforeInBlock(user);

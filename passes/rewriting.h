@@ -5,6 +5,8 @@
 
 namespace lathe {
 
+using graph::IsResource;
+
 // The ops of one kind in a module's functions, in order. The list stays valid while they are
 // replaced one by one.
 template <typename Op>
@@ -13,9 +15,6 @@ llvm::SmallVector<Op> Collect(mlir::ModuleOp module) {
   module.walk([&](Op op) { ops.push_back(op); });
   return ops;
 }
-
-// Whether the op only names a weight or a cache, and computes nothing in a step.
-bool IsResource(mlir::Operation* op);
 
 // Whether `value` is defined before `user`, or can be moved there by Hoist.
 bool IsAvailable(mlir::Value value, mlir::Operation* user);

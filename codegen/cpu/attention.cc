@@ -6,7 +6,8 @@
 #include <limits>
 #include <numeric>
 
-#include "codegen/cpu/cache.h"
+#include "codegen/cache.h"
+#include "codegen/cpu/kernels.h"
 #include "codegen/math.h"
 
 namespace lathe::cpu {
@@ -14,11 +15,6 @@ namespace {
 
 constexpr int kBlock = kPagePositions;
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
-
-int LargestDivisor(int64_t number, int64_t limit) {
-  while (number % limit != 0) --limit;
-  return static_cast<int>(limit);
-}
 
 class Attention {
  public:
@@ -203,10 +199,10 @@ class Attention {
 
 }  // namespace
 
-void EmitAttention(kernel::AttentionOp attention, KernelEmitter& emitter) {
-  Attention schedule(attention, emitter.target());
+void EmitAttention(kernel::AttentionOp attention, const Target& target, KernelEmitter& emitter) {
+  Attention schedule(attention, target);
   const int64_t task_rows = emitter.schedule().getTaskRows();
-  emitter.AddStage("", schedule.units(), task_rows,
+  emitter.AddStage({"", schedule.units(), task_rows},
                    [&](Task& task) { schedule.Emit(task, task_rows); });
 }
 

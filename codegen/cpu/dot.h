@@ -25,7 +25,8 @@ class Dot {
   };
   using Operands = llvm::function_ref<Val(int vector, int operand)>;
 
-  static std::unique_ptr<Dot> For(const Format& format, const Target& target);
+  // With `f32`, the weights are decoded and the input is not rounded.
+  static std::unique_ptr<Dot> For(const Format& format, const Target& target, bool f32 = false);
   virtual ~Dot() = default;
 
   const Shape& shape() const { return shape_; }
@@ -43,6 +44,6 @@ class Dot {
 };
 
 std::unique_ptr<Dot> IntegerDot(const Format& format, const Target& target);
-std::unique_ptr<Dot> FloatDot(const Format& format, const Target& target);
+std::unique_ptr<Dot> FloatDot(const Format& format, const Target& target, bool f32);
 
 }  // namespace lathe::cpu

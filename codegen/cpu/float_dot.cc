@@ -7,15 +7,15 @@ namespace {
 
 class Floats : public Dot {
  public:
-  Floats(const Format& format, const Target& target)
-      : format_(format),
-        pairs_(format.planes[0].element == Element::kBf16 && target.Has("avx512bf16")) {
+  Floats(const Format& format, const Target& target, bool f32)
+      : pairs_(!f32 && format.planes[0].element == Element::kBf16 && target.Has("avx512bf16")) {
     const int operands = pairs_ ? 8 : 16;
     shape_ = {.arithmetic = pairs_ ? "bf16" : "f32",
               .run = 16,
               .record_bytes = 4 * operands,
               .operands = operands,
-              .tile_rows = target.registers * 3 / 8};
+              .tile_rows = target.registers * 3 / 8,
+              .unpack = format.quantized()};
   }
 
   void Prepare(Val values, Val record) const override {
@@ -24,7 +24,7 @@ class Floats : public Dot {
 
   Val Operand(BlockReader& reader, int first_weight, int operand) const override {
     if (pairs_) return reader.Elements(0, first_weight + 2 * operand, 2, 16);
-    return Bitcast(reader.Floats(format_.code, first_weight + operand), I32);
+    return Bitcast(reader.Decoded(first_weight + operand), I32);
   }
 
   void Accumulate(Operands operands, const Vals& records, Vals& sums) const override {
@@ -45,14 +45,13 @@ class Floats : public Dot {
   }
 
  private:
-  const Format& format_;
   bool pairs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Dot> FloatDot(const Format& format, const Target& target) {
-  return std::make_unique<Floats>(format, target);
+std::unique_ptr<Dot> FloatDot(const Format& format, const Target& target, bool f32) {
+  return std::make_unique<Floats>(format, target, f32);
 }
 
 }  // namespace lathe::cpu

@@ -6,8 +6,8 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 
 #include <mutex>
-#include <thread>
 
+#include "codegen/parallel.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -158,17 +158,8 @@ absl::StatusOr<std::string> PrintAssembly(mlir::ModuleOp functions) {
 absl::StatusOr<Image> CompileToImage(mlir::ModuleOp functions, int threads) {
   const auto parts = Split(functions);
   std::vector<absl::StatusOr<std::string>> results(parts.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < parts.size(); i = next++)
-      results[i] = Generate(*parts[i], LLVMObjectFile);
-  };
-  {
-    std::vector<std::jthread> helpers;
-    for (int i = 1; i < std::min<int64_t>(threads, std::ssize(parts)); ++i)
-      helpers.emplace_back(work);
-    work();
-  }
+  emit::InParallel(parts.size(), threads,
+                   [&](size_t i) { results[i] = Generate(*parts[i], LLVMObjectFile); });
   std::vector<std::string> objects;
   for (absl::StatusOr<std::string>& result : results) {
     ASSIGN_OR_RETURN(objects.emplace_back(), std::move(result));

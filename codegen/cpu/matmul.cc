@@ -2,8 +2,11 @@
 // instructions. In the second, a task multiplies a strip of columns and runs the epilogue on it.
 #include <numeric>
 
+#include "codegen/choice.h"
+#include "codegen/cpu/kernels.h"
 #include "codegen/cpu/panels.h"
-#include "codegen/cpu/row.h"
+#include "codegen/outputs.h"
+#include "codegen/row.h"
 #include "support/arithmetic.h"
 
 namespace lathe::cpu {
@@ -11,31 +14,27 @@ namespace {
 
 using graph::Width;
 
-graph::WeightType WeightTypeOf(kernel::FusedMatmulOp matmul, size_t index) {
-  return mlir::cast<graph::WeightType>(matmul.getWeights()[index].getType());
+bool InF32(kernel::FusedMatmulOp matmul) {
+  return matmul->getParentOfType<kernel::DefineOp>().getArithmetic() == "f32";
 }
 
-// The workspace holds the input once for each format among the weights.
+// After any nominees, the workspace holds the input once for each format among the weights.
 struct Workspace {
   llvm::MapVector<llvm::StringRef, std::pair<size_t, int64_t>> parts;  // A weight, and an offset.
-  int64_t row_bytes = 0;
+  int64_t row_bytes;
 
-  Workspace(kernel::FusedMatmulOp matmul, const Target& target) {
+  Workspace(kernel::FusedMatmulOp matmul, const Target& target) : row_bytes(NomineeBytes(matmul)) {
     for (size_t i = 0; i < matmul.getWeights().size(); ++i) {
       const graph::WeightType type = WeightTypeOf(matmul, i);
       if (parts.try_emplace(type.getFormatName(), i, row_bytes).second) {
-        row_bytes += RoundUp(Dot::For(type.format(), target)->RowBytes(type.getWidth()), 64);
+        row_bytes += RoundUp(Panels(type, target, InF32(matmul)).record_row_bytes(), 64);
       }
     }
   }
 };
 
-// Weights whose products meet in the epilogue, so that one task must take the same columns of each.
-struct Group {
-  llvm::SmallVector<unsigned> weights;
-  mlir::Value yielded;
-  mlir::Value output;
-  int64_t columns;
+// An output, cut into strips of columns.
+struct Group : Output {
   int64_t strip;
 
   int64_t strips() const { return CeilDiv(columns, strip); }
@@ -43,18 +42,19 @@ struct Group {
 
 class Matmul {
  public:
-  Matmul(kernel::FusedMatmulOp op, KernelEmitter& emitter)
+  Matmul(kernel::FusedMatmulOp op, const Target& target, KernelEmitter& emitter)
       : op_(op),
+        panel_(target.panel()),
         emitter_(emitter),
         schedule_(emitter.schedule()),
-        workspace_(op, emitter.target()) {
+        workspace_(op, target) {
     for (size_t i = 0; i < op.getWeights().size(); ++i) {
-      panels_.emplace_back(WeightTypeOf(op, i), emitter.target());
+      panels_.emplace_back(WeightTypeOf(op, i), target, InF32(op));
     }
   }
 
   void Emit() {
-    emitter_.AddStage("prepare", 1, schedule_.getTileRows(), [&](Task& task) { Prepare(task); });
+    emitter_.AddStage({"prepare", 1, schedule_.getTileRows()}, [&](Task& task) { Prepare(task); });
 
     const std::vector<Group> groups = FindGroups();
     int64_t strips = 0;
@@ -67,7 +67,7 @@ class Matmul {
     for (const Panels& panels : panels_)
       unpacked_bytes = std::max(unpacked_bytes, panels.unpacked_bytes());
 
-    emitter_.AddStage("", strips, schedule_.getTaskRows(), [&](Task& task) {
+    emitter_.AddStage({"", strips, schedule_.getTaskRows()}, [&](Task& task) {
       const Val unpacked = task.scratch.Take(tiled() ? unpacked_bytes : 0);
       const Val products = task.scratch.Take(products_bytes);
       int64_t first = 0;
@@ -77,6 +77,10 @@ class Matmul {
         first += group.strips();
       }
     });
+    if (const Group& only = groups.front(); only.argmax) {
+      emitter_.AddStage({"choose"},
+                        [&](Task& task) { Choose(task, only.argmax, only.result, only.strip); });
+    }
   }
 
  private:
@@ -94,18 +98,10 @@ class Matmul {
   }
 
   std::vector<Group> FindGroups() {
-    mlir::Block& epilogue = op_.getEpilogue().front();
     std::vector<Group> groups;
-    for (const auto& [yielded, output] :
-         llvm::zip(epilogue.back().getOperands(), op_.getResults())) {
-      const int64_t multiple = std::lcm(emitter_.target().panel(), ColumnGranule(yielded));
-      Group group{
-          {}, yielded, output, Width(yielded), RoundUp(schedule_.getTaskColumns(), multiple)};
-      const auto ancestry = Ancestry(yielded);
-      for (const mlir::BlockArgument product : epilogue.getArguments()) {
-        if (llvm::is_contained(ancestry, product)) group.weights.push_back(product.getArgNumber());
-      }
-      groups.push_back(group);
+    for (const Output& output : OutputsOf(op_)) {
+      const int64_t multiple = std::lcm(panel_, ColumnGranule(output.yielded));
+      groups.push_back({output, RoundUp(schedule_.getTaskColumns(), multiple)});
     }
     return groups;
   }
@@ -128,7 +124,6 @@ class Matmul {
   void Strip(const Task& task, const Group& group, Val begin, Val products, Val unpacked) {
     const Val end = Min(begin + group.strip, group.columns);
     const int64_t stride = 4 * group.strip;
-    const int panel = emitter_.target().panel();
     // Where column 0 would lie, in the first row of the n-th weight's products.
     const auto origin = [&](size_t n) { return products + n * ProductsBytes(group) - begin * 4; };
 
@@ -136,8 +131,8 @@ class Matmul {
       const Panels& panels = panels_[weight];
       const Val weights = task.places.at(op_.getWeights()[weight]);
       const Val records = Records(task, weight) + task.first_row * panels.record_row_bytes();
-      For(begin, end, panel, [&](Val column) {
-        const Panels::Job job = {weights + column / panel * panels.panel_bytes(), records,
+      For(begin, end, panel_, [&](Val column) {
+        const Panels::Job job = {weights + column / panel_ * panels.panel_bytes(), records,
                                  task.end_row - task.first_row, origin(n) + column * 4, stride};
         if (!tiled()) return panels.Stream(job);
         If(
@@ -148,14 +143,16 @@ class Matmul {
     task.ForRows([&](Val row) {
       Row values(task, row);
       for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
+        const Val first = origin(n) + (row - task.first_row) * stride;
         values.Bind(op_.getEpilogue().getArgument(weight),
-                    origin(n) + (row - task.first_row) * stride);
+                    [=](Val column, int lanes) { return Load(F32[lanes], first + column * 4); });
       }
-      values.Write(group.yielded, group.output, begin, end);
+      values.Write(group.yielded, group.result, begin, end);
     });
   }
 
   kernel::FusedMatmulOp op_;
+  int panel_;
   KernelEmitter& emitter_;
   kernel::ScheduleAttr schedule_;
   Workspace workspace_;
@@ -168,8 +165,8 @@ int64_t WorkspaceBytes(kernel::FusedMatmulOp matmul, const Target& target) {
   return Workspace(matmul, target).row_bytes;
 }
 
-void EmitMatmul(kernel::FusedMatmulOp matmul, KernelEmitter& emitter) {
-  Matmul(matmul, emitter).Emit();
+void EmitMatmul(kernel::FusedMatmulOp matmul, const Target& target, KernelEmitter& emitter) {
+  Matmul(matmul, target, emitter).Emit();
 }
 
 }  // namespace lathe::cpu

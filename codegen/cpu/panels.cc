@@ -14,9 +14,10 @@ constexpr int kWeightLead = 3072;
 
 }  // namespace
 
-Panels::Panels(graph::WeightType type, const Target& target)
+Panels::Panels(graph::WeightType type, const Target& target, bool f32)
     : layout_(Layout::Of(type)),
-      dot_(Dot::For(type.format(), target)),
+      name_(layout_.name() + (f32 ? "_in_f32" : "")),
+      dot_(Dot::For(type.format(), target, f32)),
       width_(type.getWidth()),
       runs_(CeilDiv(width_, dot_->shape().run)),
       lanes_(target.lanes),
@@ -31,7 +32,7 @@ void Panels::Prepare(Val floats, Val records, Val row, Val tile_rows) const {
   const Val first = records + row / tile_rows * tile_rows * record_row_bytes() +
                     row % tile_rows * shape.record_bytes;
   const Vals arguments = {floats, first, tile_rows * shape.record_bytes, runs_};
-  Subroutine("prepare_" + layout_.format().name, arguments, [&](const Vals& p) {
+  Subroutine("prepare_" + name_, arguments, [&](const Vals& p) {
     For(p[3], [&](Val run) {
       const Val values = Load(F32[shape.run], p[0] + run * (4 * shape.run));
       dot_->Prepare(values, p[1] + run * p[2]);
@@ -100,14 +101,12 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
   });
 }
 
-void Panels::Stream(const Job& job) const {
-  Multiply("stream_" + layout_.name(), job, 1, /*packed=*/true);
-}
+void Panels::Stream(const Job& job) const { Multiply("stream_" + name_, job, 1, /*packed=*/true); }
 
 void Panels::Tile(const Job& job, int64_t tile_rows, Val unpacked) const {
-  const std::string name = Cat("tile", tile_rows, "_", layout_.name());
+  const std::string name = Cat("tile", tile_rows, "_", name_);
   if (!dot_->shape().unpack) return Multiply(name, job, tile_rows, /*packed=*/true);
-  Subroutine("unpack_" + layout_.name(), {job.panel, unpacked, runs_}, [&](const Vals& p) {
+  Subroutine("unpack_" + name_, {job.panel, unpacked, runs_}, [&](const Vals& p) {
     Vals nothing;
     ForPackedRuns(p[0], p[2], nothing, [&](Val run, Dot::Operands operands) {
       for (int operand = 0; operand < dot_->shape().operands; ++operand) {

@@ -12,7 +12,7 @@ namespace lathe::cpu {
 // Rows that go one by one are tiles of one.
 class Panels {
  public:
-  Panels(graph::WeightType type, const Target& target);
+  Panels(graph::WeightType type, const Target& target, bool f32);
 
   int64_t panel_bytes() const { return layout_.Bytes(layout_.panel(), width_); }
   int64_t record_row_bytes() const { return dot_->RowBytes(width_); }
@@ -43,6 +43,7 @@ class Panels {
   void Multiply(const std::string& name, const Job& job, int64_t tile_rows, bool packed) const;
 
   Layout layout_;
+  std::string name_;  // Of the layout and the arithmetic, for subroutines.
   std::unique_ptr<Dot> dot_;
   int64_t width_;
   int64_t runs_;

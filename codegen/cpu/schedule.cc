@@ -1,21 +1,21 @@
 #include "codegen/cpu/schedule.h"
 
+#include "codegen/choice.h"
 #include "codegen/cpu/dot.h"
-#include "codegen/cpu/task.h"
+#include "codegen/cpu/kernels.h"
+#include "codegen/passes.h"
 #include "ir/decisions.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Pass/Pass.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
-namespace lathe::cpu {
+namespace lathe {
 
-#define GEN_PASS_DECL
-#include "codegen/passes.h.inc"
 #define GEN_PASS_DEF_SCHEDULECPU
 #include "codegen/passes.h.inc"
 
 namespace {
+
+using cpu::Dot;
 
 // Enough rows to make unpacking a panel negligible.
 constexpr int kPrefillTaskRows = 512;
@@ -28,7 +28,7 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
   using Base::Base;
 
   void runOnOperation() override {
-    target_ = FindTarget(target.getValue());
+    target_ = cpu::FindTarget(target.getValue());
     if (target_ == nullptr) {
       getOperation().emitError() << "there is no CPU target " << target;
       return signalPassFailure();
@@ -36,11 +36,12 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     const mlir::SymbolTable symbols(getOperation());
     getOperation().walk([&](kernel::CallOp call) {
       auto define = symbols.lookup<kernel::DefineOp>(call.getCallee());
-      const bool decode = call->getParentOfType<mlir::func::FuncOp>().getName() == "decode";
+      if (define.getDevice() != 0) return;
+      const bool decode = call->getParentOfType<mlir::func::FuncOp>().getName() != "prefill";
       if (!define.getSchedule()) define.setScheduleAttr(Choose(define.core(), decode));
-      if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
-        define.setWorkspace(WorkspaceBytes(matmul, *target_));
-      }
+      auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core());
+      define.setWorkspace(matmul ? cpu::WorkspaceBytes(matmul, *target_)
+                                 : emit::NomineeBytes(define));
     });
     for (const auto& [format, shape] : dots_) {
       Record(getOperation(),
@@ -58,10 +59,10 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
       return kernel::ScheduleAttr::get(&getContext(), rows, columns, tile, stream);
     };
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {
-      if (decode) return schedule(kDecodeRows, kTaskColumns);
+      if (decode) return schedule(kCpuDecodeRows, kTaskColumns);
       const int tile = TileRows(matmul);
       // The head of a prefill step mostly sees one row, so it too must be able to stream.
-      return schedule(RoundUp(kPrefillTaskRows, tile), kTaskColumns, tile, kDecodeRows);
+      return schedule(RoundUp(kPrefillTaskRows, tile), kTaskColumns, tile, kCpuDecodeRows);
     }
     if (mlir::isa<graph::MatmulOp>(core)) return schedule(64, kTaskColumns);
     return schedule(kTaskRows);
@@ -71,20 +72,17 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     int rows = target_->registers;
     for (const mlir::Type type : matmul.getWeights().getTypes()) {
       const Format& format = mlir::cast<graph::WeightType>(type).format();
-      dots_[format.name] = Dot::For(format, *target_)->shape();
-      rows = std::min(rows, dots_[format.name].tile_rows);
+      const bool f32 = matmul->getParentOfType<kernel::DefineOp>().getArithmetic() == "f32";
+      const Dot::Shape shape = Dot::For(format, *target_, f32)->shape();
+      if (!f32) dots_[format.name] = shape;
+      rows = std::min(rows, shape.tile_rows);
     }
     return rows;
   }
 
-  const Target* target_ = nullptr;
+  const cpu::Target* target_ = nullptr;
   std::map<std::string, Dot::Shape> dots_;
 };
 
 }  // namespace
-
-void RegisterSchedulePass() {
-  mlir::registerPass([] { return createScheduleCpu(); });
-}
-
-}  // namespace lathe::cpu
+}  // namespace lathe

@@ -48,7 +48,8 @@ mlir::Value GraphBuilder::Weight(const std::string& name, int64_t rows, int64_t 
   mlir::Value& weight = weights_[name];
   if (!weight) {
     const Format* format = CheckedFormat(name, rows, width);
-    const auto type = graph::WeightType::get(ops_.getContext(), rows, width, format->name, 0);
+    const int64_t panel = Has(name) ? checkpoint_.tensors.at(name).panel : 0;
+    const auto type = graph::WeightType::get(ops_.getContext(), rows, width, format->name, panel);
     weight = Add<graph::WeightOp>(type, name).value;
   }
   return weight;

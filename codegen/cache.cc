@@ -1,8 +1,8 @@
-#include "codegen/cpu/cache.h"
+#include "codegen/cache.h"
 
 #include "codegen/math.h"
 
-namespace lathe::cpu {
+namespace lathe::emit {
 
 CacheView::CacheView(const Task& task, mlir::Value cache)
     : type_(mlir::cast<graph::CacheType>(cache.getType())),
@@ -34,4 +34,4 @@ void CacheView::Write(Val row, Val position, Val column, Val values) const {
   for (int i = 0; i < values.lanes(); ++i) Store(Address(first, 0, i), Lane(stored, i));
 }
 
-}  // namespace lathe::cpu
+}  // namespace lathe::emit

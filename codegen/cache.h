@@ -1,15 +1,17 @@
 // Addresses in the paged KV cache.
 #pragma once
 
-#include "codegen/cpu/task.h"
+#include "codegen/task.h"
 
-namespace lathe::cpu {
+namespace lathe::emit {
 
 // In a page, a head's keys are [dimension][slot] and its values [slot][dimension]. So both products
 // of attention run along vectors, and neither needs a sum across lanes.
 class CacheView {
  public:
   CacheView(const Task& task, mlir::Value cache);
+
+  bool f16() const { return element_ != F32; }
 
   // The part of one head in the row's page of that number.
   Val Head(Val row, Val page, Val head) const;
@@ -27,4 +29,4 @@ class CacheView {
   Val offset_;
 };
 
-}  // namespace lathe::cpu
+}  // namespace lathe::emit

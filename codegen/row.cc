@@ -1,41 +1,18 @@
-#include "codegen/cpu/row.h"
+#include "codegen/row.h"
 
 #include <numeric>
 
-#include "codegen/cpu/cache.h"
+#include "codegen/cache.h"
+#include "codegen/choice.h"
 #include "codegen/emitter.h"
 #include "codegen/math.h"
+#include "codegen/outputs.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "support/arithmetic.h"
 
-namespace lathe::cpu {
-namespace {
+namespace lathe::emit {
 
 using graph::Width;
-
-// The widest vector that never straddles a head, or the halves that rope pairs up.
-int VectorLanes(mlir::Value value) {
-  int64_t lanes = kRowLanes;
-  for (const mlir::Value part : Ancestry(value)) {
-    if (auto rope = part.getDefiningOp<graph::RopeOp>()) {
-      lanes = std::gcd(lanes, Width(rope.getCos()) / (rope.getAdjacent() ? 1 : 2));
-    } else if (auto cache = mlir::dyn_cast<graph::CacheType>(part.getType())) {
-      lanes = std::gcd(lanes, cache.getHeadSize());
-    }
-  }
-  return static_cast<int>(lanes);
-}
-
-}  // namespace
-
-llvm::SmallVector<mlir::Value> Ancestry(mlir::Value value) {
-  llvm::SmallVector<mlir::Value> values = {value};
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (mlir::Operation* op = values[i].getDefiningOp())
-      llvm::append_range(values, op->getOperands());
-  }
-  return values;
-}
 
 int64_t ColumnGranule(mlir::Value value) {
   int64_t granule = kRowLanes;
@@ -51,18 +28,39 @@ Val ZeroPadding(Val vector, Val column, int64_t width) {
   return Select(Iota(I32[vector.lanes()]) < Convert(width - column, I32), vector, 0);
 }
 
-void Row::ForVectors(mlir::Value value, Val begin, Val end,
-                     llvm::function_ref<void(Val column, Val vector)> body) {
+int Row::Lanes(mlir::Value value) const {
+  int64_t lanes = task_.lanes;
+  for (const mlir::Value part : Ancestry(value)) {
+    if (auto rope = part.getDefiningOp<graph::RopeOp>()) {
+      lanes = std::gcd(lanes, Width(rope.getCos()) / (rope.getAdjacent() ? 1 : 2));
+    } else if (auto cache = mlir::dyn_cast<graph::CacheType>(part.getType())) {
+      lanes = std::gcd(lanes, cache.getHeadSize());
+    }
+  }
+  return static_cast<int>(lanes);
+}
+
+void Row::Measure(mlir::Value value, const Team& team) {
   const auto ancestry = Ancestry(value);
   for (const mlir::Value part : llvm::reverse(ancestry)) {
     auto norm = part.getDefiningOp<graph::RmsNormOp>();
-    if (norm && !norm_factors_.contains(norm)) MeasureNorm(norm);
+    if (norm && !norm_factors_.contains(norm)) MeasureNorm(norm, team);
   }
-  const int lanes = VectorLanes(value);
+}
+
+void Row::ForVectors(mlir::Value value, Val begin, Val end,
+                     llvm::function_ref<void(Val column, Val vector)> body) {
+  Measure(value);
+  const int lanes = Lanes(value);
   For(begin, end, lanes, [&](Val column) { body(column, At(value, column, lanes)); });
 }
 
 void Row::Write(mlir::Value value, mlir::Value output, Val begin, Val end) {
+  if (auto argmax = value.getDefiningOp<graph::ArgmaxOp>()) {
+    const int lanes = Lanes(value);
+    return Nominate(task_, argmax, row_, begin, end, lanes,
+                    [&](Val column) { return At(argmax.getInput(), column, lanes); });
+  }
   if (auto append = value.getDefiningOp<graph::AppendOp>()) {
     const CacheView cache(task_, append.getCache());
     const Val position = task_.Index(append.getPositions(), row_);
@@ -75,18 +73,17 @@ void Row::Write(mlir::Value value, mlir::Value output, Val begin, Val end) {
              [&](Val column, Val vector) { Store(address + column * 4, vector); });
 }
 
-void Row::MeasureNorm(graph::RmsNormOp norm) {
+void Row::MeasureNorm(graph::RmsNormOp norm, const Team& team) {
   const mlir::Value input = norm.getInput();
-  const int lanes = VectorLanes(input);
+  const int lanes = Lanes(input);
   Vals squares = {Val(0).As(F32[lanes])};
-  For(0, Width(input), lanes, squares, [&](Val column) {
+  For(team.member * lanes, Width(input), team.size * lanes, squares, [&](Val column) {
     const Val x = ZeroPadding(At(input, column, lanes), column, Width(input));
     squares[0] = Fma(x, x, squares[0]);
   });
-  const Val mean = Fold(squares[0], Sum) / Width(input);
+  const Val mean = team.fold(Fold(squares[0], Sum), Sum) / Width(input);
   // An overflow must reach the logits as NaN, and not pass for a row of zeros.
-  const Val overflow = mean - mean;
-  norm_factors_[norm] = 1 / Sqrt(mean + norm.getEpsilon().convertToFloat()) + overflow;
+  norm_factors_[norm] = NanUnlessFinite(mean, 1 / Sqrt(mean + norm.getEpsilon().convertToFloat()));
 }
 
 Val Row::Rope(graph::RopeOp rope, Val column, int lanes) {
@@ -103,7 +100,7 @@ Val Row::Rope(graph::RopeOp rope, Val column, int lanes) {
 
 Val Row::At(mlir::Value value, Val column, int lanes) {
   const auto read = [&](Val address) { return Load(F32[lanes], address + column * 4); };
-  if (bound_.contains(value)) return read(bound_[value]);
+  if (bound_.contains(value)) return bound_[value](column, lanes);
   mlir::Operation* op = value.getDefiningOp();
   if (op == nullptr) {
     return read(graph::IsRows(value.getType()) ? task_.RowAddress(value, row_)
@@ -135,4 +132,4 @@ Val Row::At(mlir::Value value, Val column, int lanes) {
       .DefaultUnreachable("not an op within a row");
 }
 
-}  // namespace lathe::cpu
+}  // namespace lathe::emit

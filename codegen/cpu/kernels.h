@@ -1,0 +1,22 @@
+// A CPU's kernels. Each stage is one function with the signature of CpuKernel.
+#pragma once
+
+#include "codegen/cpu/instructions.h"
+#include "codegen/cpu/target.h"
+#include "codegen/task.h"
+
+namespace lathe::cpu {
+
+Kernel EmitKernel(kernel::DefineOp define, const Target& target);
+// The kernel that loads a weight, for any device. See Weight::kernel.
+Kernel EmitLoad(const std::string& name, graph::WeightType from, graph::WeightType to);
+
+void EmitMatmul(kernel::FusedMatmulOp matmul, const Target& target, KernelEmitter& emitter);
+void EmitAttention(kernel::AttentionOp attention, const Target& target, KernelEmitter& emitter);
+void EmitPlainMatmul(graph::MatmulOp matmul, KernelEmitter& emitter);
+void EmitEmbed(graph::EmbedOp embed, KernelEmitter& emitter);
+
+// The bytes per row of a matmul's nominees and prepared input.
+int64_t WorkspaceBytes(kernel::FusedMatmulOp matmul, const Target& target);
+
+}  // namespace lathe::cpu

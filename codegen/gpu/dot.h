@@ -1,0 +1,44 @@
+// The arithmetic of a GPU's products. Some values of the input make a record, and as many weights
+// make operands. Both are lists of words, which pass unchanged through any kind of memory.
+#pragma once
+
+#include <span>
+
+#include "codegen/gpu/group_reader.h"
+
+namespace lathe::gpu {
+
+class Dot {
+ public:
+  // Records are made of this many values.
+  static constexpr int kRecordValues = 32;
+
+  // `arithmetic` is as in kernel.define. One set of operands serves all the formats.
+  explicit Dot(llvm::StringRef arithmetic, std::span<const Format* const> formats = {});
+
+  bool halves() const { return kind_ == Kind::kHalves; }
+  bool floats() const { return kind_ == Kind::kFloats; }
+  // The fewest values that Accumulate takes.
+  int step() const { return floats() ? 8 : kRecordValues; }
+  int RecordWords(int values) const;
+  int OperandWords(int values) const;
+
+  // Of kRecordValues values, as I32.
+  Val Record(Val values) const;
+  // Of the reader's group, each as I32 with a lane per row of the weight.
+  Vals Operands(GroupReader& reader) const;
+  // Adds the products to the F32 sums. Halves are for the matrix unit alone.
+  Val Accumulate(Val sums, const Vals& operands, Val record) const;
+
+ private:
+  enum class Kind : uint8_t { kBytes, kHalves, kFloats };
+
+  Kind kind_;
+  int runs_ = 1;  // How many scales a group of weights has.
+  bool offsets_ = false;
+};
+
+// Two values each, as I32 words.
+Val PackHalves(Val floats);
+
+}  // namespace lathe::gpu

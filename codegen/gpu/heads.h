@@ -1,0 +1,62 @@
+// What a GPU's attention schedules share: the heads' sizes, and the terms of a running softmax.
+#pragma once
+
+#include "codegen/gpu/threads.h"
+#include "codegen/math.h"
+
+namespace lathe::gpu {
+
+struct Heads {
+  explicit Heads(kernel::AttentionOp op)
+      : queries(op.getQueries()),
+        keys(op.getKeys()),
+        values(op.getValues()),
+        positions(op.getPositions()),
+        result(op.getResult()),
+        size(static_cast<int>(op.getKeys().getType().getHeadSize())),
+        count(graph::Width(queries) / size),
+        sharing(graph::Width(queries) / graph::Width(keys)),
+        window(static_cast<int64_t>(op.getWindow())),
+        scale(op.getScale().convertToFloat()) {}
+
+  // The positions that a row sees.
+  struct Range {
+    Val begin;
+    Val end;
+
+    Val first_page() const { return begin / kPagePositions; }
+    Val end_page() const { return (end + (kPagePositions - 1)) / kPagePositions; }
+    // For each of `lanes` positions from `first` on.
+    Val Holds(Val first, int lanes) const {
+      const Val index = Iota(I32[lanes]);
+      return (index >= Convert(begin - first, I32)) & (index < Convert(end - first, I32));
+    }
+  };
+  Range Visible(const Task& task, Val row) const {
+    const Val end = task.Index(positions, row) + 1;
+    return {window == 0 ? Val(0).As(I64) : Max(end - window, 0), end};
+  }
+
+  mlir::Value queries;
+  mlir::Value keys;
+  mlir::Value values;
+  mlir::Value positions;
+  mlir::Value result;
+  int size;
+  int64_t count;
+  int64_t sharing;  // Query heads per cached head.
+  int64_t window;
+  float scale;
+};
+
+// The score of what a row cannot see. It is finite, so that a page with nothing visible changes no
+// bit of the row's state.
+inline constexpr double kHidden = -0x1p127;
+
+// Raises the running maximum, and gives the factor for what has been summed so far.
+inline Val Raise(Val& maximum, Val candidate) {
+  const Val old = std::exchange(maximum, Max(maximum, candidate));
+  return Exp(old - maximum);
+}
+
+}  // namespace lathe::gpu

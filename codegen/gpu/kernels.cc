@@ -1,0 +1,98 @@
+#include "codegen/gpu/kernels.h"
+
+#include "codegen/emitter.h"
+#include "codegen/outputs.h"
+#include "support/status.h"
+
+namespace lathe::gpu {
+namespace {
+
+constexpr int kPlainThreads = 64;
+
+std::string HeadObstacle(int64_t size) {
+  constexpr int kLargestHead = 256;
+  if (size % (2 * kQuad) == 0 && size <= kLargestHead) return "";
+  return Cat("a GPU's kernels need a head size that is a multiple of ", 2 * kQuad, " up to ",
+             kLargestHead, ", not ", size);
+}
+
+std::string OutputObstacle(const Output& output) {
+  int ropes = 0;
+  for (const mlir::Value part : Ancestry(output.yielded)) {
+    std::string obstacle;
+    if (auto rope = part.getDefiningOp<graph::RopeOp>()) {
+      obstacle = HeadObstacle(graph::Width(rope.getCos()));
+      ++ropes;
+    } else if (auto cache = mlir::dyn_cast<graph::CacheType>(part.getType())) {
+      obstacle = HeadObstacle(cache.getHeadSize());
+    }
+    if (!obstacle.empty()) return obstacle;
+  }
+  if (ropes <= 1 && output.weights.size() <= 4) return "";
+  return "a GPU's epilogues join at most four products and one rope";
+}
+
+}  // namespace
+
+std::string Obstacle(mlir::Operation* op) {
+  if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
+    return HeadObstacle(attention.getKeys().getType().getHeadSize());
+  }
+  if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(op)) {
+    for (const Output& output : OutputsOf(matmul)) {
+      if (std::string obstacle = OutputObstacle(output); !obstacle.empty()) return obstacle;
+    }
+  }
+  return "";
+}
+
+void GpuEmitter::AddStage(const StageShape& shape, Body body) {
+  Add(shape, kPlainThreads, kPlainThreads, body);
+}
+
+void GpuEmitter::AddGroupStage(const StageShape& shape, int threads, Body body) {
+  Add(shape, threads, 1, body);
+}
+
+void GpuEmitter::Add(const StageShape& shape, int threads, int tasks_per_group, Body body) {
+  Stage& stage = NewStage(shape);
+  stage.threads = threads;
+  stage.tasks_per_group = tasks_per_group;
+  stage.work = shape.work * tasks_per_group;
+  stage.work_per_position = shape.work_per_position * tasks_per_group;
+  std::vector<Type> signature = {I64, I64, Pointer};
+  llvm::append_range(signature, BindingTypes());
+  Emitter::Current().Define(stage.name, signature, [&](const Vals& p) {
+    const Val rows = p[0];
+    const Val row_groups = (rows + (shape.task_rows - 1)) / shape.task_rows;
+    const auto run = [&](Val unit, Val row_group) {
+      const Val first_row = row_group * shape.task_rows;
+      const Val end_row = Min(first_row + shape.task_rows, rows);
+      Task task{unit, first_row, end_row, rows, p[1], p[2], Scratch(0), kQuad};
+      Bind(task, std::span(p).subspan(3));
+      body(task);
+      stage.scratch_bytes = task.scratch.size();
+    };
+    // Neighbouring workgroups share their weights in the L2 cache. Neighbouring threads share a
+    // row.
+    if (tasks_per_group == 1) return run(Group() / row_groups, Group() % row_groups);
+    const Val number = Group() * tasks_per_group + Thread();
+    If(number / shape.units < row_groups, [&] { run(number % shape.units, number / shape.units); });
+  });
+}
+
+Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target) {
+  const std::string name = define.getSymName().str();
+  GpuEmitter emitter(define, name, target);
+  GpuEmitter twin(define, name + ".twin", target);
+  const bool one_row = emitter.schedule().getTaskRows() == 1;
+  if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
+    (one_row ? EmitMatvec : EmitTiledMatmul)(matmul, emitter);
+  } else if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(define.core())) {
+    (one_row ? EmitSplitAttention : EmitFlashAttention)(attention, emitter);
+  }
+  EmitPlainKernel(define.core(), emitter.stages().empty() ? emitter : twin);
+  return {name, emitter.stages(), static_cast<int64_t>(define.getDevice()), twin.stages()};
+}
+
+}  // namespace lathe::gpu

@@ -1,0 +1,97 @@
+// One row times packed weights, at the speed of memory. A thread takes four neighbouring columns,
+// so its loads are 16 bytes wide and its neighbours' adjoin them, and one slice of the row's
+// groups. Narrow strips and many slices keep even a small matrix's loads all in flight at once.
+#include <bit>
+
+#include "codegen/gpu/fused_matmul.h"
+
+namespace lathe::gpu {
+namespace {
+
+// Slices' sums are added up in two steps, with this many left after the first.
+constexpr int kParts = 8;
+
+class Matvec {
+ public:
+  Matvec(kernel::FusedMatmulOp op, GpuEmitter& emitter)
+      : matmul_(op, emitter),
+        strip_(static_cast<int>(emitter.schedule().getTaskColumns())),
+        quads_(strip_ / kQuad),
+        slices_(std::clamp<int>(std::bit_ceil<uint64_t>(CeilDiv(matmul_.width(), 32)), kParts,
+                                kMaxGroupThreads / quads_)) {}
+
+  void Emit() {
+    matmul_.Emit(
+        {.work = strip_ * matmul_.width()}, quads_ * slices_,
+        [&](const Output& output) { return Strips(output, strip_); },
+        [&](Task& task, const Strips& strips, Val strip) { Multiply(task, strips, strip); });
+  }
+
+ private:
+  Val Sums(const Task& task, const Packed& weight, Val column, Val slice) const {
+    const Dot& dot = matmul_.dot();
+    const int words = dot.RecordWords(weight.group_values());
+    const Val records = matmul_.Records(task, task.first_row);
+    const Val first = Min(column, weight.padded_rows() - kQuad);
+    // With two groups at a time, the second's loads are under way while the first is multiplied.
+    const int unrolled = weight.groups() % (2 * slices_) == 0 && !dot.floats() ? 2 : 1;
+    Vals sums = {Val(0).As(F32[kQuad])};
+    For(slice, weight.groups(), unrolled * slices_, sums, [&](Val start) {
+      for (int i = 0; i < unrolled; ++i) {
+        const Val group = start + i * slices_;
+        GroupReader reader(weight, first, group, kQuad);
+        const Vals operands = dot.Operands(reader);
+        sums[0] =
+            dot.Accumulate(sums[0], operands, Load(I32[words], records + group * (4 * words)));
+      }
+    });
+    return sums[0];
+  }
+
+  void Multiply(Task& task, const Strips& strips, Val strip) const {
+    const Val local = Thread() % quads_ * kQuad;
+    const Val slice = Thread() / quads_;
+    std::vector<Tile> partial;
+    for (size_t n = 0; n < strips.weights.size(); ++n) {
+      partial.push_back({task.scratch.Take(slices_ * strip_ * 4), strip_ * 4});
+      SharedStore(partial[n].At(slice, local * 4).offset,
+                  Sums(task, matmul_.Weight(task, strips, n), strips.Column(strip, local), slice));
+    }
+    const auto total = [](Tile first, int count, int step, int lanes) {
+      Val sum = SharedLoad(F32[lanes], first.offset);
+      for (int i = 1; i < count; ++i)
+        sum = sum + SharedLoad(F32[lanes], first.At(i * step, 0).offset);
+      return sum;
+    };
+    Barrier();
+    if (slices_ > kParts) {
+      If(slice < kParts, [&] {
+        for (const Tile& sums : partial) {
+          const Tile own = sums.At(slice, local * 4);
+          SharedStore(own.offset, total(own, slices_ / kParts, kParts, kQuad));
+        }
+      });
+      Barrier();
+    }
+    const int each = strips.argmax ? strip_ : kQuad;
+    If(Thread() < strip_ / each, [&] {
+      matmul_.Finish(task, strips, task.first_row, strips.Column(strip, local), each,
+                     [&](size_t n, Val column, int lanes) {
+                       return total(partial[n].At(0, strips.Local(column) * 4), kParts, 1, lanes);
+                     });
+    });
+  }
+
+  FusedMatmul matmul_;
+  int strip_;
+  int quads_;
+  int slices_;
+};
+
+}  // namespace
+
+void EmitMatvec(kernel::FusedMatmulOp matmul, GpuEmitter& emitter) {
+  Matvec(matmul, emitter).Emit();
+}
+
+}  // namespace lathe::gpu

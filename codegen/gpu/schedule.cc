@@ -1,0 +1,115 @@
+#include "codegen/choice.h"
+#include "codegen/gpu/kernels.h"
+#include "codegen/outputs.h"
+#include "codegen/passes.h"
+#include "ir/decisions.h"
+#include "support/status.h"
+
+namespace lathe {
+
+#define GEN_PASS_DEF_SCHEDULEGPU
+#include "codegen/passes.h.inc"
+
+namespace {
+
+// A matvec with fewer columns takes narrow strips, to have a workgroup for every multiprocessor.
+constexpr int64_t kManyColumns = 8192;
+
+struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    const mlir::SymbolTable symbols(getOperation());
+    const mlir::WalkResult result =
+        getOperation().walk([&](kernel::CallOp call) -> mlir::WalkResult {
+          auto define = symbols.lookup<kernel::DefineOp>(call.getCallee());
+          if (define.getDevice() == 0) return mlir::success();
+          if (define.getDevice() > targets.size())
+            return define.emitError("is on a GPU that has no target");
+          const absl::StatusOr<GpuTarget> target =
+              GpuTarget::Parse(targets[define.getDevice() - 1]);
+          if (!target.ok()) return define.emitError(std::string(target.status().message()));
+          if (const std::string obstacle = gpu::Obstacle(define.core()); !obstacle.empty()) {
+            return define.emitError(obstacle);
+          }
+          Schedule(define, *target,
+                   call->getParentOfType<mlir::func::FuncOp>().getName() == "prefill");
+          return mlir::success();
+        });
+    if (result.wasInterrupted()) return signalPassFailure();
+    for (const auto& [key, decision] : decisions_) Record(getOperation(), decision);
+  }
+
+  struct Choice {
+    llvm::StringRef arithmetic;
+    int64_t rows = 1;
+    int64_t columns = 1;
+  };
+
+  void Schedule(kernel::DefineOp define, const GpuTarget& target, bool prefill) {
+    const bool f32 = define.getArithmetic() == "f32";
+    Choice choice = {"f32", 1, emit::kRowLanes};
+    int64_t workspace = emit::NomineeBytes(define);
+    if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
+      choice = prefill ? Tiled(matmul, target, f32) : Matvec(matmul, f32);
+      workspace = gpu::WorkspaceBytes(matmul);
+    } else if (auto op = mlir::dyn_cast<kernel::AttentionOp>(define.core())) {
+      choice = prefill ? Flash(op, target, f32) : Choice{"f32"};
+      if (!prefill) workspace = gpu::SplitWorkspaceBytes(op);
+    }
+    define.setArithmetic(choice.arithmetic);
+    define.setWorkspace(workspace);
+    define.setScheduleAttr(
+        kernel::ScheduleAttr::get(&getContext(), choice.rows, choice.columns, 1, 0));
+  }
+
+  static llvm::StringRef DotArithmetic(kernel::FusedMatmulOp matmul, bool f32) {
+    const auto quantized = [](mlir::Type type) {
+      return mlir::cast<graph::WeightType>(type).format().quantized();
+    };
+    return !f32 && llvm::all_of(matmul.getWeights().getTypes(), quantized) ? "int8" : "f32";
+  }
+
+  Choice Matvec(kernel::FusedMatmulOp matmul, bool f32) {
+    int64_t columns = 0;
+    for (const emit::Output& output : emit::OutputsOf(matmul)) columns += output.columns;
+    const Choice choice = {DotArithmetic(matmul, f32), 1, columns < kManyColumns ? 16 : 32};
+    Note({"GPU matmuls in decode", Cat("packed weights times ", choice.arithmetic.str(), " inputs"),
+          "memory bounds them, so each weight is read once and unpacked in registers"});
+    return choice;
+  }
+
+  Choice Tiled(kernel::FusedMatmulOp matmul, const GpuTarget& target, bool f32) {
+    Choice choice = {target.has_matrix() && !f32 ? "f16" : DotArithmetic(matmul, f32), 64, 64};
+    // Floats fill shared memory sooner. CUDA's threads have the registers for twice the sums.
+    if (choice.arithmetic == "f32") choice.rows = 32;
+    if (choice.arithmetic == "f16" && target.api == Api::kCuda) choice.rows = 128;
+    Note({"GPU matmuls in prefill",
+          Cat(choice.arithmetic.str(), " inputs, tiles of ", choice.rows, " rows by 64 columns"),
+          f32 ? "the prefill mode asked for f32"
+              : Cat(target.Name(), target.has_matrix() ? " has" : " has no", " matrix units")});
+    return choice;
+  }
+
+  Choice Flash(kernel::AttentionOp op, const GpuTarget& target, bool f32) {
+    const graph::CacheType keys = op.getKeys().getType();
+    std::string obstacle;
+    if (!keys.getElement().isF16()) obstacle = "matrix units would round the f32 cache";
+    if (f32) obstacle = "the prefill mode asked for f32";
+    if (!target.has_matrix()) obstacle = Cat(target.Name(), " has no matrix units");
+    if (attention == "tiled") obstacle = "asked for";
+    if (!obstacle.empty()) {
+      Note({"GPU attention in prefill", "tiled attention", obstacle, attention == "matrix"});
+      return {"f32", 32};
+    }
+    Note({"GPU attention in prefill", "matrix attention", Cat(target.Name(), " has matrix units")});
+    return {"f16", keys.getHeadSize() <= 128 ? 64 : 32};
+  }
+
+  void Note(const Decision& decision) { decisions_[decision.what + decision.choice] = decision; }
+
+  std::map<std::string, Decision> decisions_;
+};
+
+}  // namespace
+}  // namespace lathe

@@ -1,0 +1,133 @@
+#include "codegen/plain.h"
+
+#include <limits>
+
+#include "codegen/cache.h"
+#include "codegen/choice.h"
+#include "codegen/math.h"
+#include "codegen/row.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "support/arithmetic.h"
+
+namespace lathe::emit {
+namespace {
+
+using graph::Width;
+constexpr Type kVector = F32[kRowLanes];
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+// One head of one row, in the ops of unfused attention.
+class Head {
+ public:
+  Head(const Task& task, Val row) : task_(task), row_(row) {}
+
+  void Emit(mlir::Operation* op) {
+    llvm::TypeSwitch<mlir::Operation*>(op)
+        .Case<graph::ScoresOp, graph::ScaleOp, graph::MaskOp, graph::SoftmaxOp, graph::MixOp>(
+            [&](auto typed) { Define(typed); })
+        .DefaultUnreachable("not an op on scores");
+  }
+
+ private:
+  void Define(graph::ScoresOp op) {
+    const int64_t size = op.getKeys().getType().getHeadSize();
+    const Val query = task_.RowAddress(op.getQueries(), row_) + task_.unit * (4 * size);
+    const Val end = task_.Index(op.getPositions(), row_) + 1;
+    For(end, [&](Val j) {
+      Store(Scores(op, j), Total(size, 1, F32, [&](Val i) {
+              return Load(F32, query + i * 4) * Cached(op.getKeys(), Width(op.getType()), j, i);
+            }));
+    });
+    For(end, task_.span, 1, [&](Val j) { Store(Scores(op, j), 0.0); });
+  }
+
+  void Define(graph::ScaleOp op) {
+    Map(op, [&](Val x, Val) { return x * op.getFactor().convertToFloat(); });
+  }
+
+  void Define(graph::MaskOp op) {
+    const Val position = task_.Index(op.getPositions(), row_);
+    Map(op, [&](Val x, Val j) {
+      const Val age = Convert(position - j, I32) - Iota(I32[kRowLanes]);
+      const Val visible = op.getWindow() == 0 ? age >= 0 : (age >= 0) & (age < op.getWindow());
+      return Select(visible, x, kMinusInfinity);
+    });
+  }
+
+  void Define(graph::SoftmaxOp op) {
+    const auto input = [&](Val j) { return Load(kVector, Scores(op.getInput(), j)); };
+    Vals largest = {Val(kMinusInfinity).As(kVector)};
+    For(0, task_.span, kRowLanes, largest, [&](Val j) { largest[0] = Max(largest[0], input(j)); });
+    const Val maximum = Fold(largest[0], Max);
+    const Val sum =
+        Total(task_.span, kRowLanes, kVector, [&](Val j) { return Exp(input(j) - maximum); });
+    Map(op, [&](Val x, Val) { return Exp(x - maximum) / sum; });
+  }
+
+  void Define(graph::MixOp op) {
+    const int64_t size = op.getValues().getType().getHeadSize();
+    const Val out = task_.RowAddress(op, row_) + task_.unit * (4 * size);
+    const Val end = task_.Index(op.getPositions(), row_) + 1;
+    For(size, [&](Val i) {
+      Store(out + i * 4, Total(end, 1, F32, [&](Val j) {
+              const Val value = Cached(op.getValues(), Width(op.getShares()), j, i);
+              return Load(F32, Scores(op.getShares(), j)) * value;
+            }));
+    });
+  }
+
+  Val Scores(mlir::Value scores, Val position) const {
+    // In whole pages, since a GPU multiplies only the last factor in 64 bits.
+    const Val pages = (row_ * Width(scores) + task_.unit) * (task_.span / kPagePositions);
+    return task_.places.at(scores) + pages * (4 * kPagePositions) + position * 4;
+  }
+
+  Val Cached(mlir::TypedValue<graph::CacheType> cache, int64_t heads, Val position, Val i) const {
+    const CacheView view(task_, cache);
+    const Val shared = task_.unit / (heads / cache.getType().getHeads());
+    const Val head = view.Head(row_, position / kPagePositions, shared);
+    return view.Read(view.Address(head, position % kPagePositions, i), 1);
+  }
+
+  void Map(mlir::Operation* op, llvm::function_ref<Val(Val x, Val position)> function) const {
+    For(0, task_.span, kRowLanes, [&](Val j) {
+      const Val result = function(Load(kVector, Scores(op->getOperand(0), j)), j);
+      Store(Scores(op->getResult(0), j), result);
+    });
+  }
+
+  const Task& task_;
+  Val row_;
+};
+
+}  // namespace
+
+Val Total(Val end, int64_t step, Type type, llvm::function_ref<Val(Val)> term) {
+  Vals sum = {Val(0).As(type)};
+  For(0, end, step, sum, [&](Val i) { sum[0] = sum[0] + term(i); });
+  return Fold(sum[0], Sum);
+}
+
+void EmitPlain(mlir::Operation* op, KernelEmitter& emitter) {
+  const int64_t rows = emitter.schedule().getTaskRows();
+  const mlir::Value result = op->getResult(0);
+  const mlir::Value scores = graph::IsScores(result.getType()) ? result : op->getOperand(0);
+  if (graph::IsScores(scores.getType())) {
+    return emitter.AddStage({"", Width(scores), rows, 0, 256 * rows}, [&](Task& task) {
+      task.ForRows([&](Val row) { Head(task, row).Emit(op); });
+    });
+  }
+  auto argmax = mlir::dyn_cast<graph::ArgmaxOp>(op);
+  const int64_t width = Width(argmax ? argmax.getInput() : result);
+  const int64_t columns = emitter.schedule().getTaskColumns();
+  const int64_t strip = RoundUp(columns > 1 ? columns : width, kRowLanes);
+  emitter.AddStage({"", CeilDiv(width, strip), rows}, [&](Task& task) {
+    const Val begin = task.unit * strip;
+    task.ForRows(
+        [&](Val row) { Row(task, row).Write(result, result, begin, Min(begin + strip, width)); });
+  });
+  if (argmax)
+    emitter.AddStage({"choose"}, [&](Task& task) { Choose(task, argmax, result, strip); });
+}
+
+}  // namespace lathe::emit
