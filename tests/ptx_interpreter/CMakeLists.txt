@@ -8,7 +8,7 @@ set_target_properties(stand_in_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
 target_link_options(stand_in_cuda PRIVATE -Wl,-z,nodelete -Wl,-z,defs)
 
 # Whole models run on it, so it is optimised in every build and uses the host's vectors.
-target_compile_options(stand_in_cuda PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+target_compile_options(stand_in_cuda PRIVATE -O2 -ffp-contract=off -fno-math-errno -Wno-psabi)
 set_source_files_properties(driver.cc settings.cc PROPERTIES COMPILE_OPTIONS -O0)
 include(CheckCXXSourceRuns)
 check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"x86-64-v3\"); }" HOST_HAS_AVX2)

@@ -160,7 +160,7 @@ TEST_F(Interpreter, StopsAtFaults) {
       {"ld.global.b32 %r0, [%mine+772];", ptx::kIllegalAddress,
        "global access out of bounds: 4 bytes at 0x"},
       {"st.global.b32 [%mine+-4], 0;", ptx::kIllegalAddress,
-       "(kernel k, line 10, workgroup 0, thread 0)"},
+       "(kernel k, line 10, workgroup 1, thread 0)"},
       {"ld.global.b32 %r0, [0];", ptx::kIllegalAddress, "global access out of bounds"},
       {"ld.global.v2.b32 {%r0, %r1}, [%mine];", ptx::kMisalignedAddress, "misaligned global"},
       {"ld.shared.b32 %r0, [%slot+772];", ptx::kIllegalAddress, "thread 63"},
@@ -182,12 +182,18 @@ TEST_F(Interpreter, StopsAtFaults) {
       {"ld.shared.b32 %r0, [tile]; st.shared.b32 [%slot], 0;", ptx::kLaunchFailed,
        "write after another thread's read"},
       {"st.shared.b32 [tile], %t;", ptx::kLaunchFailed, "write after another thread's write"},
+      {"st.global.b32 [%mine], 0; ld.global.nc.b32 %r0, [%mine];", ptx::kLaunchFailed,
+       "load of what this launch stores"},
+      {"ld.global.b32 %r0, [%mine]; st.global.b32 [%mine], 0;", ptx::kLaunchFailed,
+       "load of what this launch stores"},
+      {"mov.u32 %r0, %ctaid.x; st.global.b32 [%mine], %r0;", ptx::kLaunchFailed,
+       "store over another workgroup's"},
       {"again: bra.uni again;", ptx::kLaunchTimeout, "endless loop"},
       {"trap;", ptx::kLaunchFailed, "trap"},
   };
   for (const auto& [code, result, message] : cases) {
     Open({});
-    EXPECT_EQ(Try(code, 64), result) << code;
+    EXPECT_EQ(Try(code, 64, 2), result) << code;
     EXPECT_THAT(message_, HasSubstr(message)) << code;
   }
 }

@@ -127,7 +127,7 @@ void Warp::Fail(const Instruction& at, int lane, cuda::Result code, std::string_
 void Launch(const Kernel& kernel, Extent grid, Extent block, std::span<const uint8_t> parameters,
             Memory& memory) {
   enum { kThread = 0, kBlock = 3, kGroup = 6, kGrid = 9, kLane = 12 };  // See kSpecialRegisters.
-  Workgroup group{kernel, parameters, memory};
+  Workgroup group{kernel, parameters, memory, memory.NextSerial()};
   group.shared.resize(kernel.shared_bytes);
   group.readers.resize((kernel.shared_bytes + 3) / 4);
   group.writers = group.readers;
@@ -159,6 +159,7 @@ void Launch(const Kernel& kernel, Extent grid, Extent block, std::span<const uin
 
   // Backwards, since a GPU promises no order.
   for (uint64_t number = uint64_t{grid[0]} * grid[1] * grid[2]; number-- > 0;) {
+    group.serial = memory.NextSerial();
     group.number = number;
     const Extent place = Coordinates(number, grid);
     for (Warp& warp : warps) {

@@ -167,7 +167,7 @@ class Loader : Tokens {
 
   bool ReadVariable() {
     const bool shared = Accept(".shared");
-    if (!shared && !Accept(".const") && !Accept(".global")) return false;
+    if (!shared && !Accept(".global")) return false;
     const int alignment = Accept(".align") ? Count() : 1;
     const int bytes = (TypeBits() + 7) / 8;
     Symbol symbol{Take(), shared ? 's' : 'g', {}, bytes, std::max(alignment, bytes)};

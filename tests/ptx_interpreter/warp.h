@@ -25,7 +25,8 @@ struct Workgroup {
   const Kernel& kernel;
   std::span<const uint8_t> parameters;
   Memory& memory;
-  uint32_t number = 0;
+  uint32_t first_serial;  // Every workgroup of this launch has a later one.
+  uint32_t serial = 0, number = 0;
   std::vector<uint8_t> shared;
   std::vector<uint16_t> readers, writers;
 };
