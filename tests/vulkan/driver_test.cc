@@ -163,8 +163,10 @@ TEST_P(VulkanTest, NamesWhatIsMissingOrOld) {
   EXPECT_THAT(Must(ListVulkanDevices())[0].unusable, HasSubstr("update the driver"));
   EXPECT_THAT(OpenVulkanDevice(0).status(),
               Fails(StatusCode::kFailedPrecondition, "needs Vulkan 1.2, and has Vulkan 1.1"));
-  Lavapipe{.faults = "fail:vkEnumeratePhysicalDevices:1:-3"}.Use();
-  EXPECT_THAT(ListVulkanDevices().status(), Fails(StatusCode::kNotFound, "found a device"));
+  for (const int call : {1, 2}) {
+    Lavapipe{.faults = Cat("fail:vkEnumeratePhysicalDevices:", call, ":-3")}.Use();
+    EXPECT_THAT(ListVulkanDevices().status(), Fails(StatusCode::kNotFound, "found a device"));
+  }
   unsetenv("LATHE_VULKAN_LIBRARY");
   EXPECT_TRUE(Must(OpenVulkanDevice(0))->info().software);
   setenv("VK_DRIVER_FILES", "/nonexistent.json", 1);
@@ -275,6 +277,18 @@ TEST_P(VulkanTest, BothValidationLayersAreHeard) {
     device_ = Must(Lavapipe{.conda = conda}());
     device_->Load(stage).IgnoreError();
     EXPECT_THAT(TakeValidationMessages(), HasSubstr("VUID-RuntimeSpirv-x-"));
+  }
+}
+
+TEST_P(VulkanTest, TheStandInSpoilsDotProducts) {
+  const KernelText kernel = {.name = "dot", .body = R"(
+    %dot = simt.dot %rows, %span, %c0
+    simt.store %out, %dot)"};
+  for (const auto& [faults, product] : {std::pair("", 15U), {"wrong-dot", 9U}}) {
+    Reopen(faults);
+    const DeviceAddress out = Put({0});
+    Execute({{Load(kernel), 1, {3, 5, 0, out, 0}}});
+    EXPECT_EQ(Get(out, 1)[0], product);
   }
 }
 

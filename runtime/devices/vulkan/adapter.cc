@@ -7,6 +7,7 @@
 
 #include "support/status.h"
 
+// NOLINTBEGIN(bugprone-invalid-enum-default-initialization): the driver fills these in.
 namespace lathe::vulkan {
 namespace {
 
@@ -165,6 +166,7 @@ absl::StatusOr<std::vector<Adapter>> Adapter::List(const Instance& vk) {
   std::vector<Adapter> adapters;
   for (const VkPhysicalDevice handle :
        Enumerate<VkPhysicalDevice>(std::bind_front(vk.vkEnumeratePhysicalDevices, vk.handle))) {
+    if (!handle) continue;  // The listing failed halfway.
     Adapter adapter = {.handle = handle,
                        .info = {.api = Api::kVulkan, .index = static_cast<int>(adapters.size())},
                        .target = {.api = Api::kVulkan}};
@@ -205,3 +207,4 @@ absl::StatusOr<VkDevice> Adapter::CreateDevice(const Instance& vk) const {
 }
 
 }  // namespace lathe::vulkan
+// NOLINTEND(bugprone-invalid-enum-default-initialization)

@@ -44,7 +44,7 @@ absl::Status Check(VkResult result, std::string_view action) {
 
 absl::StatusOr<std::unique_ptr<Instance>> Instance::Create() {
   ASSIGN_OR_RETURN(const PFN_vkGetInstanceProcAddr find, OpenLoader());
-  const absl::Status too_old = absl::FailedPreconditionError(
+  absl::Status too_old = absl::FailedPreconditionError(
       "the Vulkan loader is too old: lathe needs Vulkan 1.2; update it and the GPU's driver");
   const auto create = reinterpret_cast<PFN_vkCreateInstance>(find(nullptr, "vkCreateInstance"));
   if (!create || !find(nullptr, "vkEnumerateInstanceVersion")) return too_old;
@@ -65,7 +65,8 @@ absl::StatusOr<std::unique_ptr<Instance>> Instance::Create() {
   vk->handle = handle;
 #define LATHE_FIND(name) (vk->name = reinterpret_cast<PFN_##name>(find(handle, #name)))
 #define LATHE_REQUIRE(name) \
-  if (!LATHE_FIND(name)) return too_old;
+  LATHE_FIND(name);         \
+  if (!vk->name) return too_old;
   LATHE_VULKAN_FUNCTIONS(LATHE_REQUIRE)
   LATHE_FIND(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
   return vk;

@@ -138,9 +138,9 @@ void Memory::Free(DeviceAddress allocation, const std::function<void()>& wait) {
 absl::StatusOr<Memory::Place> Memory::Find(DeviceAddress address, int64_t bytes) const {
   if (const auto found = blocks_.lower_bound(address); found != blocks_.end() && bytes >= 0) {
     const auto& [start, block] = *found;
-    auto holder = block.allocations.upper_bound(address);
-    if (holder != block.allocations.begin() &&
-        (--holder, address + bytes <= holder->first + holder->second)) {
+    const auto next = block.allocations.upper_bound(address);
+    if (next != block.allocations.begin() &&
+        address + bytes <= std::prev(next)->first + std::prev(next)->second) {
       return Place{block.buffer, address - start};
     }
   }
