@@ -108,10 +108,12 @@ absl::StatusOr<Goal> Goal::ForTarget(std::string_view target, const LoadOptions&
     if (!requests.prefill.is_cpu()) route.prefill = route.decode;
     code.target = "x86-64";  // What is left to the CPU runs on any.
   } else {
-    ASSIGN_OR_RETURN(const DeviceChoice choice,
-                     DeviceChoice::Create(code, options.run, [](Api) { return false; }));
-    route = choice.route();
     code.target = target;
+    if (code.more_targets.empty()) {
+      ASSIGN_OR_RETURN(const DeviceChoice choice,
+                       DeviceChoice::Create(code, options.run, [](Api) { return false; }));
+      route = choice.route();
+    }
   }
   ASSIGN_OR_RETURN(Goal goal, ForRoute(route, std::move(code)));
   if (options.run.device_memory > 0 && !goal.placement.gpus.empty()) {

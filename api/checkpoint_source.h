@@ -26,8 +26,8 @@ absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoi
 
 // What one program is compiled for.
 struct Goal {
-  // Whatever GPUs are here, for one of `options`' targets. Only a GPU that `options` names makes
-  // a CPU's target mean more than the CPU.
+  // For one of `options`' targets, whatever GPUs are here. If the only one is a CPU's, the GPUs
+  // that `options` names join it.
   static absl::StatusOr<Goal> ForTarget(std::string_view target, const LoadOptions& options,
                                         const Checkpoint& checkpoint);
   // With no limit on the GPUs' memory.

@@ -37,8 +37,9 @@ Site SiteOn(DeviceInfo device, bool named, int64_t cap) {
 void SortBestFirst(std::vector<DeviceInfo>& devices) {
   std::map<std::string, int64_t> memory;  // By card, since two APIs count it differently.
   for (const DeviceInfo& d : devices) memory[d.name] = std::max(memory[d.name], d.total_bytes);
-  std::ranges::stable_sort(devices, {}, [&](const DeviceInfo& d) {
-    return std::tuple(d.software, d.integrated, -memory[d.name], d.api == Api::kVulkan);
+  std::ranges::sort(devices, {}, [&](const DeviceInfo& d) {
+    return std::tuple(d.software, d.integrated, -memory[d.name], d.api == Api::kVulkan, d.api,
+                      d.index);
   });
 }
 

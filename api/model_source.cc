@@ -30,7 +30,7 @@ void ModelSource::Notify(std::string_view line) const {
 }
 
 absl::Status ModelSource::FallBack(std::string_view line) const {
-  if (options_.strict) return absl::FailedPreconditionError(Cat(line, ", which --strict forbids"));
+  if (options_.strict) return absl::FailedPreconditionError(Cat(line, kStrictForbids));
   Notify(line);
   return absl::OkStatus();
 }

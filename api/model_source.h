@@ -15,6 +15,8 @@
 
 namespace lathe {
 
+inline constexpr std::string_view kStrictForbids = ", which --strict forbids";
+
 struct CompiledModel {
   Program program;
   WeightSources weights;   // Mapped, and not yet read.

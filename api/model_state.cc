@@ -103,6 +103,7 @@ absl::Status ModelState::Reject(const absl::Status& failure) {
   if (absl::IsInvalidArgument(failure) || !choice_.has_next()) return failure;
   const bool fault = !absl::IsUnimplemented(failure);
   if (fault && source_->options().strict) {
+    if (Cat(failure.message()).ends_with(kStrictForbids)) return failure;
     return {failure.code(), Cat(choice_.Blame(failure), "; --strict allows no other device")};
   }
   choice_.Reject(failure, fault);
