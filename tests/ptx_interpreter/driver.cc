@@ -402,16 +402,16 @@ Result cuStreamDestroy_v2(Stream stream) {
 Result cuModuleLoadDataEx(Module* module, const void* image, unsigned count, JitOption* options,
                           void** values) {
   CALL(kContext, "", {
-    Require(image);
+    const auto* source = static_cast<const char*>(image);
+    Require(source);
     std::map<JitOption, void*> given;
     for (unsigned i = 0; i < count; ++i) given[options[i]] = values[i];
     try {
       auto loaded = std::make_shared<ptx::Module>(
-          ptx::Load(static_cast<const char*>(image), SmOf(current.back()),
-                    driver.settings.newest_ptx, gpu->memory));
+          ptx::Load(source, SmOf(current.back()), driver.settings.newest_ptx, gpu->memory));
       for (ptx::Kernel& kernel : loaded->kernels) {
         for (const auto& [text, sabotage] : driver.settings.sabotages) {
-          if (kernel.text.find(text) != std::string_view::npos) kernel.sabotage = sabotage;
+          if (std::strstr(source, text.c_str())) kernel.sabotage = sabotage;
         }
       }
       *module = gpu->modules.Add(std::move(loaded));
@@ -481,7 +481,7 @@ Result cuGraphLaunch(GraphExec exec, Stream stream) {
       for (const Node& node : *nodes) {
         const auto kernel = node.kernel.lock();
         if (!kernel) throw Error{ptx::kLaunchFailed, "a graph has outlived its module"};
-        driver.log << "kernel " << kernel->name << '\n';
+        driver.log << "kernel " << kernel->title << '\n';
         ptx::Launch(*kernel, node.grid, node.block, node.parameters, gpu->memory);
       }
     });

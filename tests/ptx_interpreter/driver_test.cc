@@ -125,17 +125,20 @@ TEST_F(Driver, SpoilsTheChosenKernels) {
   EXPECT_EQ(Compute("mov.b32 %r0, 0f3F800000;")[0], 0x3F800000U);
   EXPECT_EQ(std::bit_cast<float>(Compute("dp4a.s32.s32 %r0, 0, 0, 0f3F800000;")[0]), -1.5F);
   EXPECT_THAT(std::bit_cast<float>(Compute("sqrt.rn.f32 %r0, 0f3F800000;")[0]), testing::IsNan());
+  header_ = "// sqrt\n" + header_;
+  EXPECT_THAT(std::bit_cast<float>(Compute("mov.b32 %r0, 0;")[0]), testing::IsNan());
 }
 
 TEST_F(Driver, LogsCallsAndKernels) {
   const std::string path = testing::TempDir() + "stand-in-cuda-" + std::to_string(getpid());
   Open({{"LOG", path}});
+  header_ = "// matmul.twin\n" + header_;
   Compute("");
   std::string log;
   std::getline(std::ifstream(path), log, '\0');
   std::remove(path.c_str());
   EXPECT_THAT(log, HasSubstr("cuMemAlloc 1024\n"));
-  EXPECT_THAT(log, HasSubstr("cuStreamSynchronize\nkernel k\n"));
+  EXPECT_THAT(log, HasSubstr("cuStreamSynchronize\nkernel matmul.twin\n"));
 }
 
 }  // namespace

@@ -48,7 +48,7 @@ struct Kernel {
   };
 
   std::string name;
-  std::string_view text;  // Part of what Load was given.
+  std::string title;  // For messages: the comment on the module's first line, or else the name.
   int sm = 0;
   std::vector<Parameter> parameters;
   uint32_t shared_bytes = 0;

@@ -120,7 +120,7 @@ void Merge(Row& to, const Row& from, uint32_t lanes) {
 
 void Warp::Fail(const Instruction& at, int lane, cuda::Result code, std::string_view what) const {
   throw Error{code,
-              absl::StrCat(std::string(what), " (kernel ", group->kernel.name, ", line ", at.line,
+              absl::StrCat(std::string(what), " (kernel ", group->kernel.title, ", line ", at.line,
                            ", workgroup ", group->number, ", thread ", first_thread + lane, ")")};
 }
 

@@ -110,7 +110,9 @@ class Tokens {
 
 class Loader : Tokens {
  public:
-  Loader(Text text, Memory& memory) : Tokens(text), memory_(memory) {}
+  Loader(Text text, Memory& memory) : Tokens(text), memory_(memory) {
+    if (text.starts_with("// ")) title_ = text.substr(3, text.find('\n') - 3);
+  }
 
   Module ReadModule(int device_sm, int newest_ptx) {
     ReadHeader(device_sm, newest_ptx);
@@ -201,8 +203,8 @@ class Loader : Tokens {
   }
 
   void ReadKernel() {
-    const Text name = Take();
-    kernel_ = {.name = std::string(name), .sm = level_.sm};
+    const std::string name(Take());
+    kernel_ = {.name = name, .title = title_.empty() ? name : title_, .sm = level_.sm};
     registers_ = {};
     labels_.clear();
     branches_.clear();
@@ -232,7 +234,6 @@ class Loader : Tokens {
       }
     }
     ReadScope();
-    kernel_.text = Text(name.begin(), Peek().begin());
     kernel_.code.push_back({.flow = Flow::kExit});
 
     for (const auto& [instruction, label] : branches_) {
@@ -381,6 +382,7 @@ class Loader : Tokens {
   }
 
   Memory& memory_;
+  std::string title_;
   Since level_;
   Module module_;
   std::vector<Symbol> symbols_;
