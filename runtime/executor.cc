@@ -22,9 +22,9 @@ Executor::Executor(const Program& program, DeviceSet& devices,
       workspace_(program, devices, weights) {}
 
 absl::StatusOr<const std::byte*> Executor::Run(const Phase& phase, const Chunk& chunk) {
-  const absl::StatusOr<const std::byte*> results = RunPhase(phase, chunk);
+  absl::StatusOr<const std::byte*> results = RunPhase(phase, chunk);
   // So a fault shows in the step that caused it, and a recording is never destroyed while it runs.
-  const absl::Status idle = devices_.Wait();
+  absl::Status idle = devices_.Wait();
   if (results.ok() && !idle.ok()) return idle;
   return results;
 }

@@ -50,9 +50,8 @@ T At(Bytes bytes, int64_t index) {
 
 // Each row's error is judged against its RMS, and each value's against the largest, which shows a
 // few wrong values in a wide row. Rounding errs as much in a row that happens to come out small, so
-// no row counts as smaller than the average. Returns whether there was anything to compare with.
-bool Judge(std::span<const float> found, std::span<const float> expected, size_t rows,
-           std::string& fault) {
+// no row counts as smaller than the average.
+Verdict JudgeRows(std::span<const float> found, std::span<const float> expected, size_t rows) {
   std::vector<double> errors(rows);
   std::vector<double> sizes(rows);
   double average = 0;
@@ -64,10 +63,7 @@ bool Judge(std::span<const float> found, std::span<const float> expected, size_t
       finite = false;
       continue;
     }
-    if (!std::isfinite(found[i])) {
-      fault = "it gives NaN or infinity where its twin does not";
-      return true;
-    }
+    if (!std::isfinite(found[i])) return {"it gives NaN or infinity where its twin does not"};
     const double size = std::abs(expected[i]);
     const double error = std::abs(double{found[i]} - expected[i]);
     errors[i * rows / expected.size()] += error * error;
@@ -76,17 +72,54 @@ bool Judge(std::span<const float> found, std::span<const float> expected, size_t
     largest = std::max(largest, size);
     worst = std::max(worst, error);
   }
-  if (worst == 0) return finite && largest > 0;
+  if (worst == 0) return {.conclusive = finite && largest > 0};
   double ratio = worst / largest;
   for (size_t row = 0; row < rows; ++row) {
     ratio = std::max(ratio, std::sqrt(errors[row] / std::max(sizes[row], average)));
   }
-  if (ratio > kTolerance) {
-    fault = Cat("it differs from its twin by ", std::ceil(100 * ratio),
-                "%, where rounding explains ", std::floor(100 * kTolerance), "%");
-  }
-  return finite;
+  if (ratio <= kTolerance) return {.conclusive = finite};
+  return {Cat("it differs from its twin by ", std::ceil(100 * std::min(ratio, 1.0)),
+              ratio > 1 ? "% or more" : "%", ", where rounding explains ",
+              std::floor(100 * kTolerance), "%"),
+          finite};
 }
+
+// Only the compiler knows the layout of a page, so this takes whatever either kernel changed.
+Verdict JudgeCache(std::span<const float> found, std::span<const float> expected,
+                   std::span<const float> before) {
+  std::vector<float> ours;
+  std::vector<float> theirs;
+  for (size_t i = 0; i < before.size(); ++i) {
+    if (found[i] == before[i] && expected[i] == before[i]) continue;
+    ours.push_back(found[i]);
+    theirs.push_back(expected[i]);
+  }
+  return JudgeRows(ours, theirs, 1);
+}
+
+// Counts over several draws of noise.
+class ChoiceJudge {
+ public:
+  Verdict Judge(std::span<const float> found, std::span<const float> expected, int64_t vocabulary) {
+    for (size_t row = 0; row < found.size(); ++row, ++seen_) {
+      if (expected[row] < 0) return {.conclusive = false};
+      if (found[row] < 0 || found[row] >= static_cast<float>(vocabulary)) {
+        return {"it gives NaN or no token where its twin chooses one"};
+      }
+      if (found[row] != expected[row] && ++different_ > kMostNearTies) {
+        return {"it chooses other tokens than its twin more often than ties explain"};
+      }
+    }
+    return {};
+  }
+  bool WantsMore() const {
+    return seen_ > 0 && seen_ < (different_ > 0 ? kMostChoices : kLeastChoices);
+  }
+
+ private:
+  int64_t seen_ = 0;
+  int64_t different_ = 0;
+};
 
 absl::Status Run(Device& device, const Workspace& workspace, const Launch& launch,
                  const LoadedKernel& kernel) {
@@ -141,43 +174,45 @@ void Probe::FindAreas(const Launch& launch, int64_t device) {
   using enum Binding::Kind;
   const auto& [phase, rows, result_rows, span] = workspace_.shape();
   const ChunkBuffers buffers(program_, *phase, rows, span, result_rows);
-  filled_ = {{workspace_.Resolve(device, {kRows}), 1, buffers.row_bytes / 4},
-             {workspace_.Resolve(device, {kScores}), 1, buffers.score_bytes / 4}};
+  filled_ = {{{workspace_.Resolve(device, {kRows})}, buffers.row_bytes / 4},
+             {{workspace_.Resolve(device, {kScores})}, buffers.score_bytes / 4}};
   written_.clear();
   for (const Binding& binding : launch.bindings) {
     const DeviceAddress address = workspace_.Resolve(device, binding);
     const int64_t count = IsResult(binding) ? result_rows : workspace_.RowsOf(launch);
-    if (IsResult(binding)) filled_.push_back({address, 1, buffers.result_bytes / 4});
+    if (IsResult(binding)) filled_.push_back({{address}, buffers.result_bytes / 4});
     if (binding.kind == kChoices) {
-      written_.push_back({address, count, 1, 1, Area::Type::kChoices});
+      written_.push_back({{address}, 1, count, 1, kChoices});
     } else if ((binding.kind == kRows || binding.kind == kLogits) && binding.written > 0) {
-      written_.push_back({address, count, binding.written, binding.stride / 4});
+      written_.push_back({{address}, binding.written, count, binding.stride / 4});
     }
     if (binding.kind != kCache) continue;
     for (const CacheRegion& region : program_.caches) {
       const CacheRegion::Place place = phase == &program_.prefill ? region.prefill : region.decode;
       if (place.device != device || place.offset != binding.value) continue;
-      const int64_t width = region.bytes / (region.f16 ? 2 : 4);
+      Area area = {.width = region.bytes / (region.f16 ? 2 : 4), .kind = kCache, .f16 = region.f16};
       for (const CachedSequence& sequence : sequences_) {
         for (const Page* page : sequence.pages) {
-          filled_.push_back({page->addresses[device] + place.offset, 1, width, width,
-                             region.f16 ? Area::Type::kF16 : Area::Type::kF32, true});
-          if (binding.written != 0) written_.push_back(filled_.back());
+          area.starts.push_back(page->addresses[device] + place.offset);
         }
       }
+      filled_.push_back(area);
+      if (binding.written != 0) written_.push_back(area);
     }
   }
 }
 
 absl::Status Probe::Fill(Device& device, int64_t draw) {
-  int64_t start = draw * 4999;
+  int64_t shift = draw * 4999;
   for (const Area& area : filled_) {
-    start = (start + 1237) % kNoisePeriod;
-    const bool f16 = area.type == Area::Type::kF16;
-    const Bytes noise = f16 ? std::as_bytes(std::span(f16_noise_).subspan(start, 2 * kNoisePeriod))
-                            : std::as_bytes(std::span(f32_noise_).subspan(start, kNoisePeriod));
-    const int64_t bytes = area.width * (f16 ? 2 : 4);
-    if (bytes > 0) RETURN_IF_ERROR(Repeat(device, area.address, bytes, noise));
+    if (area.width == 0) continue;
+    for (const DeviceAddress start : area.starts) {
+      shift = (shift + 1237) % kNoisePeriod;
+      const Bytes noise =
+          area.f16 ? std::as_bytes(std::span(f16_noise_).subspan(shift, 2 * kNoisePeriod))
+                   : std::as_bytes(std::span(f32_noise_).subspan(shift, kNoisePeriod));
+      RETURN_IF_ERROR(Repeat(device, start, area.width * (area.f16 ? 2 : 4), noise));
+    }
   }
   return absl::OkStatus();
 }
@@ -185,14 +220,15 @@ absl::Status Probe::Fill(Device& device, int64_t draw) {
 absl::StatusOr<std::vector<Probe::Values>> Probe::Read(Device& device) {
   std::vector<Values> areas;
   for (const Area& area : written_) {
-    std::vector<std::byte> bytes(area.rows * area.stride * (area.type == Area::Type::kF16 ? 2 : 4));
-    RETURN_IF_ERROR(device.Download(bytes, area.address));
     Values& values = areas.emplace_back();
-    for (int64_t row = 0; row < area.rows; ++row) {
-      for (int64_t i = row * area.stride; i < row * area.stride + area.width; ++i) {
-        values.push_back(area.type == Area::Type::kF32   ? At<float>(bytes, i)
-                         : area.type == Area::Type::kF16 ? FromF16(At<uint16_t>(bytes, i))
-                                                         : At<int32_t>(bytes, i));
+    std::vector<std::byte> bytes(area.rows * area.stride * (area.f16 ? 2 : 4));
+    for (const DeviceAddress start : area.starts) {
+      RETURN_IF_ERROR(device.Download(bytes, start));
+      for (int64_t i = 0; i < area.rows * area.stride; ++i) {
+        if (i % area.stride >= area.width) continue;
+        values.push_back(area.kind == Binding::Kind::kChoices ? At<int32_t>(bytes, i)
+                         : area.f16                           ? FromF16(At<uint16_t>(bytes, i))
+                                                              : At<float>(bytes, i));
       }
     }
   }
@@ -206,56 +242,31 @@ absl::StatusOr<Verdict> Probe::Compare(const Phase& phase, const Launch& launch,
   if (workspace_.shape().phase != &phase) RETURN_IF_ERROR(Prepare(phase));
   FindAreas(launch, index);
 
-  Verdict verdict = {.conclusive = !written_.empty()};
-  int64_t choices = 0;
-  int64_t other_choices = 0;
-  for (int64_t draw = 0;; ++draw) {
+  bool conclusive = !written_.empty();
+  ChoiceJudge choices;
+  for (int64_t draw = 0; draw == 0 || (conclusive && choices.WantsMore()); ++draw) {
     RETURN_IF_ERROR(Fill(device, draw));
     ASSIGN_OR_RETURN(const std::vector<Values> before, Read(device));
     RETURN_IF_ERROR(Run(device, workspace_, launch, twin));
     ASSIGN_OR_RETURN(const std::vector<Values> expected, Read(device));
     RETURN_IF_ERROR(Fill(device, draw));
-    if (const absl::Status ran = Run(device, workspace_, launch, kernel); !ran.ok()) {
+    if (absl::Status ran = Run(device, workspace_, launch, kernel); !ran.ok()) {
       if (IsDeviceFault(ran)) return ran;
       return Verdict{Cat("it does not run: ", ran.message()), false};
     }
     ASSIGN_OR_RETURN(const std::vector<Values> found, Read(device));
 
-    for (size_t i = 0; i < written_.size() && verdict.fault.empty(); ++i) {
-      if (written_[i].type == Area::Type::kChoices) {
-        for (size_t row = 0; row < found[i].size(); ++row, ++choices) {
-          const float choice = found[i][row];
-          if (expected[i][row] < 0) {
-            verdict.conclusive = false;
-          } else if (choice < 0 || choice >= static_cast<float>(program_.vocabulary)) {
-            verdict.fault = "it gives NaN or no token where its twin chooses one";
-          } else if (choice != expected[i][row] && ++other_choices > kMostNearTies) {
-            verdict.fault = "it chooses other tokens than its twin more often than ties explain";
-          }
-        }
-      } else if (!written_[i].cache) {
-        verdict.conclusive &= Judge(found[i], expected[i], written_[i].rows, verdict.fault);
-      } else {
-        // The layout of a page is the compiler's secret, so this takes whatever either changed.
-        Values ours;
-        Values theirs;
-        const size_t pages = sequences_[0].pages.size() + sequences_[1].pages.size();
-        for (size_t page = i; page < i + pages; ++page) {
-          for (size_t at = 0; at < before[page].size(); ++at) {
-            if (found[page][at] == before[page][at] && expected[page][at] == before[page][at]) {
-              continue;
-            }
-            ours.push_back(found[page][at]);
-            theirs.push_back(expected[page][at]);
-          }
-        }
-        verdict.conclusive &= Judge(ours, theirs, 1, verdict.fault);
-        i += pages - 1;
-      }
+    for (size_t i = 0; i < written_.size(); ++i) {
+      using enum Binding::Kind;
+      const Binding::Kind kind = written_[i].kind;
+      Verdict verdict = kind == kChoices ? choices.Judge(found[i], expected[i], program_.vocabulary)
+                        : kind == kCache ? JudgeCache(found[i], expected[i], before[i])
+                                         : JudgeRows(found[i], expected[i], written_[i].rows);
+      if (!verdict.fault.empty()) return verdict;
+      conclusive &= verdict.conclusive;
     }
-    const int64_t enough = other_choices > 0 ? kMostChoices : kLeastChoices;
-    if (!verdict.fault.empty() || choices == 0 || choices >= enough) return verdict;
   }
+  return Verdict{.conclusive = conclusive};
 }
 
 }  // namespace lathe

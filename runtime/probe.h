@@ -35,15 +35,15 @@ class Probe {
                                   const LoadedKernel& kernel, const LoadedKernel& twin);
 
  private:
-  // Memory that the launch may touch, as `rows` rows of `width` values that are `stride` apart.
+  // Memory that the launch may touch. At each start are `rows` rows of `width` values, `stride`
+  // values apart. A cache has a start in each page.
   struct Area {
-    enum class Type : uint8_t { kF32, kF16, kChoices };
-    DeviceAddress address = 0;
-    int64_t rows = 1;
+    std::vector<DeviceAddress> starts;
     int64_t width = 0;
-    int64_t stride = 0;
-    Type type = Type::kF32;
-    bool cache = false;
+    int64_t rows = 1;
+    int64_t stride = width;
+    Binding::Kind kind = Binding::Kind::kRows;
+    bool f16 = false;
   };
   using Values = std::vector<float>;
 

@@ -53,15 +53,14 @@ absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
   capacity_ = needs.capacity;
 
   for (int64_t device = 0; device < devices_.size(); ++device) {
-    const auto reserve = [&](Buffer& arena, int64_t bytes, std::string_view name) {
+    const auto reserve = [&](Buffer& arena, int64_t bytes, std::string_view name) -> absl::Status {
       if (bytes <= arena.bytes()) return absl::OkStatus();
       const int64_t roomy = std::min(arena.bytes() * 5 / 4, Buffer::Largest(devices_[device]));
       if (device > 0) before_moving();
       arena = {};
-      absl::StatusOr<Buffer> grown = Buffer::Allocate(devices_[device], std::max(bytes, roomy),
-                                                      {name, "pass a smaller --chunk"});
-      if (grown.ok()) arena = *std::move(grown);
-      return grown.status();
+      ASSIGN_OR_RETURN(arena, Buffer::Allocate(devices_[device], std::max(bytes, roomy),
+                                               {name, "pass a smaller --chunk"}));
+      return absl::OkStatus();
     };
     Arenas& arenas = arenas_[device];
     if (device == 0 || device == phase_devices().results) {
