@@ -6,6 +6,7 @@
 #include "codegen/layout.h"
 #include "codegen/passes.h"
 #include "ir/decisions.h"
+#include "llvm/ADT/StringExtras.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -96,7 +97,7 @@ class Gpu {
     for (const auto& [name, size] : needs) bytes += size;
     if (memory_ > 0 && bytes > memory_) {
       return Cat("the weights and the KV cache pass the ", memory_ >> 20,
-                 " MiB of memory that the ", "GPU has free; a smaller -c leaves more room");
+                 " MiB of memory that the ", "GPU may use; a smaller -c leaves more room");
     }
     held_ = std::move(needs);
     return "";
@@ -144,6 +145,7 @@ struct Place : impl::PlaceBase<Place> {
     const std::vector<Segment> segments = Segments(function);
     std::set<std::string> reasons;
     std::string full;
+    bool unable = false;  // Only the caller knows whether a limit on memory was asked for.
     int64_t placed = 0;
     int64_t all = 0;
     int64_t current = 0;
@@ -152,7 +154,10 @@ struct Place : impl::PlaceBase<Place> {
       if (const Needs needs = NeedsOf(segment, tokens); !needs.empty()) {
         std::string reason = full.empty() ? gpu.Oversized(segment) : full;
         for (mlir::Operation* op : segment) {
-          if (reason.empty()) reason = gpu::Obstacle(op);
+          if (std::string obstacle = gpu::Obstacle(op); !obstacle.empty()) {
+            reason = std::move(obstacle);
+            unable = true;
+          }
         }
         if (reason.empty()) {
           reason = gpu.Admit(needs);
@@ -173,7 +178,7 @@ struct Place : impl::PlaceBase<Place> {
     const std::string what = Cat("placement of ", function.getName().str());
     if (reasons.empty()) return {what, "every kernel on the GPU", "they all run and fit there"};
     return {what, Cat(placed, " of ", all, " kernels on the GPU, and the rest on the CPU"),
-            llvm::join(reasons, "; "), /*fallback=*/true};
+            llvm::join(reasons, "; "), /*fallback=*/unable};
   }
 };
 

@@ -7,6 +7,7 @@
 #include "codegen/gpu/kernels.h"
 #include "codegen/passes.h"
 #include "ir/decisions.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "support/status.h"
 

@@ -11,8 +11,9 @@ namespace {
 // Makes the terminator give the argmax of its logits.
 void Choose(mlir::Operation* terminator) {
   mlir::OpBuilder builder(terminator);
-  terminator->setOperand(
-      0, graph::ArgmaxOp::create(builder, terminator->getLoc(), terminator->getOperand(0)));
+  const mlir::Type choices = graph::IndicesType(builder.getContext());
+  terminator->setOperand(0, graph::ArgmaxOp::create(builder, terminator->getLoc(), choices,
+                                                    terminator->getOperand(0)));
 }
 
 // Greedy decoding needs one number per row. In the head's epilogue, it costs no logits in memory.

@@ -1,5 +1,3 @@
-#include "codegen/cpu/schedule.h"
-
 #include "codegen/choice.h"
 #include "codegen/cpu/dot.h"
 #include "codegen/cpu/kernels.h"

@@ -17,6 +17,8 @@ namespace {
 
 using namespace mlir;         // NOLINT(google-build-using-namespace)
 using namespace mlir::arith;  // NOLINT(google-build-using-namespace)
+using llvm::map_to_vector;
+using llvm::zip;
 using Words = SmallVector<Value, 4>;
 
 int LaneCount(Type type) {
