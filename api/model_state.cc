@@ -68,7 +68,9 @@ absl::Status ModelState::TryRoute(bool weights) {
   if (!source_->compiled()) info.compile_seconds += watch.seconds();
   const Program& program = model.program;
   const RunOptions& run = source_->options().run;
-  RETURN_IF_ERROR(CheckHost(program, model.weights));
+  if (const absl::Status host = CheckHost(program, model.weights); !host.ok()) {
+    return absl::FailedPreconditionError(Cat(host.message(), ", or with --emulate"));
+  }
   ASSIGN_OR_RETURN(Footprint plan, PlanFootprint(program, run));
 
   const auto device = [&](const Phase& phase) {

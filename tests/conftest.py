@@ -1,6 +1,7 @@
 """Fixtures shared by all the Python tests."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,14 +12,18 @@ from tests.helpers.hub import download_smollm2
 ROOT = Path(__file__).resolve().parent.parent
 BIN_DIR = Path(os.environ.get("LATHE_BIN_DIR", ROOT / "build/release/bin")).resolve()
 
+pytest.register_assert_rewrite("tests.models.oracle", "tests.gpu.gpus")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
-    """Keeps the user's options and compile cache away from every program that a test starts."""
+    """Keeps the user's options, compile cache and GPUs away from every program that a test starts."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("LATHE_")]:
             patch.delenv(name)
         patch.setenv("LATHE_CACHE_DIR", str(tmp_path_factory.mktemp("compile-cache")))
+        for api in "CUDA", "VULKAN", "METAL":
+            patch.setenv(f"LATHE_{api}_LIBRARY", "/nonexistent")
         yield
 
 
@@ -38,3 +43,13 @@ def lathe(bin_dir):
 def smollm2():
     """The folder of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
     return download_smollm2()
+
+
+@pytest.fixture(scope="session")
+def smollm2_ggufs(smollm2, tmp_path_factory):
+    """SmolLM2's GGUF files, by recipe."""
+    from tests.models.smollm2_data import write_ggufs
+
+    folder = tmp_path_factory.mktemp("smollm2")
+    yield write_ggufs(smollm2, folder)
+    shutil.rmtree(folder)

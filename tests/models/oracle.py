@@ -76,7 +76,7 @@ class Subject:
                 continue
             embedding = self.types.get("model.embed_tokens.weight", Type.F32)  # For a tied head.
             kind = self.types.get(f"{name}.weight", embedding)
-            module.register_forward_pre_hook(lambda _, x, kind=kind: _round_activations(*x, kind))
+            module.register_forward_pre_hook(lambda _, x, kind=kind: round_activations(*x, kind))
             if f16_cache and name.endswith(("k_proj", "v_proj")):
                 module.register_forward_hook(lambda _module, _x, y: y.half().float())
         return model
@@ -98,7 +98,7 @@ def _rms(values):
     return np.sqrt(np.square(values, dtype=np.float64).mean())
 
 
-def _round_activations(x, weight_type):
+def round_activations(x, weight_type):
     """The coarsest activations that a matmul with such weights may use."""
     if weight_type in (Type.F32, Type.F16):
         return x

@@ -42,7 +42,17 @@ def test_the_runner_says_how_to_get_an_artifact(lathe_run, chat_model):
 
 
 @pytest.mark.parametrize(
-    "option", ["-O0", "--kv f16", "--quantize q8_0", "--cpu x86-64", "--emulate"]
+    "option",
+    [
+        "-O0",
+        "--kv f16",
+        "--quantize q8_0",
+        "--cpu x86-64",
+        "--emulate",
+        "--head fused",
+        "--attention tiled",
+        "--prefill-mode cpu-f32",
+    ],
 )
 def test_code_options_cannot_change_an_artifact(lathe, lathe_run, chat_artifact, option):
     for program in (lathe, lathe_run):

@@ -50,6 +50,12 @@ def test_json_and_stream_agree(lathe, chat_model):
     assert b"12 generated" in streamed.stderr
 
 
+def test_a_reply_of_one_token_has_no_decode_rate(lathe, chat_model):
+    timings = lathe.json("run", chat_model, "Hello", "-n", 1)["timings"]
+    assert timings["decode_tok_s"] is None and timings["prefill_tok_s"] > 0
+    assert lathe("run", chat_model, "Hello", "-n", 1).stderr.endswith(" 1 generated\n")
+
+
 @pytest.mark.parametrize("penalty", [1.0, 1.8])
 def test_greedy_tokens_equal_the_reference(lathe, chat_model, penalty):
     prompt = [5, 6, 7, 8]

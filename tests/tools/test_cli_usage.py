@@ -7,7 +7,17 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["run", "compile", "inspect", "explain", "bench", "logits", "tokenize", "cache"]
+COMMANDS = [
+    "run",
+    "compile",
+    "inspect",
+    "explain",
+    "bench",
+    "logits",
+    "tokenize",
+    "devices",
+    "cache",
+]
 
 
 def test_version(lathe, lathe_run):
@@ -54,7 +64,20 @@ def test_every_option_is_documented(lathe, command):
         ("run m hi --chunk some", "--chunk"),
         ("run m hi --kv q3", "f16, f32"),
         ("run m hi --quantize q1", "q8_0, q4_0"),
-        ("run m hi --device cuda", "auto, cpu"),
+        ("run m hi --device tpu", "auto, cpu, cuda[:N]"),
+        ("run m hi --device cuda:", "--device"),
+        ("run m hi --device cuda:-1", "--device"),
+        ("run m hi --device cpu:0", "--device"),
+        ("run m hi --prefill-device vulkan:x", "--prefill-device"),
+        ("run m hi --prefill-mode fast", "cpu-f32, packed, device-f32"),
+        ("run m hi --prefill-mode f32 --prefill-device cuda", "leave one of them out"),
+        ("bench m --prefill-mode gguf --prefill-device cpu", "leave one of them out"),
+        ("explain m --prefill-mode METAL_F32 --prefill-device cpu", "device-f32 runs"),
+        ("run m hi --attention flash", "tiled, matrix"),
+        ("run m hi --head none", "fused, logits"),
+        ("run m hi --device-memory 0", "900MiB"),
+        ("run m hi --device-memory 2TiB", "900MiB"),
+        ("run m hi --device-memory nanGiB", "900MiB"),
         ("run m hi --cpu z80", "x86-64-v3"),
         ("run m hi -O2", "-O2"),
         ("run m --system= hi", "--system"),
@@ -63,9 +86,10 @@ def test_every_option_is_documented(lathe, command):
         ("run m --tokens 4294967297", "4294967297"),
         ("run m --tokens @", "--tokens"),
         ("compile m", "--output"),
-        ("compile m -o x --target host --target x86-64", "once"),
+        ("compile m -o x --target host --target cuda:sm_60", "cuda:sm_75"),
+        ("inspect m --target host --target x86-64", "once"),
         ("compile m -o x --target host --cpu x86-64", "--cpu"),
-        ("inspect m --stage ptx", "asm"),
+        ("inspect m --stage sass", "asm, simt, ptx"),
         ("logits m -o x", "--tokens"),
         ("bench m -r 0", "--repeats"),
         ("tokenize m hi --show-prompt", "--chat"),
@@ -120,6 +144,15 @@ def test_a_terminal_is_not_waited_on_for_a_prompt(lathe):
         ("--quantize q8_0", "LATHE_QUANTIZE", "Q8-0"),
         ("--cpu x86-64", "LATHE_CPU", "X86_64"),
         ("-O0", "LATHE_O0", "1"),
+        ("--device cpu", "LATHE_DEVICE", "CPU"),
+        ("--prefill-device cpu", "LATHE_PREFILL_DEVICE", "Cpu"),
+        ("--prefill-mode cpu-f32", "LATHE_PREFILL_MODE", "CPU_F32"),
+        ("--prefill-mode cpu-f32", "LATHE_PREFILL_MODE", "cpu"),
+        ("--prefill-mode cpu-f32", "LATHE_PREFILL_MODE", "f32"),
+        ("--prefill-mode packed", "LATHE_PREFILL_MODE", "gguf"),
+        ("--prefill-mode packed", "LATHE_PREFILL_MODE", "packed_gguf"),
+        ("--prefill-mode device-f32", "LATHE_PREFILL_MODE", "metal"),
+        ("--prefill-mode device-f32", "LATHE_PREFILL_MODE", "metal-f32"),
     ],
 )
 def test_a_variable_means_what_its_flag_does(lathe, bare_model, flag, variable, value):
@@ -133,6 +166,11 @@ def test_a_variable_means_what_its_flag_does(lathe, bare_model, flag, variable, 
     "name",
     [
         "DEVICE",
+        "PREFILL_DEVICE",
+        "PREFILL_MODE",
+        "ATTENTION",
+        "HEAD",
+        "DEVICE_MEMORY",
         "STRICT",
         "CPU",
         "EMULATE",

@@ -5,6 +5,7 @@ Speed does not depend on the values, so the blocks are random bytes under sane s
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import gguf
@@ -12,9 +13,8 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-VOCABULARY, HIDDEN, FFN, LAYERS, HEADS, KV_HEADS, HEAD_SIZE = 128_256, 2048, 8192, 16, 32, 8, 64
-CONTEXT = 131_072
-RECIPES = {"q4_0": gguf.LlamaFileType.MOSTLY_Q4_0, "q4_k_m": gguf.LlamaFileType.MOSTLY_Q4_K_M}
+HEAD_SIZE, CONTEXT = 64, 131_072
+RECIPES = ["q4_0", "q4_k_m"]
 
 # Each f16 scale's offset in its block, and a value that centres the weights with a deviation of
 # about 0.02.
@@ -25,26 +25,39 @@ SCALES = {
 }
 
 
-def matrices(recipe: str) -> Iterator[tuple[str, tuple[int, int], Type]]:
+@dataclass(frozen=True)
+class Shape:
+    vocabulary: int = 128_256
+    hidden: int = 2048
+    ffn: int = 8192
+    layers: int = 16
+    heads: int = 32
+    kv_heads: int = 8
+
+
+def matrices(recipe: str, shape: Shape) -> Iterator[tuple[str, tuple[int, int], Type]]:
     """The name, shape and type of each matrix. The types are those that llama-quantize picks."""
-    base = Type.Q4_0 if recipe == "q4_0" else Type.Q4_K
-    yield "token_embd", (VOCABULARY, HIDDEN), Type.Q6_K
-    eighth = LAYERS // 8
-    for layer in range(LAYERS):
+    base = {"q4_0": Type.Q4_0, "q4_k_m": Type.Q4_K, "bf16": Type.BF16}[recipe]
+    yield "token_embd", (shape.vocabulary, shape.hidden), base if recipe == "bf16" else Type.Q6_K
+    eighth = shape.layers // 8
+    for layer in range(shape.layers):
         favoured = layer < eighth or layer >= 7 * eighth or (layer - eighth) % 3 == 2
         sensitive = Type.Q6_K if recipe == "q4_k_m" and favoured else base
-        yield f"blk.{layer}.attn_q", (HEADS * HEAD_SIZE, HIDDEN), base
-        yield f"blk.{layer}.attn_k", (KV_HEADS * HEAD_SIZE, HIDDEN), base
-        yield f"blk.{layer}.attn_v", (KV_HEADS * HEAD_SIZE, HIDDEN), sensitive
-        yield f"blk.{layer}.attn_output", (HIDDEN, HEADS * HEAD_SIZE), base
-        yield f"blk.{layer}.ffn_gate", (FFN, HIDDEN), base
-        yield f"blk.{layer}.ffn_up", (FFN, HIDDEN), base
-        yield f"blk.{layer}.ffn_down", (HIDDEN, FFN), sensitive
+        yield f"blk.{layer}.attn_q", (shape.heads * HEAD_SIZE, shape.hidden), base
+        yield f"blk.{layer}.attn_k", (shape.kv_heads * HEAD_SIZE, shape.hidden), base
+        yield f"blk.{layer}.attn_v", (shape.kv_heads * HEAD_SIZE, shape.hidden), sensitive
+        yield f"blk.{layer}.attn_output", (shape.hidden, shape.heads * HEAD_SIZE), base
+        yield f"blk.{layer}.ffn_gate", (shape.ffn, shape.hidden), base
+        yield f"blk.{layer}.ffn_up", (shape.ffn, shape.hidden), base
+        yield f"blk.{layer}.ffn_down", (shape.hidden, shape.ffn), sensitive
 
 
 def random_matrix(
     random: np.random.Generator, shape: tuple[int, int], kind: Type
 ) -> NDArray[np.uint8]:
+    if kind == Type.BF16:
+        values = random.normal(0, 0.02, shape).astype(np.float32)
+        return np.asarray(gguf.quants.quantize(values, kind), np.uint8)
     weights, size = gguf.GGML_QUANT_SIZES[kind]
     count = shape[0] * shape[1] // weights
     blocks = random.integers(256, size=(count, size), dtype=np.uint8)
@@ -54,26 +67,26 @@ def random_matrix(
     return blocks.reshape(shape[0], -1)
 
 
-def write_model(path: Path, recipe: str) -> None:
+def write_model(path: Path, recipe: str, shape: Shape) -> None:
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(RECIPES[recipe])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{recipe.upper()}"])
     writer.add_tokenizer_model("none")
-    writer.add_vocab_size(VOCABULARY)
+    writer.add_vocab_size(shape.vocabulary)
     writer.add_context_length(CONTEXT)
-    writer.add_embedding_length(HIDDEN)
-    writer.add_feed_forward_length(FFN)
-    writer.add_block_count(LAYERS)
-    writer.add_head_count(HEADS)
-    writer.add_head_count_kv(KV_HEADS)
+    writer.add_embedding_length(shape.hidden)
+    writer.add_feed_forward_length(shape.ffn)
+    writer.add_block_count(shape.layers)
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_dimension_count(HEAD_SIZE)
     writer.add_rope_freq_base(500_000)
     random = np.random.default_rng(0)
-    for name, shape, kind in matrices(recipe):
-        writer.add_tensor(f"{name}.weight", random_matrix(random, shape, kind), raw_dtype=kind)
-    norms = [f"blk.{layer}.{part}" for layer in range(LAYERS) for part in ("attn", "ffn")]
+    for name, size, kind in matrices(recipe, shape):
+        writer.add_tensor(f"{name}.weight", random_matrix(random, size, kind), raw_dtype=kind)
+    norms = [f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn")]
     for name in [*norms, "output"]:
-        writer.add_tensor(f"{name}_norm.weight", np.ones(HIDDEN, np.float32))
+        writer.add_tensor(f"{name}_norm.weight", np.ones(shape.hidden, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -87,7 +100,7 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for recipe in RECIPES:
         path = folder / f"1b-{recipe}.gguf"
-        write_model(path, recipe)
+        write_model(path, recipe, Shape())
         print(path)
 
 

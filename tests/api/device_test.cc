@@ -1,0 +1,94 @@
+// What only the API can ask of a GPU: batches of several sequences, and forks that outlive it.
+#include <gmock/gmock.h>
+
+#include <map>
+
+#include "tests/api/tiny_model.h"
+
+namespace lathe {
+namespace {
+
+// Makes the API's stand-in the only GPU, for as long as it lives.
+class StandIn {
+ public:
+  explicit StandIn(const std::string& api) {
+    const std::map<std::string, std::pair<const char*, const char*>> libraries = {
+        {"cuda", {"LATHE_CUDA_LIBRARY", "libcuda.so.1"}},
+        {"vulkan", {"LATHE_VULKAN_LIBRARY", "libvulkan-stand-in.so"}},
+        {"metal", {"LATHE_METAL_LIBRARY", "libmetal-shim.so"}}};
+    Folder();
+    variable_ = libraries.at(api).first;
+    const fs::path folder = fs::canonical("/proc/self/exe").parent_path() / "../stand-ins";
+    setenv(variable_, (folder / libraries.at(api).second).c_str(), 1);
+    setenv("VK_DRIVER_FILES", "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json", 1);
+  }
+  ~StandIn() {
+    setenv(variable_, "/nonexistent", 1);
+    unsetenv("STAND_IN_CUDA_FAULT");
+  }
+
+ private:
+  const char* variable_;
+};
+
+class OnGpu : public testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(, OnGpu, testing::Values("cuda", "vulkan", "metal"));
+
+TEST_P(OnGpu, NeighboursChangeNoBitInEitherPhase) {
+  const StandIn gpu(GetParam());
+  Model model = LoadTiny({.compile = {.quantize = "q8_0", .head = "logits"},
+                          .run = {.device = GetParam()},
+                          .strict = true});
+  ASSERT_THAT(model.info().device, testing::StartsWith(GetParam()));
+  // Each sequence's tokens in each step. Negative counts are generated ones. The last step has more
+  // of those than decode takes at once.
+  const std::vector<std::vector<int>> steps = {
+      {62, 1, 5}, {-1, 17, -1}, {-1, -1, -1}, {-2, 0, 3}, {-3, -3, -4}};
+  const Tokens tokens[] = {RandomTokens(80), RandomTokens(81), RandomTokens(82)};
+  Sequence batched[] = {model.NewSequence(), model.NewSequence(), model.NewSequence()};
+  Sequence alone[] = {model.NewSequence(), model.NewSequence(), model.NewSequence()};
+  for (size_t step = 0; step < steps.size(); ++step) {
+    std::vector<StepInput> batch;
+    for (size_t i = 0; i < 3; ++i) {
+      const int count = std::abs(steps[step][i]);
+      batch.push_back({&batched[i], std::span(tokens[i]).subspan(batched[i].length(), count),
+                       std::min(count, 2), steps[step][i] < 0});
+    }
+    const auto logits = model.Step(batch).value();
+    for (size_t i = 0; i < 3; ++i) {
+      alone[i] = alone[i].Fork();
+      batch[i].sequence = &alone[i];
+      EXPECT_TRUE(BitsOf(logits[i]) == BitsOf(model.Step({&batch[i], 1}).value()[0]))
+          << "step " << step << ", sequence " << i;
+    }
+  }
+}
+
+TEST(LostGpu, EverySequenceGoesOnOnTheCpu) {
+  const StandIn gpu("cuda");
+  LoadOptions options = {.compile = {.quantize = "q8_0", .head = "logits"}};
+  ASSERT_EQ(LoadTiny(options).info().device, "cuda:0");  // The checks' launches are now cached.
+  setenv("STAND_IN_CUDA_FAULT", "fail:cuGraphLaunch:2:719", 1);
+  std::vector<std::string> notices;
+  options.on_later_notice = [&](std::string_view line) { notices.emplace_back(line); };
+  Model model = LoadTiny(options);
+  const Tokens tokens = RandomTokens(6);
+  Sequence first = model.NewSequence();
+  Extend(model, first, tokens);
+  Sequence second = first.Fork();
+  ASSERT_EQ(model.info().device, "cuda:0");
+
+  const Bits after_loss = Extend(model, first, tokens);
+  EXPECT_EQ(model.info().device, "cpu");
+  EXPECT_THAT(notices, testing::Contains(testing::HasSubstr("falling back from cuda:0")));
+  EXPECT_TRUE(after_loss == Alone(model, first.tokens(), 6));
+  Sequence third = second.Fork();
+  second.Truncate(2);
+  for (Sequence* sequence : {&second, &third}) {
+    const Bits logits = Extend(model, *sequence, tokens);
+    EXPECT_TRUE(logits == Alone(model, sequence->tokens(), 6));
+  }
+}
+
+}  // namespace
+}  // namespace lathe
