@@ -55,7 +55,9 @@ absl::StatusOr<std::string> AddCaller(const std::string& source, const std::stri
 }  // namespace
 
 absl::StatusOr<Entry> Compile(const std::string& source, const std::string& name, int family) {
-  ASSIGN_OR_RETURN(const std::string text, AddCaller(source, name));
+  // Many kernels differ only in the name on their first line.
+  const size_t start = source.starts_with("//") ? source.find('\n') : 0;
+  ASSIGN_OR_RETURN(const std::string text, AddCaller(source.substr(start), name));
   const fs::path headers = STAND_IN_HEADERS;
   const fs::path self = STAND_IN_LIBRARY;
   const bool modern = __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
