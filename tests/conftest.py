@@ -17,7 +17,7 @@ pytest.register_assert_rewrite("tests.models.oracle", "tests.gpu.gpus")
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
-    """Keeps the user's options, compile cache and GPUs away from every program that a test starts."""
+    """Keeps the user's options, compile cache and GPUs away from what the tests start."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("LATHE_")]:
             patch.delenv(name)

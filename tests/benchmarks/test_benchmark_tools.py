@@ -19,12 +19,14 @@ def test_types_are_those_of_llama_quantize(tmp_path, recipe):
         tmp_path,
         hidden_size=256,
         intermediate_size=256,
-        num_hidden_layers=make_model.LAYERS,
+        num_hidden_layers=make_model.Shape.layers,
         tie_word_embeddings=True,
     )
     path = llama_cpp.quantize(write_gguf(folder, folder / "f32.gguf"), folder / "q.gguf", recipe)
     chosen = {t.name: t.tensor_type for t in gguf.GGUFReader(path).tensors if len(t.shape) == 2}
-    assert {f"{name}.weight": kind for name, _, kind in make_model.matrices(recipe)} == chosen
+    assert {
+        f"{name}.weight": kind for name, _, kind in make_model.matrices(recipe, make_model.Shape())
+    } == chosen
 
 
 @pytest.mark.parametrize("kind", make_model.SCALES, ids=lambda kind: kind.name)
