@@ -82,9 +82,9 @@ class MetalDevice : public Device {
       return start + lead;
     }
     return absl::ResourceExhaustedError(
-        Cat(info_.name, " is out of memory: it cannot allocate ", CeilDiv(bytes, 1 << 20),
-            " MiB, with ", std::max<int64_t>(room, 0) >> 20, " MiB free and at most ",
-            info_.max_allocation >> 20, " MiB in a buffer; use a smaller model or context"));
+        Cat("Metal is out of memory: it cannot allocate ", CeilDiv(bytes, 1 << 20), " MiB, with ",
+            std::max<int64_t>(room, 0) >> 20, " MiB free and at most ", info_.max_allocation >> 20,
+            " MiB in a buffer"));
   }
 
   void Free(DeviceAddress allocation) override {
@@ -113,8 +113,8 @@ class MetalDevice : public Device {
     RETURN_IF_ERROR(lost_);
     const AutoreleasePool pool;
     const auto refuse = [&](const auto&... why) {
-      return absl::FailedPreconditionError(Cat(info_.name, " cannot run the kernel ", stage.name,
-                                               ": ", why..., "; pass --device cpu"));
+      return absl::FailedPreconditionError(
+          Cat("Metal refuses the kernel ", stage.name, ": ", why...));
     };
     const Id source = ToString(stage.code.c_str());
     if (!source) return refuse("its code is not text");
@@ -244,7 +244,7 @@ class MetalDevice : public Device {
 
   void Lose(const std::string& why) {
     lost_.Update(absl::UnavailableError(
-        Cat("the device ", info_.name, " was lost: ", why, "; run again, or pass --device cpu")));
+        Cat("the device was lost: ", why, "; run again, or pass --device cpu")));
   }
 
   DeviceInfo info_;
