@@ -32,7 +32,10 @@ class Lowering {
     function.setCConv(LLVM::CConv::PTX_Kernel);
     function.setConvergent(true);
     const std::string threads = std::to_string(kernel.getThreads());
-    function.setPassthroughAttr(b_.getArrayAttr(b_.getStrArrayAttr({"nvvm.reqntid", threads})));
+    // Told that two resident workgroups are enough, ptxas spends registers on starting loads early.
+    // Left to guess, it aims for many, and interleaves the loads with their uses or spills.
+    function.setPassthroughAttr(b_.getArrayAttr({b_.getStrArrayAttr({"nvvm.reqntid", threads}),
+                                                 b_.getStrArrayAttr({"nvvm.minctasm", "2"})}));
     b_.setInsertionPointToStart(function.addEntryBlock(b_));
 
     Bind(kernel.getCode().getArguments(), function.getArguments());

@@ -8,6 +8,7 @@
 #include "codegen/gpu/emitters.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
+#include "llvm/IR/OptBisect.h"
 #include "llvm/Support/CommandLine.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
@@ -39,6 +40,14 @@ Machine CreateMachine(const cuda::Architecture& architecture) {
           LLVMDisposeTargetMachine};
 }
 
+// These passes take time quadratic in a block's length, to find what the schedules have done.
+struct WithoutSlowPasses : llvm::OptPassGate {
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef) const override {
+    return pass != "slsr" && pass != "nary-reassociate" && pass != "load-store-vectorizer";
+  }
+};
+
 }  // namespace
 
 void PrepareContextForPtx(mlir::MLIRContext& context) {
@@ -56,7 +65,9 @@ absl::StatusOr<std::string> EmitPtx(simt::KernelOp kernel, const GpuTarget& targ
   const Machine machine = CreateMachine(*architecture);
 
   const std::string name = kernel.getSymName().str();
+  WithoutSlowPasses gate;
   llvm::LLVMContext context;
+  context.setOptPassGate(gate);
   const std::unique_ptr<llvm::Module> module =
       mlir::translateModuleToLLVMIR(*cuda::LowerToNvvm(kernel, architecture->sm), context, name);
   if (module == nullptr) return absl::InternalError(Cat(name, " could not be lowered to NVVM"));

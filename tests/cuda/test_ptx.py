@@ -1,0 +1,79 @@
+"""NVIDIA's own tools judge the PTX and the declarations of the driver API."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.cuda.layers import write_layer
+from tests.cuda.ptxas import ARCHITECTURES, TOOLKIT, assemble, emit, run_tool
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Llama 3.2 1B's shapes as Q4_K_M."""
+    path = tmp_path_factory.mktemp("cuda") / "small.gguf"
+    formats = dict.fromkeys(["qk", "output", "gate_up"], "q4_k")
+    return write_layer(path, 2048, 8192, 32, 8, **formats, v="q6_k", down="q6_k", head="q6_k")
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Llama 3.1 8B's shapes, whose heads are twice as long, in other formats."""
+    path = tmp_path_factory.mktemp("cuda") / "large.gguf"
+    formats = {"output": "q8_0", "gate_up": "q4_0", "down": "q5_k", "head": "f16"}
+    return write_layer(path, 4096, 14336, 32, 8, qk="bf16", v="bf16", **formats)
+
+
+def assert_no_spills(kernels):
+    hot = [kernel for kernel in kernels if kernel.hot]
+    assert hot
+    assert [kernel.name for kernel in hot if kernel.count("bytes stack frame")] == []
+
+
+def main_stages(kernels, kind):
+    """Without their preparations and folds. Prefill's come before decode's."""
+    return [kernel for kernel in kernels if kind in kernel.name and "." not in kernel.name]
+
+
+@pytest.mark.parametrize("sm", ARCHITECTURES)
+def test_every_kernel_assembles_to_the_fast_instructions(lathe, small, sm):
+    kernels = assemble(emit(lathe, small, sm))
+    assert any(".twin" in kernel.name for kernel in kernels)
+    assert_no_spills(kernels)
+
+    matmuls = main_stages(kernels, "matmul")
+    # Prefill has four in the layer and the head; decode has the greedy head as well.
+    assert len(matmuls) == 5 + 6
+    for kernel in [*matmuls[:5], main_stages(kernels, "attention")[0]]:
+        sass = kernel.sass()
+        assert ("HMMA.16816.F32" if sm >= 80 else "HMMA.1688.F32") in sass, kernel.name
+        assert "LDSM" in sass, kernel.name
+        assert ("LDGSTS" in sass) == (sm >= 80), kernel.name
+    for kernel in matmuls[5:]:
+        sass = kernel.sass()
+        assert "IDP.4A.S8.S8" in sass, kernel.name
+        assert "LDG.E.128.CONSTANT" in sass, kernel.name
+
+
+@pytest.mark.parametrize("sm", ARCHITECTURES)
+def test_long_heads_and_other_formats_do_not_spill(lathe, large, sm):
+    assert_no_spills(assemble(kernel for kernel in emit(lathe, large, sm) if kernel.hot))
+
+
+@pytest.mark.parametrize("sm", [75, 120])
+def test_f32_prefill_leaves_the_tensor_cores_alone(lathe, large, sm):
+    kernels = emit(lathe, large, sm, "--prefill-mode", "device-f32")
+    assert not any("mma.sync" in kernel.ptx for kernel in kernels)
+    prefill = [*main_stages(kernels, "matmul")[:5], main_stages(kernels, "attention")[0]]
+    assert_no_spills(assemble(prefill))
+
+
+@pytest.mark.parametrize("sm", [86, 87, 100])
+def test_the_other_targets_assemble(lathe, small, sm):
+    assert_no_spills(assemble(main_stages(emit(lathe, small, sm), "attention")))
+
+
+def test_the_driver_api_is_declared_as_in_cuda_h():
+    here = Path(__file__).parent
+    includes = ["-I", here.parent.parent, "-isystem", TOOLKIT / "include"]
+    run_tool("clang++-22", "-std=c++20", "-fsyntax-only", *includes, here / "api_check.cc")
