@@ -93,7 +93,7 @@ absl::StatusOr<std::string> Generate(mlir::ModuleOp functions, LLVMCodeGenFileTy
   LLVMMemoryBufferRef buffer = nullptr;
   if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(module.get()), kind, &error,
                                           &buffer) != 0) {
-    const absl::Status failure = absl::InternalError(error);
+    absl::Status failure = absl::InternalError(error);
     LLVMDisposeMessage(error);
     return failure;
   }
