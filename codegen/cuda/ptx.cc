@@ -80,7 +80,7 @@ absl::StatusOr<std::string> EmitPtx(simt::KernelOp kernel, const GpuTarget& targ
   LLVMMemoryBufferRef buffer = nullptr;
   if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(module.get()), LLVMAssemblyFile,
                                           &error, &buffer) != 0) {
-    const absl::Status failure = absl::InternalError(error);
+    absl::Status failure = absl::InternalError(error);
     LLVMDisposeMessage(error);
     return failure;
   }

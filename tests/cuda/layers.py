@@ -1,4 +1,4 @@
-"""One layer at a real model's size, as a GGUF file that is all holes: compiling reads no weights."""
+"""One layer at a real model's size, as a GGUF file of holes: compiling reads no weights."""
 
 import math
 import os
@@ -41,3 +41,15 @@ def write_layer(path, hidden, ffn, heads, kv_heads, *, qk, v, output, gate_up, d
     writer.close()
     os.truncate(path, path.stat().st_size + total)
     return path
+
+
+def small_layer(folder):
+    """Llama 3.2 1B's shapes as Q4_K_M."""
+    formats = {"output": "q4_k", "gate_up": "q4_k", "down": "q6_k", "head": "q6_k"}
+    return write_layer(folder / "small.gguf", 2048, 8192, 32, 8, qk="q4_k", v="q6_k", **formats)
+
+
+def large_layer(folder):
+    """Llama 3.1 8B's shapes, whose heads are twice as long, in other formats."""
+    formats = {"output": "q8_0", "gate_up": "q4_0", "down": "q5_k", "head": "f16"}
+    return write_layer(folder / "large.gguf", 4096, 14336, 32, 8, qk="bf16", v="bf16", **formats)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
 
+from tests.cuda.layers import small_layer
 from tests.helpers.cli import Lathe
 
 TOOLKIT = Path(distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13"))
@@ -68,14 +69,16 @@ def assemble(kernels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
+    parser.add_argument("--model", help="by default, one layer of Llama 3.2 1B's shapes as Q4_K_M")
     parser.add_argument("--lathe", type=Path, default="build/release/bin/lathe")
     arguments, options = parser.parse_known_args()
     lathe = Lathe(arguments.lathe)
-    columns = [
-        assemble(kernel for kernel in emit(lathe, arguments.model, sm, *options) if kernel.hot)
-        for sm in ARCHITECTURES
-    ]
+    with tempfile.TemporaryDirectory() as folder:
+        model = arguments.model or small_layer(Path(folder))
+        columns = [
+            assemble(kernel for kernel in emit(lathe, model, sm, *options) if kernel.hot)
+            for sm in ARCHITECTURES
+        ]
     print("| Kernel | Threads |", " | ".join(f"sm_{sm}" for sm in ARCHITECTURES), "|")
     print("| --- " * (2 + len(ARCHITECTURES)) + "|")
     for row in zip(*columns, strict=True):

@@ -4,24 +4,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.cuda.layers import write_layer
+from tests.cuda.layers import large_layer, small_layer
 from tests.cuda.ptxas import ARCHITECTURES, TOOLKIT, assemble, emit, run_tool
 
 
-@pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    """Llama 3.2 1B's shapes as Q4_K_M."""
-    path = tmp_path_factory.mktemp("cuda") / "small.gguf"
-    formats = dict.fromkeys(["qk", "output", "gate_up"], "q4_k")
-    return write_layer(path, 2048, 8192, 32, 8, **formats, v="q6_k", down="q6_k", head="q6_k")
+@pytest.fixture
+def small(tmp_path):
+    return small_layer(tmp_path)
 
 
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    """Llama 3.1 8B's shapes, whose heads are twice as long, in other formats."""
-    path = tmp_path_factory.mktemp("cuda") / "large.gguf"
-    formats = {"output": "q8_0", "gate_up": "q4_0", "down": "q5_k", "head": "f16"}
-    return write_layer(path, 4096, 14336, 32, 8, qk="bf16", v="bf16", **formats)
+@pytest.fixture
+def large(tmp_path):
+    return large_layer(tmp_path)
 
 
 def assert_no_spills(kernels):

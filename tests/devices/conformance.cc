@@ -60,8 +60,8 @@ std::vector<Variant> Conformance::Variants() {
                         [open = backend.open, index = info.index] { return open(index); }});
   }
   // Hardware that was asked for and is absent must not pass.
-  const absl::Status absent = devices.ok() ? absl::NotFoundError("no real GPU") : devices.status();
-  if (variants.empty()) variants.push_back({"absent", [absent] { return absent; }});
+  absl::Status absent = devices.ok() ? absl::NotFoundError("no real GPU") : devices.status();
+  if (variants.empty()) variants.push_back({"absent", [absent] { return absl::Status(absent); }});
   return variants;
 }
 

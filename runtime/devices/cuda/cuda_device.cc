@@ -93,7 +93,7 @@ class CudaDevice final : public Device {
   absl::StatusOr<int64_t> Load(const Stage& stage) override {
     Loaded kernel{.threads = static_cast<unsigned>(stage.threads)};
     char log[1024] = {};
-    const absl::Status status = Call("load " + stage.name, [&] {
+    absl::Status status = Call("load " + stage.name, [&] {
       JitOption options[] = {JitOption::kErrorLogBuffer, JitOption::kErrorLogBufferSizeBytes};
       void* values[] = {log, std::bit_cast<void*>(sizeof log - 1)};
       Result result = driver_.cuModuleLoadDataEx(&kernel.module, stage.code.c_str(),
@@ -169,7 +169,8 @@ class CudaDevice final : public Device {
       Result result = Result::kSuccess;
       for (size_t done = 0; done < total && !Failed(result); done += kStagingBytes) {
         const size_t bytes = std::min(total - done, kStagingBytes);
-        if (staged_bytes_ + bytes > kStagingBytes && Failed(result = Drain())) break;
+        if (staged_bytes_ + bytes > kStagingBytes) result = Drain();
+        if (Failed(result)) break;
         std::byte* staged = static_cast<std::byte*>(staging_) + staged_bytes_;
         staged_bytes_ += RoundUp(bytes, 256);
         result = copy(done, staged, bytes);
