@@ -138,7 +138,7 @@ Probe::Probe(const Program& program, DeviceSet& devices, std::span<const DeviceA
       devices_(devices),
       cache_(program, devices, 3 * kPagePositions),
       workspace_(program, devices, weights) {
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): verdicts must be repeatable.
+  std::mt19937 random(1);  // Verdicts must be repeatable..
   for (int64_t i = 0; i < 3 * kNoisePeriod; ++i) {
     const uint32_t bits = random();
     // Either sign, and a size from 1/4 to 2.

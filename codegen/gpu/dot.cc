@@ -1,6 +1,7 @@
 // A record of bytes is eight words of int8 codes, their scale, and the sums of its two halves and
-// of the whole. The operands are eight words of codes, and each run's scale and offset. A format's
-// zero point is part of the offset, so most codes need no more than a shift and a mask.
+// of the whole. The operands are eight words of codes, and each run's scale and offset. Codes go
+// without their zero point, so most need no more than a shift and a mask. The integer sum then
+// starts from the zero point's share, unless there are offsets to take it in.
 #include "codegen/gpu/dot.h"
 
 #include "codegen/math.h"
@@ -24,7 +25,8 @@ Dot::Dot(llvm::StringRef arithmetic, std::span<const Format* const> formats)
                                   : Kind::kFloats) {
   for (const Format* format : formats) {
     if (format->scale.period() % 32 != 0 || format->offset.period() % 32 != 0) runs_ = 2;
-    offsets_ |= !format->offset.IsConstant(0) || Bias(*format) != 0;
+    offsets_ |= !format->offset.IsConstant(0) || Bias(*format) != Bias(*formats[0]);
+    bias_ = offsets_ ? 0 : Bias(*format);
   }
 }
 
@@ -43,9 +45,9 @@ Val Dot::Record(Val values) const {
   const Val largest = LargestMagnitude(values);
   const Val codes = RoundToInteger(values * Select(largest > 1e-30, kLargestInput / largest, 0));
   const Val by_half = Permute(codes, kRecordValues, [](int i) { return i % 2 * 16 + i / 2; });
-  const Val sums = Convert(Fold(by_half, Sum, 2), F32);
-  const Val rest = Concatenate(Vals{largest / kLargestInput, sums, Fold(sums, Sum)});
-  return Concatenate(Vals{Bitcast(Convert(codes, I8), I32), Bitcast(rest, I32)});
+  const Val sums = Fold(by_half, Sum, 2);
+  return Concatenate(Vals{Bitcast(Convert(codes, I8), I32), Bitcast(largest / kLargestInput, I32),
+                          sums, Fold(sums, Sum)});
 }
 
 Vals Dot::Operands(GroupReader& reader) const {
@@ -86,15 +88,15 @@ Val Dot::Accumulate(Val sums, const Vals& operands, Val record) const {
     return sums;
   }
   for (int run = 0; run < runs_; ++run) {
-    Val dots = Val(0).As(I32[sums.lanes()]);
+    const Val total = Lane(record, kCodeWords + (runs_ == 1 ? 3 : 1 + run));
+    Val dots = (total * bias_).As(I32[sums.lanes()]);
     for (int i = run * kCodeWords / runs_; i < (run + 1) * kCodeWords / runs_; ++i) {
       dots = DotBytes(dots, operands[i], Lane(record, i));
     }
     const int scale = kCodeWords + run * (offsets_ ? 2 : 1);
-    const Val total = input(kCodeWords + (runs_ == 1 ? 3 : 1 + run));
-    const Val product = offsets_
-                            ? Fma(Convert(dots, F32), operand(scale), operand(scale + 1) * total)
-                            : Convert(dots, F32) * operand(scale);
+    const Val product =
+        offsets_ ? Fma(Convert(dots, F32), operand(scale), operand(scale + 1) * Convert(total, F32))
+                 : Convert(dots, F32) * operand(scale);
     sums = Fma(product, input(kCodeWords), sums);
   }
   return sums;

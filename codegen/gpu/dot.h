@@ -36,6 +36,7 @@ class Dot {
   Kind kind_;
   int runs_ = 1;  // How many scales a group of weights has.
   bool offsets_ = false;
+  int bias_ = 0;  // What the integer sums make up for.
 };
 
 // Two values each, as I32 words.

@@ -31,15 +31,19 @@ void TileProduct::Add(Vals& sums, Tile left, Tile right, int depth, bool transpo
 
 void TileProduct::AddByUnit(Vals& sums, Tile left, Tile right, int depth, bool transposed) const {
   right = transposed ? right.At(first_column_, 0) : right.At(0, first_column_ * 2);
-  For(0, Select(live_, 1, 0), 1, sums, [&](Val) {
-    for (int k = 0; k < depth; k += unit_.k) {
+  // Lavapipe, with its narrow subgroups, takes quadratic time to compile unrolled tile loads.
+  const int unrolled = unit_.subgroup < 16 ? unit_.k : depth;
+  For(0, Select(live_, depth, 0), unrolled, sums, [&](Val round) {
+    const Val first = unrolled < depth ? round : Val(0);
+    const Tile a = left.At(0, first * 2);
+    const Tile b = transposed ? right.At(0, first * 2) : right.At(first, 0);
+    for (int k = 0; k < unrolled; k += unit_.k) {
       Vals columns;
       for (int n = 0; n < across_ * unit_.n; n += unit_.n) {
-        columns.push_back(
-            LoadRightTile(transposed ? right.At(n, 2 * k) : right.At(k, 2 * n), transposed));
+        columns.push_back(LoadRightTile(transposed ? b.At(n, 2 * k) : b.At(k, 2 * n), transposed));
       }
       for (int i = 0; i < down_; ++i) {
-        const Val rows = LoadLeftTile(left.At(i * unit_.m, 2 * k));
+        const Val rows = LoadLeftTile(a.At(i * unit_.m, 2 * k));
         for (int j = 0; j < across_; ++j) {
           sums[i * across_ + j] = MultiplyTiles(rows, columns[j], sums[i * across_ + j]);
         }

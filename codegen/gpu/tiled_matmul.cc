@@ -22,7 +22,9 @@ class TiledMatmul {
         rows_(static_cast<int>(emitter.schedule().getTaskRows())),
         record_bytes_(4 * dot_.RecordWords(kDepth)),
         records_{0, record_bytes_ + TileProduct::kSkew},
-        weights_{rows_ * records_.stride, dot_.halves() ? records_.stride : 4 * kColumns} {}
+        weights_{rows_ * records_.stride, dot_.halves() ? records_.stride : 4 * kColumns} {
+    if (rows_ * products_.stride < kMaxSharedBytes) products_.stride += TileProduct::kSkew;
+  }
 
   void Emit() {
     // The weights of one output, such as gate and up, share the tile's columns.

@@ -33,7 +33,13 @@ const bool kRegistered = [] {
   Format affine = Stream("three_affine", 3, kUnsigned);
   affine.offset = affine.Half("offset", affine.block_bytes);
   affine.block_bytes += 2;
-  return RegisterFormat(five).ok() && RegisterFormat(affine).ok() &&
+  // Its three bytes of small scales pack into words of two bytes and of one.
+  Format ragged{"ragged_scales", 128, 2 + 3 + 32};
+  const Expression whole = ragged.Half("scale", 0);
+  ragged.scale =
+      whole * ragged.Add("scales", kSigned, 16, {{3, [](int g) { return Field(2, 3, g); }}});
+  ragged.code = ragged.Add("codes", kUnsigned, 1, {{2, [](int i) { return Field(5, 2, i); }}}) - 1;
+  return RegisterFormat(ragged).ok() && RegisterFormat(five).ok() && RegisterFormat(affine).ok() &&
          RegisterFormat(Stream("six_signed", 6, kSigned)).ok();
 }();
 
@@ -126,6 +132,17 @@ TEST_P(FormatTest, EveryTargetIsRightAndGivesTheSameBitsStreamedTiledAndEmulated
     EXPECT_EQ(model_.Logits(best, 1), tiled);
     if (!best.emulate) EXPECT_EQ(model_.Logits(best, kRows), tiled);
   }
+}
+
+TEST_P(FormatTest, PrefillInF32IsRight) {
+  ExpectProducts(model_.Logits({.prefill_mode = "cpu-f32"}, kRows), inputs_, decoded_, 0);
+}
+
+// A matrix unit rounds both the inputs and the weights to f16.
+TEST_P(FormatTest, AGpuIsRightInBothPhases) {
+  const CompileOptions options = {.head = "logits"};
+  ExpectProducts(model_.GpuLogits(options, "cuda:sm_80", false), inputs_, decoded_, 2 * 0x1p-11);
+  ExpectProducts(model_.GpuLogits(options, "cuda:sm_80", true), inputs_, decoded_, 0);
 }
 
 TEST_P(FormatTest, TheGeneratedDecoderEqualsTheReferenceExactly) {

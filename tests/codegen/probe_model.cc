@@ -6,10 +6,31 @@
 #include <numeric>
 
 #include "api/driver.h"
-#include "runtime/engine.h"
 #include "support/status.h"
+#include "tests/devices/backend.h"
 
 namespace lathe {
+namespace {
+
+std::vector<int32_t> FirstTokens(int count) {
+  std::vector<int32_t> tokens(count);
+  std::iota(tokens.begin(), tokens.end(), 0);
+  return tokens;
+}
+
+std::vector<float> AllLogits(Engine& engine, bool generated) {
+  const std::vector<int32_t> tokens = FirstTokens(ProbeModel::kVocabulary);
+  const Extension all = {engine.NewSequence(), tokens, std::ssize(tokens), generated};
+  std::vector<float> logits;
+  const absl::Status status =
+      engine.Step({&all, 1}, [&](size_t, int64_t, std::span<const float> row) {
+        logits.insert(logits.end(), row.begin(), row.end());
+      });
+  EXPECT_TRUE(status.ok()) << status;
+  return logits;
+}
+
+}  // namespace
 
 ProbeModel::Matrix ProbeModel::Floats(const std::vector<float>& values) {
   const Bytes bytes = std::as_bytes(std::span(values));
@@ -62,23 +83,47 @@ bool ProbeModel::Links(const std::string& target) const {
   return Compilation::Import(checkpoint_, {.target = target}).value().Compile().ok();
 }
 
-std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk) const {
-  const Program program = Compilation::Import(checkpoint_, options).value().Compile().value();
+std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chunk,
+                                          const std::string& gpu) const {
+  Placement placement;
+  std::vector<std::unique_ptr<Device>> devices;
+  if (!gpu.empty()) {
+    placement = {{{GpuTarget::Parse(gpu).value()}}, 1, 1};
+    setenv("LATHE_CUDA_LIBRARY", StandIn("libcuda.so.1").c_str(), /*overwrite=*/1);
+    devices.push_back(OpenCudaDevice(0).value());
+  }
+  const Program program =
+      Compilation::Import(checkpoint_, options, placement).value().Compile().value();
   WeightSources sources;
   for (const Weight& weight : program.weights) {
     sources.slices.push_back(checkpoint_.tensors.at(weight.source).data);
   }
-  const auto engine = Engine::Create(program, sources, {.chunk = chunk}).value();
-  std::vector<int32_t> tokens(kVocabulary);
-  std::iota(tokens.begin(), tokens.end(), 0);
-  std::vector<float> logits;
-  const Extension all = {engine->NewSequence(), tokens, kVocabulary};
-  const absl::Status status =
-      engine->Step({&all, 1}, [&](size_t, int64_t, std::span<const float> row) {
-        logits.insert(logits.end(), row.begin(), row.end());
-      });
-  EXPECT_TRUE(status.ok()) << status;
-  return logits;
+  auto engine =
+      Engine::Create(program, sources, {.chunk = chunk}, std::move(devices), CompileCache(""))
+          .value();
+  for (const Decision& verdict : engine->evidence())
+    EXPECT_FALSE(verdict.fallback) << verdict.what << verdict.why;
+  return engine;
+}
+
+std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk) const {
+  return AllLogits(*Start(options, chunk), /*generated=*/false);
+}
+
+std::vector<float> ProbeModel::GpuLogits(const CompileOptions& options, const std::string& target,
+                                         bool generated) const {
+  return AllLogits(*Start(options, kVocabulary, target), generated);
+}
+
+absl::StatusOr<std::vector<int32_t>> ProbeModel::Choices(int tokens,
+                                                         const std::string& target) const {
+  const auto engine = Start({.head = "fused"}, 1, target);
+  const std::vector<int32_t> ids = FirstTokens(tokens);
+  const Extension all = {engine->NewSequence(), ids, tokens, /*generated=*/true};
+  std::vector<int32_t> choices;
+  RETURN_IF_ERROR(engine->StepGreedily(
+      {&all, 1}, [&](size_t, int64_t, int32_t choice) { choices.push_back(choice); }));
+  return choices;
 }
 
 }  // namespace lathe

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "frontends/checkpoint.h"
-#include "lathe/options.h"
+#include "runtime/engine.h"
 
 namespace lathe {
 
@@ -28,8 +28,15 @@ class ProbeModel {
   bool Links(const std::string& target) const;
   // The logits of tokens 0, 1, 2, ..., in steps of `chunk`.
   std::vector<float> Logits(const CompileOptions& options, int chunk) const;
+  // On the CUDA stand-in, as the code for `target`. Every kernel must agree with its twin.
+  std::vector<float> GpuLogits(const CompileOptions& options, const std::string& target,
+                               bool generated) const;
+  // Those of the fused head, for the first `tokens` tokens. With a `target`, as GpuLogits.
+  absl::StatusOr<std::vector<int32_t>> Choices(int tokens, const std::string& target = "") const;
 
  private:
+  std::unique_ptr<Engine> Start(const CompileOptions& options, int chunk,
+                                const std::string& gpu = "") const;
   void Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix);
 
   Checkpoint checkpoint_;

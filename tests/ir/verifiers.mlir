@@ -126,3 +126,34 @@ plan.phase @decode attributes {row_bytes = 128, score_bytes = 0} {
 
 // expected-error @+1 {{must pack what it converts}}
 plan.load @w from "w" : !graph.weight<8x64, f16> to !graph.weight<8x64, q8_0>
+
+// -----
+
+!w = !graph.weight<8x64, f16>
+kernel.define @k attributes {device = 1} {
+^bb0(%w: !w, %tokens: tensor<?xi32>):
+  %y = graph.embed %w, %tokens : !w -> tensor<?x64xf32>
+  kernel.yield %y : tensor<?x64xf32>
+}
+plan.load @w from "w" : !w to !w
+plan.phase @decode attributes {row_bytes = 256, score_bytes = 0} {
+  %w = plan.weight @w : !w
+  %tokens = plan.port "tokens" : tensor<?xi32>
+  %y = plan.buffer at 0 : tensor<?x64xf32>
+  // expected-error @+1 {{reads a weight that lies on another device}}
+  plan.launch @k(%w, %tokens) into(%y) : (!w, tensor<?xi32>) -> tensor<?x64xf32>
+}
+
+// -----
+
+// expected-error @+1 {{needs a workgroup that not every device has}}
+simt.kernel @k attributes {threads = 1024, shared_bytes = 0} {
+^bb0:
+}
+
+// -----
+
+simt.kernel @k attributes {threads = 32, shared_bytes = 0} {
+  // expected-error @+1 {{is not among what a GPU emitter takes}}
+  %wide = arith.constant 1 : i64
+}

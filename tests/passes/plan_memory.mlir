@@ -8,21 +8,21 @@
 !keys = !graph.cache<keys, 4x8xf16>
 
 // A page holds 64 positions of both caches.
-// CHECK:       plan.page_bytes = 8192
+// CHECK:       plan.page_bytes = array<i64: 8192>
 // CHECK:       plan.load @w from "w"
 
 // A dead buffer's bytes are taken again, but never by a launch that still reads it.
 // CHECK-LABEL: plan.phase @prefill attributes {row_bytes = 256 : i64, score_bytes = 0 : i64}
 // CHECK:         %[[A:.*]] = plan.buffer at 0
 // CHECK-NEXT:    plan.launch @embed_f16({{.*}}) into(%[[A]])
-// CHECK-NEXT:    plan.cache at 0
+// CHECK-NEXT:    plan.cache "k0" at 0
 // CHECK-NEXT:    plan.launch @append({{.*}}) into()
 // CHECK-NEXT:    %[[B:.*]] = plan.buffer at 128
 // CHECK-NEXT:    plan.launch @silu(%[[A]]) into(%[[B]])
-// CHECK-NEXT:    plan.cache at 4096
+// CHECK-NEXT:    plan.cache "k1" at 4096
 // CHECK:         %[[C:.*]] = plan.buffer at 0
 // CHECK-NEXT:    plan.launch @take_rows wanted(%[[B]], %{{.*}}) into(%[[C]])
-// CHECK-NEXT:    %[[LOGITS:.*]] = plan.port "logits"
+// CHECK:         %[[LOGITS:.*]] = plan.port "logits"
 // CHECK-NEXT:    plan.launch @matmul_f16 wanted(%[[C]], %{{.*}}) into(%[[LOGITS]])
 func.func @prefill(%tokens: tensor<?xi32>, %at: tensor<?xi32>, %wanted: tensor<?xi32>) -> !rows {
   %w = graph.weight "w" : !w
@@ -41,7 +41,7 @@ func.func @prefill(%tokens: tensor<?xi32>, %at: tensor<?xi32>, %wanted: tensor<?
 // CHECK-NOT:   plan.load
 // CHECK-LABEL: plan.phase @decode
 // CHECK:         plan.weight @w
-// CHECK:         plan.cache at 4096
+// CHECK:         plan.cache "k1" at 4096
 func.func @decode(%tokens: tensor<?xi32>, %at: tensor<?xi32>) -> !rows {
   %w = graph.weight "w" : !w
   %a = graph.embed %w, %tokens : !w -> !rows
