@@ -1,5 +1,6 @@
 #include "api/checkpoint_source.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "frontends/hub/hub.h"
@@ -23,15 +24,18 @@ class CheckpointSource : public ModelSource {
     CompiledModel model = {.gpus = route.Gpus()};
     ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
     if (const absl::Status fits = CheckMemory(model); absl::IsResourceExhausted(fits)) {
-      bool asked = true;
-      for (size_t i = 0; i < model.gpus.size(); ++i) {
-        const int64_t memory = goal.placement.gpus[i].memory = model.gpus[i].memory;
-        asked &= memory == 0 || memory == options().run.device_memory;
-      }
-      goal.placement.context = ReservedContext(options().run, checkpoint.config.max_context);
+      goal.Limit(model.gpus, ReservedContext(options().run, checkpoint.config.max_context));
       ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
+      const Program& split = model.program;
+      if (DeviceOf(split, split.decode) != goal.placement.decode ||
+          DeviceOf(split, split.prefill) != goal.placement.prefill) {
+        return absl::ResourceExhaustedError(Cat(fits.message(), ", of which no layer fits"));
+      }
+      const bool asked = std::ranges::all_of(model.gpus, [&](const Site& site) {
+        return site.memory > 0 && site.memory == options().run.device_memory;
+      });
       model.program.decisions.push_back(
-          {"GPU memory", "the CPU takes the layers that do not fit", Cat(fits.message()), !asked});
+          {"GPU memory", "the CPU takes what does not fit", Cat(fits.message()), !asked});
     }
     ASSIGN_OR_RETURN(model.weights, FindWeights(model.program, checkpoint));
     return model;
@@ -90,7 +94,7 @@ absl::StatusOr<Goal> Goal::ForRoute(const Route& route, CompileOptions options) 
   Placement placement;
   for (const Site& site : route.Gpus()) {
     ASSIGN_OR_RETURN(const GpuTarget target, GpuTarget::Parse(site.device.target));
-    placement.gpus.push_back({target, 0, site.device.max_allocation});
+    placement.gpus.push_back({target});
   }
   placement.decode = route.decode.is_gpu() ? 1 : 0;
   placement.prefill = route.prefill.is_gpu() ? std::ssize(placement.gpus) : 0;
@@ -117,10 +121,20 @@ absl::StatusOr<Goal> Goal::ForTarget(std::string_view target, const LoadOptions&
   }
   ASSIGN_OR_RETURN(Goal goal, ForRoute(route, std::move(code)));
   if (options.run.device_memory > 0 && !goal.placement.gpus.empty()) {
-    for (Placement::Gpu& gpu : goal.placement.gpus) gpu.memory = options.run.device_memory;
-    goal.placement.context = ReservedContext(options.run, checkpoint.config.max_context);
+    route.decode.memory = route.prefill.memory = options.run.device_memory;
+    goal.Limit(route.Gpus(), ReservedContext(options.run, checkpoint.config.max_context));
   }
   return goal;
+}
+
+void Goal::Limit(std::span<const Site> gpus, int64_t context) {
+  placement.context = context;
+  for (size_t i = 0; i < gpus.size(); ++i) {
+    placement.gpus[i].memory = gpus[i].memory;
+    // Left out where it changes nothing but the cache's key.
+    const int64_t largest = gpus[i].LargestWeight();
+    if (gpus[i].memory == 0 || largest < gpus[i].memory) placement.gpus[i].max_allocation = largest;
+  }
 }
 
 absl::StatusOr<Program> CompileOrReuse(const ModelSource& source, const Checkpoint& checkpoint,

@@ -145,6 +145,10 @@ absl::StatusOr<PhaseRequests> PhaseRequests::Parse(const CompileOptions& code,
   return PhaseRequests{*decode, on_cpu ? DeviceRequest{.named = true} : *prefill, *mode, on_gpu};
 }
 
+int64_t Site::LargestWeight() const {
+  return std::max<int64_t>(device.max_allocation - kSlackBytes, 0);
+}
+
 std::vector<Site> Route::Gpus() const {
   std::vector<Site> gpus;
   if (decode.is_gpu()) gpus.push_back(decode);

@@ -44,6 +44,7 @@ struct PhaseRequests {
 
 struct Site {
   bool is_gpu() const { return device.api != Api::kCpu; }
+  int64_t LargestWeight() const;  // In bytes. Zero is no limit.
 
   DeviceInfo device;
   bool named = false;  // So it is honoured, or an error.

@@ -65,6 +65,14 @@ absl::Status ModelSource::CheckMemory(const CompiledModel& model) const {
   RunOptions run = options_.run;
   run.context = ReservedContext(run, model.program.max_context);
   ASSIGN_OR_RETURN(const Footprint footprint, PlanFootprint(model.program, run));
+  for (const Weight& weight : model.program.weights) {
+    if (weight.device == 0) continue;
+    const Site& site = model.gpus[weight.device - 1];
+    if (site.LargestWeight() == 0 || weight.bytes <= site.LargestWeight()) continue;
+    return absl::ResourceExhaustedError(
+        Cat(DeviceName(site.device), " allocates at most ", site.LargestWeight() >> 10,
+            " KiB at once, and ", weight.source, " needs ", CeilDiv(weight.bytes, 1024), " KiB"));
+  }
   for (size_t i = 0; i < model.gpus.size(); ++i) {
     const auto [weights, cache, scratch] = footprint.devices[i + 1];
     const Site& site = model.gpus[i];

@@ -76,6 +76,13 @@ def floats(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small(tmp_path_factory):
-    """The cheapest model with integer dot products and layers to split."""
+    """The cheapest model with integer dot products."""
     folder = tmp_path_factory.mktemp("small") / "model"
-    return Subject.gguf(tiny_checkpoint(folder, num_hidden_layers=3), "q4_0")
+    return Subject.gguf(tiny_checkpoint(folder, num_hidden_layers=2), "q4_0")
+
+
+@pytest.fixture(scope="session")
+def deep(tmp_path_factory):
+    """The same kernels, with enough layers to outweigh the buffers."""
+    folder = tmp_path_factory.mktemp("deep") / "model"
+    return Subject.gguf(tiny_checkpoint(folder, num_hidden_layers=16), "q4_0")

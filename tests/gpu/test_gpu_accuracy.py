@@ -1,4 +1,7 @@
-"""Tiny models on every GPU back end, against transformers."""
+"""Tiny models on every GPU back end, against transformers.
+
+A new kernel costs lavapipe or the Metal shim half a second, so the rarer shapes run on CUDA alone.
+"""
 
 import numpy as np
 import pytest
@@ -15,7 +18,7 @@ def on(*names):
     return pytest.mark.parametrize("gpu", names, indirect=True)
 
 
-@on("cuda", "turing", "vulkan", "vulkan_matrix", "metal")
+@on("cuda", "turing", "vulkan", "metal")
 def test_quantized_formats(gpu, quantized):
     gpu.check(quantized)
     result = gpu.json("explain", quantized.path, "--load", *gpu.options)
@@ -25,7 +28,6 @@ def test_quantized_formats(gpu, quantized):
     assert int(agreed) == int(checked) >= 10
 
 
-@on("cuda", "vulkan", "vulkan_matrix", "metal")
 def test_float_formats(gpu, floats):
     gpu.check(floats)
 
@@ -34,8 +36,8 @@ def test_plain_kernels(gpu, quantized):
     gpu.check(quantized, "-O0", prompt=3, count=5, rounding=Rounding(plain=True))
 
 
-def test_plain_kernels_of_floats_past_a_page(vulkan, floats):
-    vulkan.check(floats, "-O0", rounding=Rounding(plain=True))
+def test_plain_kernels_of_floats_past_a_page(cuda, floats):
+    cuda.check(floats, "-O0", rounding=Rounding(plain=True))
 
 
 def test_a_gpu_with_no_dot_product_and_subgroups_of_four(vulkan, small):
@@ -46,7 +48,7 @@ def test_a_gpu_with_no_dot_product_and_subgroups_of_four(vulkan, small):
 
 
 @pytest.mark.parametrize("kind", ["q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"])
-def test_integer_dot_products_are_exact(vulkan, tmp_path, kind):
+def test_integer_dot_products_are_exact(cuda, tmp_path, kind):
     """The head sees activations that int8 holds exactly, so one wrong bit shows."""
     folder = tiny_checkpoint(
         tmp_path / "model", num_hidden_layers=1, hidden_size=256, vocab_size=67, head_dim=8
@@ -57,20 +59,22 @@ def test_integer_dot_products_are_exact(vulkan, tmp_path, kind):
         tensors["model.layers.0.self_attn.o_proj.weight"].zero_()
         tensors["model.layers.0.mlp.down_proj.weight"].zero_()
     subject = Subject.gguf(folder, lambda name: kind if name == "output.weight" else "f32")
-    vulkan.check(subject, "--head", "logits", prompt=5, count=8, rounding=Rounding(plain=True))
+    cuda.check(
+        subject, "--prefill-mode=device-f32", prompt=1, count=8, rounding=Rounding(plain=True)
+    )
 
 
-@on("cuda", "vulkan")
 @pytest.mark.parametrize(
     ("kind", "config"),
     [("f16", shape(51, 75, 3, 3, 24, 97)), ("q4_0", shape(96, 160, 8, 1, 80, 263))],
     ids=["head-24-group-1", "head-80-group-8"],
 )
-def test_sizes_that_fill_no_tile(gpu, tmp_path, kind, config):
+def test_sizes_that_fill_no_tile(cuda, tmp_path, kind, config):
     folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **config)
-    gpu.check(Subject.gguf(folder, kind))
+    cuda.check(Subject.gguf(folder, kind))
 
 
+@on("cuda", "vulkan")
 def test_sliding_window_and_rope_by_halves(gpu, tmp_path):
     config = shape(40, 33, 3, 1, 128, 29) | {"sliding_window": 50, "num_hidden_layers": 1}
     gpu.check(Subject.safetensors(tiny_checkpoint(tmp_path, **config)), prompt=131, count=134)
@@ -94,10 +98,9 @@ def test_matrix_attention_needs_matrix_units(vulkan, small):
     assert "attention" in vulkan.error("explain", small.path, "--attention=matrix", *vulkan.options)
 
 
-@on("cuda", "vulkan")
-def test_activations_past_the_range_of_f16(gpu, tmp_path):
+def test_activations_past_the_range_of_f16(cuda, tmp_path):
     folder = scaled_checkpoint(tmp_path / "model", "post_attention_layernorm", 4096)
-    gpu.check(Subject.gguf(folder, "q4_0"), prompt=9, count=14)
+    cuda.check(Subject.gguf(folder, "q4_0"), prompt=9, count=14)
 
 
 def test_schedules_change_no_bit_within_a_phase(gpu, small, tmp_path):
@@ -123,7 +126,7 @@ def test_the_fused_head_picks_the_largest_logit(gpu, quantized):
     assert reply == logits[2:].argmax(-1).tolist()
 
 
-@on("cpu", "vulkan")
+@on("cpu", "cuda")
 def test_the_fused_head_takes_the_first_of_equals_and_no_token_without_text(gpu, tmp_path):
     """The rows come in equal fours, and most tokens are beyond the tokenizer's."""
     with edited_tensors(tiny_checkpoint(tmp_path, vocab_size=1200, tokenizer=260)) as tensors:

@@ -74,14 +74,14 @@ def test_a_fault_of_a_lesser_gpu_is_no_fallback(cuda, metal, small):
     cuda("explain", small.path, "--strict", env=metal.env | {"STAND_IN_METAL_SYSTEM": 12})
 
 
-def test_a_gpu_lost_in_the_middle_of_a_reply(cuda, lathe, small, tmp_path):
+def test_a_gpu_lost_in_the_middle_of_a_reply(cuda, lathe, small):
     run = "run", small.path, *GREEDY
     before = cuda.json(*run)["tokens"][:4]  # This also caches the verdicts, so the count is exact.
     env = fault(cuda, "fail:cuGraphLaunch:5:719")
     result = cuda.json(*run, env=env)
     assert result["device"] == "cpu" and "lost" in decided(result, "device")
-    after = lathe.json(*run, "--tokens", ",".join(map(str, [3, 4, 5, *before])), "-n", 4)["tokens"]
-    assert result["tokens"] == before + after
+    after = lathe.json("run", small.path, "--tokens", [3, 4, 5, *before], "-n", 4, *GREEDY[4:])
+    assert result["tokens"] == before + after["tokens"]
     assert "lost" in cuda.error(*run, "--device", "cuda", env=env)
     assert "--strict" in cuda.error(*run, "--strict", env=env)
 

@@ -45,28 +45,34 @@ def test_the_cpu_by_name_opens_no_driver(cuda, small, tmp_path):
     assert not (tmp_path / "calls").exists()
 
 
-def test_free_memory_seldom_changes_the_program(cuda, small):
+def test_free_memory_seldom_changes_the_program(cuda, deep):
     def compiles(memory):
-        process = cuda("explain", small.path, "-c", 64, env={"STAND_IN_CUDA_MEMORY": memory})
-        return "compiling" in process.stderr, "do not fit" in process.stderr
+        process = cuda("explain", deep.path, "-c", 64, env={"STAND_IN_CUDA_MEMORY": memory})
+        return "compiling" in process.stderr, "does not fit" in process.stderr
 
     compiles(1 << 30)
     assert compiles(700 << 20) == (False, False)
-    needed = cuda.json("explain", small.path, "-c", 64)["memory_by_device"]["cuda:0"]["total_bytes"]
+    needed = cuda.json("explain", deep.path, "-c", 64)["memory_by_device"]["cuda:0"]["total_bytes"]
     split = [compiles(needed + extra) for extra in (0, 16, 32)]
     assert split[0] == (True, True)
     assert sorted(split[1:])[0] == (False, True)  # One border may lie between them.
 
 
-def test_a_model_split_between_a_gpu_and_the_cpu(gpu, small):
+def test_a_model_split_between_a_gpu_and_the_cpu(gpu, deep):
     options = "-c", 128, "--chunk", 32
-    whole = gpu.json("explain", small.path, *gpu.options, *options)["memory_by_device"][gpu.device]
+    whole = gpu.json("explain", deep.path, *gpu.options, *options)["memory_by_device"][gpu.device]
     cap = whole["total_bytes"] - whole["weight_bytes"] // 2
     options += "--device-memory", f"{cap}B"
-    shares = gpu.json("explain", small.path, *gpu.options, *options)["memory_by_device"]
+    shares = gpu.json("explain", deep.path, *gpu.options, *options)["memory_by_device"]
     assert all(share["weight_bytes"] > 0 and share["kv_bytes"] > 0 for share in shares.values())
     assert shares[gpu.device]["total_bytes"] <= cap
-    gpu.check(small, *options, rounding=SPLIT)
+    gpu.check(deep, *options, rounding=SPLIT)
+
+
+def test_a_gpu_with_room_for_nothing(cuda, small):
+    [notice] = notices(cuda("explain", small.path, "--device-memory=1KiB"))
+    assert "device: cpu" in notice
+    assert "needs" in cuda.error("explain", small.path, "--device-memory=1KiB", "--device=cuda")
 
 
 @pytest.mark.parametrize(

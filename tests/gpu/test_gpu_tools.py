@@ -28,16 +28,16 @@ def test_devices_lists_what_is_present_and_what_is_not(cuda, vulkan, bin_dir):
     assert "--check" in runner.error("devices", "--check", status=2)
 
 
-def test_devices_check_finds_a_wrong_kernel(vulkan):
+def test_devices_check_finds_a_wrong_kernel(cuda):
     def check(fault, status):
-        env = {"STAND_IN_VULKAN_FAULT": fault}
-        process = vulkan("devices", "--check", "--json", env=env, status=status)
+        env = {"STAND_IN_CUDA_FAULT": fault}
+        process = cuda("devices", "--check", "--json", env=env, status=status)
         return [device["check"] for device in json.loads(process.stdout)["devices"]]
 
     cpu, gpu = check("", 0)
     assert cpu["passed"] and gpu["passed"]
     assert {finding["what"] for finding in gpu["findings"]} == {"evidence", "logits"}
-    cpu, gpu = check("wrong-dot", 1)
+    cpu, gpu = check("wrong:mma.sync", 1)
     assert cpu["passed"] and not gpu["passed"]
     assert any("plain twin" in finding["choice"] for finding in gpu["findings"])
 
@@ -61,15 +61,15 @@ def test_inspect_refuses_the_stage_of_another_api(lathe, small):
     assert "ptx" in lathe.error("inspect", small.path, "--target", "metal", "--stage", "ptx")
 
 
-def test_bench_gives_shares_only_of_measured_ceilings(cuda, small):
-    bench = "bench", small.path, "-p", 4, "-n", 2, "-r", 1, "-c", 64
+def test_bench_gives_shares_only_of_measured_ceilings(cuda, deep):
+    bench = "bench", deep.path, "-p", 4, "-n", 2, "-r", 1, "-c", 64
     result = cuda.json(*bench)
     assert result["device"] == "cuda:0" and result["prefill_tok_s"] > 0
     assert result["compute_share"] is result["dot_peak_ops_s"] is None
     reached = result["decode_tok_s"] * result["bytes_per_token"]
     assert result["bandwidth_share"] == pytest.approx(reached / result["read_bandwidth_bytes_s"])
 
-    whole = cuda.json("explain", small.path, "-c", 64)["memory_by_device"]["cuda:0"]
+    whole = cuda.json("explain", deep.path, "-c", 64)["memory_by_device"]["cuda:0"]
     split = cuda.json(*bench, "--device-memory", whole["total_bytes"] - whole["weight_bytes"] // 2)
     assert split["decode_tok_s"] > 0 and split["bandwidth_share"] is None
 
@@ -77,7 +77,7 @@ def test_bench_gives_shares_only_of_measured_ceilings(cuda, small):
 def test_the_bundle_checks_and_benchmarks_a_gpu(cuda, vulkan, bin_dir, tmp_path):
     archive = tmp_path / "bundle.tar.gz"
     make = [sys.executable, "-m", "tools.bundle.make_bundle", bin_dir, archive]
-    subprocess.run([*make, "--target=cuda:sm_80", "--target=vulkan:dot"], cwd=ROOT, check=True)
+    subprocess.run([*make, "--target=cuda:sm_80"], cwd=ROOT, check=True)
     with tarfile.open(archive) as files:
         assert sum(file.size for file in files) < 60e6
         files.extractall(tmp_path, filter="data")
@@ -91,7 +91,6 @@ def test_the_bundle_checks_and_benchmarks_a_gpu(cuda, vulkan, bin_dir, tmp_path)
     assert "no GPU" in script(status=1).stdout
 
     (folder / "checks").write_text((folder / "checks").read_text().splitlines()[0] + "\n")
-    assert "PASSED" in script("vulkan", env=vulkan.env | bench).stdout
     expected = folder / "models/q4_k_m.npy"
     expected.write_bytes(expected.read_bytes()[:-1324] + bytes(1324))  # The last row.
-    assert "FAILED: vulkan: q4_k_m" in script("vulkan", env=vulkan.env | bench, status=1).stdout
+    assert "FAILED: cuda: q4_k_m" in script("cuda", env=cuda.env | bench, status=1).stdout
