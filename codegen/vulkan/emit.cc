@@ -73,10 +73,6 @@ class Emitter : Writer {
         [&](mlir::Operation* op) { has_tiles_ |= llvm::any_of(op->getResultTypes(), IsTile); });
     if (has_tiles_ && !target_.has_matrix()) return Invalid(target_.Name(), " has no matrix unit");
     mlir::Block& body = kernel_.getCode().front();
-    if (body.getNumArguments() > kMaxArguments) {
-      return Invalid("a Vulkan kernel takes at most ", kMaxArguments, " arguments, not ",
-                     body.getNumArguments());
-    }
     const Id nothing = Type(OpTypeVoid);
     const Id entry = Define(kCode, OpFunction, nothing, {0, Type(OpTypeFunction, {nothing})});
     Begin(NewId());
@@ -166,12 +162,14 @@ class Emitter : Writer {
 
   void LoadArguments(mlir::Block& body) {
     if (body.args_empty()) return;
-    const Id all = Variable(StorageClassPushConstant,
-                            BlockOf(OpTypeArray, {pair_, Int(body.getNumArguments())}, 8));
+    const uint32_t slots = std::min(body.getNumArguments(), kPushedArguments + 1);
+    const Id all = Variable(StorageClassPushConstant, BlockOf(OpTypeArray, {pair_, Int(slots)}, 8));
     for (const mlir::BlockArgument argument : body.getArguments()) {
+      const uint32_t number = argument.getArgNumber();
       const Id slot = Make(OpAccessChain, PointerTo(StorageClassPushConstant, pair_),
-                           {all, Int(0), Int(argument.getArgNumber())});
-      const Id bits = Make(OpLoad, pair_, {slot});
+                           {all, Int(0), Int(std::min(number, kPushedArguments))});
+      Id bits = Make(OpLoad, pair_, {slot});
+      if (number >= kPushedArguments) bits = Load({bits, 8 * (number - kPushedArguments)}, 2);
       ids_[argument] = argument.getType().isInteger(32) ? Part(bits, 0) : bits;
     }
   }

@@ -21,7 +21,7 @@ void Echo(void* const* arguments, int64_t, void*, int64_t rows, int64_t span, Pa
   out[1] = span;
   out[2] = AddressOf(arguments[1]);
   out[3] = *AsWords(pages[1][2]);
-  for (int i = 0; i < 11; ++i) out[4 + i] = *AsWords(arguments[2 + i]);
+  for (int i = 0; i < 13; ++i) out[4 + i] = *AsWords(arguments[2 + i]);
 }
 
 // `movabs rax, function; jmp rax`

@@ -31,9 +31,9 @@ Words Step(const Words& in, uint32_t span) {
   return out;
 }
 
-// With the most arguments that a kernel may have:
+// With more arguments than Vulkan's push constants hold:
 // out = {rows, span, number, the first word of pages[1][2], the first word of each pointer}
-constexpr int kEchoedPointers = 11;
+constexpr int kEchoedPointers = 13;
 KernelText EchoKernel() {
   KernelText kernel{.name = "echo", .bindings = "%out: !simt.pointer, %number: i32", .body = R"(
     %leads = arith.cmpi eq, %thread, %c0 : i32

@@ -239,10 +239,6 @@ TEST_P(VulkanTest, RefusesWhatTheTargetOrTheDeviceLacks) {
               Fails(StatusCode::kInvalidArgument, "no matrix unit"));
   EXPECT_THAT(device_->Load(Must(Compile(kProduct, "vulkan:16x16x16/32"))).status(),
               Fails(StatusCode::kInvalidArgument, "not SPIR-V for vulkan:dot"));
-  std::string arguments = "%x: i32";
-  for (int i = 0; i < 16; ++i) arguments += Cat(", %x", i, ": i32");
-  EXPECT_THAT(Compile("", "vulkan", arguments).status(),
-              Fails(StatusCode::kInvalidArgument, "at most 16 arguments"));
 }
 
 TEST_P(VulkanTest, UsesTheInstructionsThatMakeItFast) {

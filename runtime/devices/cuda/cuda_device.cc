@@ -13,7 +13,6 @@ namespace cuda {
 namespace {
 
 constexpr size_t kStagingBytes = 8 << 20;
-constexpr size_t kMaxArguments = 16;
 
 struct GraphRecording final : Recording {
   GraphRecording(const Driver& driver, const PrimaryContext& context)
@@ -184,7 +183,6 @@ class CudaDevice final : public Device {
     if (static_cast<size_t>(dispatch.kernel) >= kernels_.size()) return Result::kInvalidValue;
     // The driver copies as many as the kernel declares, and of an i32 the low half.
     std::vector<uint64_t> values = dispatch.arguments;
-    values.resize(kMaxArguments);
     std::vector<void*> addresses;
     for (uint64_t& value : values) addresses.push_back(&value);
     const Loaded& kernel = kernels_[dispatch.kernel];

@@ -1,6 +1,5 @@
 // The Vulkan driver: one queue, in which a barrier precedes every dispatch and copy.
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <optional>
 
@@ -110,6 +109,7 @@ class VulkanDevice : public Device {
       if (!pipeline || dispatch.groups < 0 || dispatch.groups > INT32_MAX) {
         return Invalid("cannot run ", dispatch.groups, " groups of kernel ", dispatch.kernel);
       }
+      ASSIGN_OR_RETURN(const spirv::PushConstants pushed, Pass(dispatch.arguments, *recording));
       const int64_t work = std::clamp<int64_t>(dispatch.work, 1, budget);
       for (int64_t first = 0; first < dispatch.groups;) {
         if (room < work) {
@@ -118,7 +118,7 @@ class VulkanDevice : public Device {
         }
         const int64_t count = std::min(dispatch.groups - first, room / work);
         if (first == 0) Barrier(commands.back());
-        AddGroups(commands.back(), pipeline, dispatch.arguments, first, first + count);
+        AddGroups(commands.back(), pipeline, pushed, first, first + count);
         first += count;
         room -= count * work;
       }
@@ -151,10 +151,24 @@ class VulkanDevice : public Device {
     ~Submissions() override {
       device.Settle();
       device.Release(commands);
+      for (const DeviceAddress table : tables) device.Free(table);
     }
     VulkanDevice& device;
     Commands commands;
+    std::vector<DeviceAddress> tables;  // Of arguments.
   };
+
+  absl::StatusOr<spirv::PushConstants> Pass(std::span<const uint64_t> arguments,
+                                            Submissions& recording) {
+    spirv::PushConstants pushed = {};
+    const size_t count = std::min<size_t>(arguments.size(), spirv::kPushedArguments);
+    std::copy_n(arguments.begin(), count, pushed.begin());
+    if (const Bytes rest = std::as_bytes(arguments.subspan(count)); !rest.empty()) {
+      ASSIGN_OR_RETURN(pushed.back(), Allocate(std::ssize(rest)));
+      RETURN_IF_ERROR(Upload(recording.tables.emplace_back(pushed.back()), rest));
+    }
+    return pushed;
+  }
 
   // Remembers a loss.
   absl::Status Watch(absl::Status status) {
@@ -220,10 +234,8 @@ class VulkanDevice : public Device {
   }
 
   // Runs the groups from `first` up to `end`, as rectangles of the grid.
-  void AddGroups(VkCommandBuffer buffer, VkPipeline pipeline, std::span<const uint64_t> arguments,
+  void AddGroups(VkCommandBuffer buffer, VkPipeline pipeline, const spirv::PushConstants& pushed,
                  uint32_t first, uint32_t end) {
-    std::array<uint64_t, spirv::kMaxArguments> pushed = {};
-    std::copy_n(arguments.begin(), std::min(arguments.size(), pushed.size()), pushed.begin());
     vk_->vkCmdBindPipeline(buffer, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     vk_->vkCmdPushConstants(buffer, pipelines_->layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
                             sizeof(pushed), pushed.data());

@@ -21,7 +21,8 @@ Pipelines::~Pipelines() {
 }
 
 absl::Status Pipelines::Start() {
-  const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, 8 * spirv::kMaxArguments};
+  const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                         sizeof(spirv::PushConstants)};
   const VkPipelineLayoutCreateInfo layout = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                              .pushConstantRangeCount = 1,
                                              .pPushConstantRanges = &arguments};

@@ -1,6 +1,7 @@
 // What the emitter and the driver both know of a kernel's SPIR-V.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -10,8 +11,10 @@
 
 namespace lathe::spirv {
 
-// Arguments are push constants of 8 bytes each, and every device has room for this many.
-inline constexpr uint32_t kMaxArguments = 16;
+// The first arguments are push constants of 8 bytes each. One more holds the address of the rest,
+// and that is all that every device has room for.
+inline constexpr uint32_t kPushedArguments = 15;
+using PushConstants = std::array<uint64_t, kPushedArguments + 1>;
 // Workgroups are numbered along rows of this length, which every device allows.
 inline constexpr uint32_t kGroupsPerRow = 65535;
 
