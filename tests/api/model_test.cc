@@ -183,7 +183,7 @@ TEST(Generate, RefusesWhatItCannotDo) {
 
 TEST(Compiler, PrintsIrAndRefusesBadOptions) {
   EXPECT_NE(PrintIr(Folder(), "Graph").value().find("graph."), std::string::npos);
-  EXPECT_FALSE(PrintIr(Folder(), "ptx").ok());
+  EXPECT_FALSE(PrintIr(Folder(), "sass").ok());
   EXPECT_FALSE(Load(Folder(), {.compile = {.kv = "q3"}}).ok());
   EXPECT_FALSE(Load(Folder(), {.run = {.threads = -1}}).ok());
   EXPECT_FALSE(Model::Open(Folder() + "/config.json").ok());
