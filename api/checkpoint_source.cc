@@ -24,13 +24,14 @@ class CheckpointSource : public ModelSource {
     CompiledModel model = {.gpus = route.Gpus()};
     ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
     if (const absl::Status fits = CheckMemory(model); absl::IsResourceExhausted(fits)) {
-      goal.Limit(model.gpus, ReservedContext(options().run, checkpoint.config.max_context));
+      goal.Limit(model.gpus, options().run, checkpoint);
       ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
       const Program& split = model.program;
       if (DeviceOf(split, split.decode) != goal.placement.decode ||
           DeviceOf(split, split.prefill) != goal.placement.prefill) {
         return absl::ResourceExhaustedError(Cat(fits.message(), ", of which no layer fits"));
       }
+      RETURN_IF_ERROR(CheckMemory(model));  // Placement only estimates the buffers.
       const bool asked = std::ranges::all_of(model.gpus, [&](const Site& site) {
         return site.memory > 0 && site.memory == options().run.device_memory;
       });
@@ -122,13 +123,14 @@ absl::StatusOr<Goal> Goal::ForTarget(std::string_view target, const LoadOptions&
   ASSIGN_OR_RETURN(Goal goal, ForRoute(route, std::move(code)));
   if (options.run.device_memory > 0 && !goal.placement.gpus.empty()) {
     route.decode.memory = route.prefill.memory = options.run.device_memory;
-    goal.Limit(route.Gpus(), ReservedContext(options.run, checkpoint.config.max_context));
+    goal.Limit(route.Gpus(), options.run, checkpoint);
   }
   return goal;
 }
 
-void Goal::Limit(std::span<const Site> gpus, int64_t context) {
-  placement.context = context;
+void Goal::Limit(std::span<const Site> gpus, const RunOptions& run, const Checkpoint& checkpoint) {
+  placement.context = ReservedContext(run, checkpoint.config.max_context);
+  placement.chunk = run.chunk;
   for (size_t i = 0; i < gpus.size(); ++i) {
     placement.gpus[i].memory = gpus[i].memory;
     // Left out where it changes nothing but the cache's key.

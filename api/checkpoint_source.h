@@ -33,8 +33,8 @@ struct Goal {
   // With no limit on the GPUs' memory.
   static absl::StatusOr<Goal> ForRoute(const Route& route, CompileOptions options);
 
-  // Leaves to the CPU what does not fit on these, with a cache of `context` tokens.
-  void Limit(std::span<const Site> gpus, int64_t context);
+  // Leaves to the CPU what does not fit on these.
+  void Limit(std::span<const Site> gpus, const RunOptions& run, const Checkpoint& checkpoint);
 
   absl::StatusOr<Compilation> Import(const Checkpoint& checkpoint) const {
     return Compilation::Import(checkpoint, options, placement);

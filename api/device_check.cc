@@ -17,8 +17,8 @@ namespace {
 // One block of the widest format in a row, and a head that fills no tile.
 constexpr int64_t kWidth = 256;
 constexpr int64_t kHeadSize = 64;
-constexpr int64_t kVocabulary = 131;
-constexpr int64_t kPrompt = 9;
+constexpr int64_t kVocabulary = 139;
+constexpr int64_t kPrompt = 131;  // More than the tallest tile.
 constexpr int64_t kGenerated = 2;
 
 // Rounding a row to int8 moves a product by about 2^-7 of its size. A token meets four such rows
@@ -116,7 +116,7 @@ absl::StatusOr<std::vector<float>> Run(const Checkpoint& model, const DeviceInfo
     logits.insert(logits.end(), row.begin(), row.end());
   };
   std::vector<int32_t> tokens(kPrompt);
-  std::iota(tokens.begin(), tokens.end(), kVocabulary - kPrompt);
+  std::iota(tokens.begin(), tokens.end(), 0);
   const SequenceId sequence = engine->NewSequence();
   RETURN_IF_ERROR(engine->Step({{{sequence, tokens, kPrompt}}}, keep));
   for (int32_t token = 0; token < kGenerated; ++token) {

@@ -72,6 +72,7 @@ struct Compilation::State {
       pipeline.place = Cat(
           "place{prefill=", placement.prefill, " decode=", placement.decode,
           " f32-prefill=", options.f32_prefill ? "true" : "false", " context=", placement.context,
+          placement.chunk > 0 ? Cat(" chunk=", placement.chunk) : "",
           " memory=", each_gpu(std::mem_fn(&Placement::Gpu::memory)),
           " largest=", each_gpu(std::mem_fn(&Placement::Gpu::max_allocation)), "}");
       pipeline.schedules.push_back(

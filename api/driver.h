@@ -34,6 +34,7 @@ struct Placement {
   int64_t prefill = 0;    // Devices, as Kernel::device counts them.
   int64_t decode = 0;
   int64_t context = 0;  // The tokens whose cache must fit in `memory`.
+  int64_t chunk = 0;    // Likewise the most rows in a step. Zero is the usual count.
 };
 
 class Compilation {

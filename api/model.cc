@@ -32,9 +32,7 @@ Sequence Sequence::Fork() const {
 
 void Sequence::Truncate(int64_t length) {
   tokens_.resize(std::clamp<int64_t>(length, 0, std::ssize(tokens_)));
-  if (const auto model = model_.lock()) {
-    model->engine->Truncate(model->Cached(id_), std::ssize(tokens_));
-  }
+  if (const auto model = model_.lock()) model->Truncate(id_, std::ssize(tokens_));
 }
 
 Model::Model(std::shared_ptr<ModelState> state) : state_(std::move(state)) {}

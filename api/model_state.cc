@@ -78,7 +78,7 @@ absl::Status ModelState::TryRoute(bool weights) {
     return gpu > 0 ? model.gpus[gpu - 1].device : CpuDevice::Describe();
   };
   Outline next = {device(program.decode), device(program.prefill), program.target,
-                  program.precision};
+                  program.precision, program.max_context};
   for (const Site& site : model.gpus) next.devices.push_back(DeviceName(site.device));
   std::vector<Decision> decisions = choice_.Explain(next.decode, next.prefill);
   Append(decisions, program.decisions);
@@ -88,7 +88,6 @@ absl::Status ModelState::TryRoute(bool weights) {
   if (source_->options().strict) RETURN_IF_ERROR(source_->ReportFallbacks(decisions));
   if (weights) {
     ASSIGN_OR_RETURN(engine, StartEngine(std::move(model), run));
-    cached_.clear();
     Append(decisions, engine->evidence());
   }
   info.vocabulary = vocabulary;
@@ -123,12 +122,14 @@ absl::Status ModelState::Settle(bool weights) {
 
 absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
   for (;;) {
+    if (!engine) RETURN_IF_ERROR(Settle(/*weights=*/true));
     const absl::Status status = work();
     // The fault may be that of a GPU which the user named, beside one which they did not.
     if (status.ok() || std::ranges::any_of(choice_.route().Gpus(), &Site::named)) return status;
-    // The old engine stays until there is a new one, so a failure here leaves the model whole.
     RETURN_IF_ERROR(Reject(status));
-    RETURN_IF_ERROR(Settle(/*weights=*/true));
+    // The next route may need its memory. If none loads, the next call tries the last one again.
+    engine.reset();
+    cached_.clear();
   }
 }
 
@@ -145,7 +146,9 @@ absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) 
   RETURN_IF_ERROR(WithFallback([&] {
     std::vector<Extension> extensions;
     for (size_t i = 0; i < batch.size(); ++i) {
-      const SequenceId id = Cached(batch[i].sequence->id_);
+      const auto [entry, added] = cached_.try_emplace(batch[i].sequence->id_);
+      if (added) entry->second = engine->NewSequence();
+      const SequenceId id = entry->second;
       // After a fallback, a sequence's cache is computed again when it is next needed.
       const auto lost = batch[i].sequence->tokens().subspan(engine->Length(id));
       if (!lost.empty())
@@ -160,16 +163,14 @@ absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) 
   return absl::OkStatus();
 }
 
-SequenceId ModelState::Cached(int64_t sequence) {
-  const auto [entry, added] = cached_.try_emplace(sequence);
-  if (added) entry->second = engine->NewSequence();
-  return entry->second;
+int64_t ModelState::Fork(int64_t sequence) {
+  if (cached_.contains(sequence))
+    cached_.emplace(next_sequence, engine->Fork(cached_.at(sequence)));
+  return next_sequence++;
 }
 
-int64_t ModelState::Fork(int64_t sequence) {
-  const SequenceId copy = engine->Fork(Cached(sequence));
-  cached_[next_sequence] = copy;
-  return next_sequence++;
+void ModelState::Truncate(int64_t sequence, int64_t length) {
+  if (cached_.contains(sequence)) engine->Truncate(cached_.at(sequence), length);
 }
 
 void ModelState::Drop(int64_t sequence) {
@@ -178,7 +179,7 @@ void ModelState::Drop(int64_t sequence) {
 
 absl::Status ModelState::CheckFits(std::string_view what, int64_t tokens) const {
   if (tokens <= info.context) return absl::OkStatus();
-  const bool could_fit = tokens <= engine->program().max_context;
+  const bool could_fit = tokens <= outline.max_context;
   return absl::OutOfRangeError(Cat(what, " has ", tokens, " tokens but the context holds ",
                                    info.context, "; shorten it",
                                    could_fit ? Cat(", or pass -c ", tokens, " or more") : ""));

@@ -21,6 +21,7 @@ struct ModelState {
     DeviceInfo prefill;
     std::string target;
     std::string precision;
+    int64_t max_context = 0;
     Footprint footprint;
     std::vector<std::string> devices = {"cpu"};  // The names of Footprint::devices.
   };
@@ -42,12 +43,12 @@ struct ModelState {
   using Stepper = absl::FunctionRef<absl::Status(std::span<const Extension>)>;
   absl::Status Extend(std::span<const StepInput> batch, Stepper step);
 
-  // A Sequence's id outlasts the engine. This is the present engine's id for it.
-  SequenceId Cached(int64_t sequence);
+  // These take a Sequence's id, which outlasts the engine.
   int64_t Fork(int64_t sequence);
+  void Truncate(int64_t sequence, int64_t length);
   void Drop(int64_t sequence);
 
-  std::unique_ptr<Engine> engine;
+  std::unique_ptr<Engine> engine;  // Null after a fallback that failed.
   Outline outline;
   ModelText text;
   ModelInfo info;
@@ -61,7 +62,7 @@ struct ModelState {
 
   std::shared_ptr<ModelSource> source_;
   DeviceChoice choice_;
-  absl::flat_hash_map<int64_t, SequenceId> cached_;
+  absl::flat_hash_map<int64_t, SequenceId> cached_;  // The ids that the present engine knows.
 };
 
 }  // namespace lathe

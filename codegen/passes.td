@@ -17,6 +17,7 @@ def Place : Pass<"place", "::mlir::ModuleOp"> {
                  Option<"decode", "decode", "unsigned", "0", "The other phases' device">,
                  Option<"f32_prefill", "f32-prefill", "bool", "false", "Round no input in prefill">,
                  Option<"tokens", "context", "int64_t", "0", "The tokens whose cache must fit">,
+                 Option<"chunk", "chunk", "int64_t", "512", "The most rows in a step">,
                  ListOption<"memory", "memory", "int64_t", "Each GPU's bytes; 0 is no limit">,
                  ListOption<"largest", "largest", "int64_t", "And its largest allocation">];
 }

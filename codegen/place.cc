@@ -59,10 +59,10 @@ Needs NeedsOf(const Segment& segment, int64_t context) {
 }
 
 // An estimate of the arenas and the logits, which are planned later.
-int64_t BufferBytes(mlir::func::FuncOp function, int64_t context) {
-  constexpr int64_t kChunk = 512;
+int64_t BufferBytes(mlir::func::FuncOp function, int64_t context, int64_t chunk) {
   constexpr int64_t kLogitRows = 32;
   int64_t widest = 0;
+  int64_t workspace = 0;
   for (mlir::Operation& op : function.front().without_terminator()) {
     int64_t bytes = 0;
     for (const mlir::Value value : kernel::UsedValues(&op)) {
@@ -70,8 +70,11 @@ int64_t BufferBytes(mlir::func::FuncOp function, int64_t context) {
       if (graph::IsScores(value.getType())) bytes += plan::RowBytes(value.getType()) * context;
     }
     widest = std::max(widest, bytes);
+    if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
+      workspace = std::max(workspace, gpu::SplitWorkspaceBytes(attention));
+    }
   }
-  return 3 * widest * std::min(context, kChunk) +
+  return 3 * widest * RoundUp(std::min(context, chunk), 32) + workspace * kGpuDecodeRows +
          4 * graph::Width(function.getResultTypes()[0]) * kLogitRows;
 }
 
@@ -141,7 +144,7 @@ struct Place : impl::PlaceBase<Place> {
   }
 
   Decision Spread(mlir::func::FuncOp function, int64_t device, Gpu& gpu) {
-    gpu.Reserve(BufferBytes(function, tokens));
+    gpu.Reserve(BufferBytes(function, tokens, chunk));
     const std::vector<Segment> segments = Segments(function);
     std::set<std::string> reasons;
     std::string full;

@@ -29,7 +29,7 @@ KvCache::KvCache(const Program& program, DeviceSet& devices, int64_t context)
     page_bytes_.push_back(bytes);
     if (bytes == 0) continue;
     const int64_t most = std::max<int64_t>(1, Buffer::Largest(devices[device]) / bytes);
-    slab_pages_ = std::min({slab_pages_, CeilDiv(kSlabBytes, bytes), most});
+    slab_pages_ = std::min({slab_pages_, std::max<int64_t>(1, kSlabBytes / bytes), most});
   }
   for (const CacheRegion& region : program.caches) {
     if (Follows(region.decode, region.prefill, 0)) continue;
@@ -99,8 +99,10 @@ absl::Status KvCache::Grow() {
   std::vector<Buffer> slabs(devices_.size());
   for (int64_t device = 0; device < devices_.size(); ++device) {
     if (page_bytes_[device] == 0) continue;
-    ASSIGN_OR_RETURN(slabs[device], Buffer::Allocate(devices_[device],
-                                                     slab_pages_ * page_bytes_[device], kPurpose));
+    // A GPU's kernels stay within their pages, and its driver would round any slack up to 2 MiB.
+    ASSIGN_OR_RETURN(slabs[device],
+                     Buffer::Allocate(devices_[device], slab_pages_ * page_bytes_[device], kPurpose,
+                                      device == 0 ? kSlackBytes : 0));
   }
   for (int64_t i = slab_pages_ - 1; i >= 0; --i) {
     free_.push_back(&pages_.emplace_back());

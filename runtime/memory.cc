@@ -22,8 +22,9 @@ absl::Status Zero(Device& device, DeviceAddress address, int64_t bytes) {
   return Repeat(device, address, bytes, zeros);
 }
 
-absl::StatusOr<Buffer> Buffer::Allocate(Device& device, int64_t bytes, const Purpose& purpose) {
-  const int64_t padded = RoundUp(bytes, 4) + kSlackBytes;
+absl::StatusOr<Buffer> Buffer::Allocate(Device& device, int64_t bytes, const Purpose& purpose,
+                                        int64_t slack) {
+  const int64_t padded = RoundUp(bytes, 4) + slack;
   const absl::StatusOr<DeviceAddress> address = device.Allocate(padded);
   if (absl::IsResourceExhausted(address.status())) {
     return absl::ResourceExhaustedError(Cat("out of memory: cannot get ", CeilDiv(bytes, 1 << 20),

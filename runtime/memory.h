@@ -23,10 +23,11 @@ struct Purpose {
 absl::Status Repeat(Device& device, DeviceAddress address, int64_t bytes, Bytes pattern);
 absl::Status Zero(Device& device, DeviceAddress address, int64_t bytes);
 
-// Starts as zeros, and is followed by kSlackBytes more. It must not outlive its device.
+// Starts as zeros, and is followed by `slack` more bytes. It must not outlive its device.
 class Buffer {
  public:
-  static absl::StatusOr<Buffer> Allocate(Device& device, int64_t bytes, const Purpose& purpose);
+  static absl::StatusOr<Buffer> Allocate(Device& device, int64_t bytes, const Purpose& purpose,
+                                         int64_t slack = kSlackBytes);
   // The most bytes that the device allows in one.
   static int64_t Largest(const Device& device);
 

@@ -12,7 +12,9 @@
 namespace lathe {
 namespace {
 
-// No multiple of any tile, and more than one of a matrix unit's. Twins are too slow for many more.
+// More than the tallest tile, and no multiple of any. Only a discrete GPU runs twins fast enough
+// for that; others get more than one tile of a matrix unit.
+constexpr int64_t kManyPrefillRows = 131;
 constexpr int64_t kPrefillRows = 19;
 constexpr int64_t kFewRows = 3;          // Those of decode, and the wanted ones of prefill.
 constexpr int64_t kNoisePeriod = 16381;  // A prime, so that no two rows are alike.
@@ -149,13 +151,17 @@ Probe::Probe(const Program& program, DeviceSet& devices, std::span<const DeviceA
 
 // Most rows are of a sequence that crosses from one page to the next. The rest are of a short one.
 absl::Status Probe::Prepare(const Phase& phase) {
+  bool fast = true;
+  for (int64_t gpu = 1; gpu < devices_.size(); ++gpu) {
+    fast &= !devices_[gpu].info().software && !devices_[gpu].info().integrated;
+  }
   const int64_t most = &phase == &program_.prefill
-                           ? kPrefillRows
+                           ? (fast ? kManyPrefillRows : kPrefillRows)
                            : std::clamp<int64_t>(program_.decode_rows, 1, kFewRows);
   const int64_t rows = std::min(most, program_.max_context);
   const int64_t second = (rows + 5) / 8;
   const std::array counts = {rows - second, second};
-  const std::array ends = {kPagePositions + 1 + rows / 3, second + 2};
+  const std::array ends = {std::max(kPagePositions + 1 + rows / 3, counts[0] + 1), second + 2};
   Chunk chunk;
   for (size_t i = 0; i < sequences_.size(); ++i) {
     const int64_t end = std::min(ends[i], program_.max_context);

@@ -49,7 +49,9 @@ absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
                                 absl::FunctionRef<void()> before_moving) {
   const bool every_row = &phase != &program_.prefill && !chunk.wanted.empty();
   shape_ = {&phase, chunk.rows(), every_row ? chunk.rows() : std::ssize(chunk.wanted), chunk.span};
-  const ChunkBuffers needs(program_, phase, shape_.rows, shape_.span, shape_.result_rows);
+  // Decode writes every row's results, even if none is wanted.
+  const int64_t written = &phase == &program_.prefill ? shape_.result_rows : shape_.rows;
+  const ChunkBuffers needs(program_, phase, shape_.rows, shape_.span, written);
   capacity_ = needs.capacity;
 
   for (int64_t device = 0; device < devices_.size(); ++device) {

@@ -221,6 +221,19 @@ class Emitter : Writer {
     return sum;
   }
 
+  // UnpackHalf2x16 may flush subnormals, which the scales of quantized blocks often are.
+  Id UnpackHalf(Id bits) {
+    const auto field = [&](uint32_t mask) { return IntOp(OpBitwiseAnd, bits, Int(mask)); };
+    const Id both = Glsl(GLSLstd450UnpackHalf2x16, floats_, {bits});
+    const Id normal = Make(OpCompositeExtract, float_, {both, 0});
+    const Id sign = IntOp(OpShiftLeftLogical, field(0x8000), Int(16));
+    const Id step = IntOp(OpBitwiseOr, sign, Int(std::bit_cast<uint32_t>(0x1p-24F)));
+    const Id steps = Make(OpConvertUToF, float_, {field(0x3FF)});
+    const Id subnormal = Exact(Make(OpFMul, float_, {steps, Make(OpBitcast, float_, {step})}));
+    const Id is_subnormal = Make(OpIEqual, bool_, {field(0x7C00), Int(0)});
+    return Make(OpSelect, float_, {is_subnormal, subnormal, normal});
+  }
+
   // PackHalf2x16 may truncate, and on Mesa does. Adding and subtracting 2^13 times x's leading
   // bit rounds its size to the nearest f16 beforehand.
   Id RoundToHalf(Id x) {
@@ -481,9 +494,7 @@ class Emitter : Writer {
         .Case([&](arith::MulFOp) { return Exact(Make(OpFMul, type, Factors(in))); })
         .Case([&](simt::FmaOp) { return Exact(Glsl(GLSLstd450Fma, type, Factors(in))); })
         .Case([&](simt::SqrtOp) { return Glsl(GLSLstd450Sqrt, type, in); })
-        .Case([&](simt::UnpackHalfOp) {
-          return Make(OpCompositeExtract, type, {Glsl(GLSLstd450UnpackHalf2x16, floats_, in), 0});
-        })
+        .Case([&](simt::UnpackHalfOp) { return UnpackHalf(in[0]); })
         .Case([&](simt::PackHalvesOp) {
           const Id both =
               Make(OpCompositeConstruct, floats_, {RoundToHalf(in[0]), RoundToHalf(in[1])});

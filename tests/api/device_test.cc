@@ -52,7 +52,7 @@ TEST_P(OnGpu, NeighboursChangeNoBitInEitherPhase) {
     for (size_t i = 0; i < 3; ++i) {
       const int count = std::abs(steps[step][i]);
       batch.push_back({&batched[i], std::span(tokens[i]).subspan(batched[i].length(), count),
-                       std::min(count, 2), steps[step][i] < 0});
+                       step == 1 ? 0 : std::min(count, 2), steps[step][i] < 0});
     }
     const auto logits = model.Step(batch).value();
     for (size_t i = 0; i < 3; ++i) {

@@ -1,7 +1,7 @@
 // DEFINE: %{fused} = lathe-opt %s --fuse-epilogues --split-phases
 // DEFINE: %{plan} = --pack-weights=panel=16 --outline-kernels --plan-memory
 // RUN: %{fused} --place="prefill=1 decode=1" %{plan} | lathe-opt | FileCheck %s --check-prefix=ALL
-// RUN: %{fused} --place="decode=1 memory=300000" %{plan} | lathe-opt | FileCheck %s --check-prefix=SPLIT
+// RUN: %{fused} --place="decode=1 memory=440000" %{plan} | lathe-opt | FileCheck %s --check-prefix=SPLIT
 // RUN: %{fused} --place="decode=1 largest=100000" | FileCheck %s --check-prefix=LARGE
 // RUN: %{fused} --place="decode=1 f32-prefill" | FileCheck %s --check-prefix=F32
 // RUN: sed s/1x128xf16/32x4xf16/ %s | lathe-opt --fuse-epilogues --split-phases --place=decode=1 | FileCheck %s --check-prefix=UNABLE

@@ -51,6 +51,7 @@ class Rounding:
     matrix_attention: bool = False  # and queries and probabilities.
     f32_prefill: bool = False
     cpu: bool = False  # The CPU has a share, in which BF16 weights round the activations.
+    f32_cache: bool = False
     plain: bool = False  # -O0
 
     def check(self, subject, tokens, actual, prompt):
@@ -89,7 +90,9 @@ class Rounding:
                 x[:, :, :prompt] = x[:, :, :prompt].half().float()
             return x
 
-        k, v = (x.half().float().repeat_interleave(module.num_key_value_groups, 1) for x in (k, v))
+        if not self.f32_cache:
+            k, v = k.half().float(), v.half().float()
+        k, v = (x.repeat_interleave(module.num_key_value_groups, 1) for x in (k, v))
         age = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
         hidden = (age < 0) | (age >= (sliding_window or q.shape[2]))
         scores = (round_prompt(q) @ k.mT * scaling).masked_fill(hidden, -torch.inf)

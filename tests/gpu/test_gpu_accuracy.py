@@ -80,6 +80,28 @@ def test_sliding_window_and_rope_by_halves(gpu, tmp_path):
     gpu.check(Subject.safetensors(tiny_checkpoint(tmp_path, **config)), prompt=131, count=134)
 
 
+@pytest.mark.parametrize("window", [None, 2100])
+def test_more_pages_than_decode_has_parts(cuda, tmp_path, window):
+    config = shape(16, 16, 1, 1, 8, 17) | {"sliding_window": window, "num_hidden_layers": 1}
+    folder = tiny_checkpoint(tmp_path, max_position_embeddings=4096, **config)
+    cuda.check(Subject.safetensors(folder), prompt=2200, count=2232)
+
+
+def test_an_f32_cache_leaves_only_f32_rounding(cuda, tmp_path):
+    subject = Subject.safetensors(tiny_checkpoint(tmp_path))
+    cuda.check(subject, "--kv=f32", rounding=Rounding(matrix=True, f32_cache=True))
+    cuda.check(subject, "--kv=f32", "--prefill-mode=device-f32", rounding=Rounding(plain=True))
+
+
+def test_chunks_change_no_bit_of_floats_in_a_window(cuda, tmp_path):
+    subject = Subject.safetensors(tiny_checkpoint(tmp_path, family="mistral", sliding_window=70))
+    whole, chunked = (
+        cuda.rows(subject.path, subject.tokens(203), "--chunk", rows, prompt=200)
+        for rows in (512, 37)
+    )
+    assert_same_bits(chunked, whole)
+
+
 def test_a_kernel_that_the_gpu_cannot_run_goes_to_the_cpu(cuda, tmp_path):
     subject = Subject.safetensors(tiny_checkpoint(tmp_path, **shape(18, 7, 3, 3, 6, 5)))
     assert "--strict" in cuda.error("explain", subject.path, *cuda.options)

@@ -35,6 +35,7 @@ def test_no_such_device(cuda, small):
     [
         ("cuda", {"STAND_IN_CUDA_VERSION": 11000}, "too old"),
         ("cuda", {"STAND_IN_CUDA_SM": 70}, "sm_75"),
+        ("cuda", "fail:cuModuleLoadDataEx:1+:218", "refuses the code"),
         ("cuda", "fail:cuMemAlloc:1+:2", "memory"),
         ("cuda", "fail:cuMemcpyHtoDAsync:2:719", "lost"),
         ("cuda", "fail:cuGraphLaunch:1:719", "lost"),
@@ -91,6 +92,21 @@ def test_a_gpu_lost_in_the_middle_of_a_reply(cuda, lathe, small):
     assert_same_bits(logits[6:], lathe.logits(small.path, tokens)[6:])
     bench = cuda.json("bench", small.path, "-p", 2, "-n", 0, "-r", 8, env=env)
     assert bench["device"] == "cpu"
+
+
+def test_a_gpu_that_fills_up_after_loading_is_freed_first(cuda, lathe, small, tmp_path):
+    run, log = ("run", small.path, *GREEDY), tmp_path / "calls"
+    cuda(*run)
+    cuda("explain", small.path, "--load", env={"STAND_IN_CUDA_LOG": log})
+    loading = log.read_text().count("cuMemAlloc ")
+    log.write_text("")
+    # Each device fails at its first allocation after loading, as the counts restart for it.
+    env = {"STAND_IN_CUDA_DEVICES": 2, "STAND_IN_CUDA_LOG": log}
+    result = cuda.json(*run, env=env | fault(cuda, f"fail:cuMemAlloc:{loading + 1}:2"))
+    assert decided(result, "device").count("out of memory: ") == 2
+    assert result["tokens"] == lathe.json(*run)["tokens"]
+    before_the_second = log.read_text().rpartition("cuInit")[0]
+    assert before_the_second.count("cuMemFree\n") == loading
 
 
 def test_bad_input_is_no_fault_of_the_gpu(cuda, small):

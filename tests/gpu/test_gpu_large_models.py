@@ -8,7 +8,7 @@ from tests.helpers.checkpoints import tiny_checkpoint
 from tests.models import smollm2_data
 from tests.models.oracle import Subject
 
-PROMPT, TOKENS = 120, 128
+PROMPT, TOKENS = 112, 128
 
 
 @pytest.fixture(scope="module")
@@ -29,10 +29,12 @@ def test_smollm2_is_as_accurate_as_on_the_cpu(
     plan = vulkan.json("explain", model, *vulkan.options)
     assert plan["device"] == plan["prefill_device"] == "vulkan:0"
     assert plan["memory_by_device"]["cpu"]["weight_bytes"] == 0
-    on_cpu = reference.mean_kl(expected, vulkan.logits(model, tokens, "--device", "cpu"))
-    on_gpu = reference.mean_kl(expected, vulkan.rows(model, tokens, prompt=PROMPT))
-    print(f"KL {on_gpu:.3e}, and {on_cpu:.3e} on the CPU")
-    assert on_gpu <= 1.1 * on_cpu + 1e-3
+    cpu = vulkan.logits(model, tokens, "--device", "cpu")
+    gpu = vulkan.rows(model, tokens, prompt=PROMPT)
+    for phase, rows in ("prefill", slice(PROMPT)), ("decode", slice(PROMPT, None)):
+        on_cpu, on_gpu = (reference.mean_kl(expected[rows], x[rows]) for x in (cpu, gpu))
+        print(f"{phase}: KL {on_gpu:.3e}, and {on_cpu:.3e} on the CPU")
+        assert on_gpu <= 1.1 * on_cpu + 1e-3
 
 
 def test_a_packed_head_of_156000_rows(vulkan, tmp_path):

@@ -69,6 +69,15 @@ def test_a_model_split_between_a_gpu_and_the_cpu(gpu, deep):
     gpu.check(deep, *options, rounding=SPLIT)
 
 
+@pytest.mark.parametrize("chunk", [4, 1024])
+def test_a_split_leaves_room_for_the_chunk(cuda, deep, chunk):
+    explain = "explain", deep.path, *cuda.options, "-c", 1024, "--chunk", chunk
+    whole = cuda.json(*explain)["memory_by_device"]["cuda:0"]
+    cap = whole["total_bytes"] - whole["kv_bytes"] // 8
+    share = cuda.json(*explain, "--device-memory", cap)["memory_by_device"]["cuda:0"]
+    assert 0 < share["kv_bytes"] < share["total_bytes"] <= cap
+
+
 def test_a_gpu_with_room_for_nothing(cuda, small):
     [notice] = notices(cuda("explain", small.path, "--device-memory=1KiB"))
     assert "device: cpu" in notice

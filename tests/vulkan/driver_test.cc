@@ -238,7 +238,7 @@ TEST_P(VulkanTest, RefusesWhatTheTargetOrTheDeviceLacks) {
   EXPECT_THAT(Compile(kProduct, "vulkan").status(),
               Fails(StatusCode::kInvalidArgument, "no matrix unit"));
   EXPECT_THAT(device_->Load(Must(Compile(kProduct, "vulkan:16x16x16/32"))).status(),
-              Fails(StatusCode::kInvalidArgument, "not SPIR-V for vulkan:dot"));
+              Fails(StatusCode::kFailedPrecondition, "not SPIR-V for vulkan:dot"));
 }
 
 TEST_P(VulkanTest, UsesTheInstructionsThatMakeItFast) {

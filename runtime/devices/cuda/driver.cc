@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "runtime/devices/cuda/architectures.h"
 #include "support/status.h"
@@ -15,6 +16,14 @@ constexpr int kOldestDriver = 11040;  // The first with all of api.h.
 
 std::string VersionName(int version) {
   return Cat("CUDA ", version / 1000, '.', version % 1000 / 10);
+}
+
+// Such as libcuda.so.570.86.10. The API gives no finer version than CUDA's.
+std::filesystem::path FileOf(auto* function) {
+  Dl_info library = {};
+  if (dladdr(reinterpret_cast<void*>(function), &library) == 0) return {};
+  std::error_code error;
+  return std::filesystem::canonical(library.dli_fname, error).filename();
 }
 
 std::pair<absl::StatusCode, const char*> CodeAndRemedy(Result result) {
@@ -42,7 +51,7 @@ std::pair<absl::StatusCode, const char*> CodeAndRemedy(Result result) {
     case Result::kInvalidImage:
     case Result::kInvalidPtx:
     case Result::kNotFound:
-      return {kInvalidArgument, "the driver refuses the code; compile the model again"};
+      return {kFailedPrecondition, "the driver refuses the code; compile the model again"};
     case Result::kInvalidValue:
     case Result::kLaunchOutOfResources:
       return {kInternal, "the driver refuses the request; use another device"};
@@ -103,7 +112,7 @@ absl::StatusOr<DeviceInfo> Driver::Describe(int index) const {
         cuDeviceTotalMem_v2(&bytes, device)}) {
     RETURN_IF_ERROR(Check(result, Cat("describe GPU ", index)));
   }
-  DeviceInfo info{Api::kCuda, index, name, VersionName(version)};
+  DeviceInfo info{Api::kCuda, index, name, Cat(VersionName(version), " in ", FileOf(cuInit))};
   info.integrated = integrated != 0;
   info.total_bytes = info.max_allocation = bytes;
   // A driver that cannot read the GPU's own PTX gets an earlier GPU's, which runs as well.

@@ -68,8 +68,8 @@ absl::StatusOr<int64_t> Pipelines::Load(const Stage& stage) {
         }
       });
   if (code.size() <= spirv::kHeaderWords || !runs) {
-    return Invalid("the kernel ", stage.name, " is not SPIR-V for ", target.Name(),
-                   "; compile the model again");
+    return absl::FailedPreconditionError(Cat("the kernel ", stage.name, " is not SPIR-V for ",
+                                             target.Name(), "; compile the model again"));
   }
 
   const std::string action = Cat("load the kernel ", stage.name);
