@@ -16,10 +16,11 @@ from tools.benchmarks.make_model import Shape, write_model
 
 MOST_BYTES = 60_000_000
 # A later CUDA GPU runs the code of sm_80. The matrix units are NVIDIA's and AMD's.
-TARGETS = ["cuda:sm_80", "cuda:sm_75", "vulkan", "vulkan:dot", "metal", "x86-64"]
+TARGETS = ["cuda:sm_80", "cuda:sm_75", "vulkan", "vulkan:dot", "x86-64"]
 TARGETS += ["vulkan:dot:16x16x16/32", "vulkan:dot:16x16x16/64"]
 CHECKED = Shape(vocabulary=331, hidden=256, ffn=256, layers=2, heads=4, kv_heads=2)
-BENCHED = Shape(vocabulary=2048, layers=1)  # One layer of Llama 3.2 1B.
+# One layer of Llama 3.2 1B, with half of its FFN.
+BENCHED = Shape(vocabulary=1024, ffn=4096, layers=1)
 PROMPT_TOKENS, TOKENS = 131, 135  # More than the tallest tile.
 # The coarsest roundings that any device may use, and how far one sample of them may pass another.
 COARSEST, MARGIN = ("--cpu", "x86-64-v4-vnni", "--emulate"), 1.5
