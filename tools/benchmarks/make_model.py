@@ -1,28 +1,64 @@
-"""Writes a GGUF with the shapes of Llama 3.2 1B and random weights, for measuring speed.
+"""Writes GGUF files with the shapes of Llama 3.2 1B and random weights, for measuring speed.
 
-Speed does not depend on the values, so the blocks are random bytes under sane scales.
+Speed does not depend on the values, so the blocks are random bytes under sane scales, and a few
+megabytes of them repeat.
 """
 
 import argparse
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import gguf
 import numpy as np
-from gguf import GGMLQuantizationType as Type
 from numpy.typing import NDArray
 
-HEAD_SIZE, CONTEXT = 64, 131_072
-RECIPES = ["q4_0", "q4_k_m"]
+HEAD_SIZE, CONTEXT, DEVIATION = 64, 131_072, 0.02
 
-# Each f16 scale's offset in its block, and a value that centres the weights with a deviation of
-# about 0.02.
-SCALES = {
-    Type.Q4_0: {0: 4e-3},
-    Type.Q4_K: {0: 8e-5, 2: 6e-4},
-    Type.Q6_K: {208: 1.5e-5},
+
+class Type(NamedTuple):
+    id: int
+    weights: int
+    size: int
+    # Each f16 scale's offset in the block, and a value that gives centred weights of DEVIATION.
+    scales: dict[int, float] = {}
+
+
+TYPES = {
+    "f32": Type(0, 1, 4),
+    "f16": Type(1, 1, 2),
+    "bf16": Type(30, 1, 2),
+    "q4_0": Type(2, 32, 18, {0: 4.3e-3}),
+    "q4_1": Type(3, 32, 20, {0: 4.3e-3, 2: -3.2e-2}),
+    "q5_0": Type(6, 32, 22, {0: 2.2e-3}),
+    "q5_1": Type(7, 32, 24, {0: 2.2e-3, 2: -3.4e-2}),
+    "q8_0": Type(8, 32, 34, {0: 2.7e-4}),
+    "q2_k": Type(10, 256, 84, {80: 1.4e-3, 82: 2.1e-3}),
+    "q3_k": Type(11, 256, 110, {108: 4.6e-4}),
+    "q4_k": Type(12, 256, 144, {0: 8e-5, 2: 6e-4}),
+    "q5_k": Type(13, 256, 176, {0: 3.8e-5, 2: 5.9e-4}),
+    "q6_k": Type(14, 256, 210, {208: 1.5e-5}),
+    "iq1_s": Type(19, 256, 50, {0: 2.7e-3}),
+    "iq1_m": Type(29, 256, 56),
+    "iq2_xxs": Type(16, 256, 66, {0: 3.7e-4}),
+    "iq2_xs": Type(17, 256, 74, {0: 3.6e-4}),
+    "iq2_s": Type(22, 256, 82, {0: 3.5e-4}),
+    "iq3_xxs": Type(18, 256, 98, {0: 1.3e-4}),
+    "iq3_s": Type(21, 256, 110, {0: 1.4e-4}),
+    "iq4_nl": Type(20, 32, 18, {0: 3e-4}),
+    "iq4_xs": Type(23, 256, 136, {0: 1.6e-5}),
+    "tq1_0": Type(34, 256, 54, {52: 2.4e-2}),
+    "tq2_0": Type(35, 256, 66, {64: 2.4e-2}),
+    "mxfp4": Type(39, 32, 17),
+    "nvfp4": Type(40, 64, 36),
+    "q1_0": Type(41, 128, 18, {0: 2e-2}),
+    "q2_0": Type(42, 64, 18, {0: 1.6e-2}),
 }
+# These are mixed as llama-quantize mixes them. Any other has its one type in all the layers.
+MIXED_RECIPES = ["q4_0", "q4_k_m", "q8_0", "q6_k", "iq4_xs", "q2_k", "bf16"]
+RECIPES = MIXED_RECIPES + [name for name in TYPES if name not in [*MIXED_RECIPES, "q4_k"]]
 
 
 @dataclass(frozen=True)
@@ -35,41 +71,82 @@ class Shape:
     kv_heads: int = 8
 
 
-def matrices(recipe: str, shape: Shape) -> Iterator[tuple[str, tuple[int, int], Type]]:
-    """The name, shape and type of each matrix. The types are those that llama-quantize picks."""
-    base = {"q4_0": Type.Q4_0, "q4_k_m": Type.Q4_K, "bf16": Type.BF16}[recipe]
-    yield "token_embd", (shape.vocabulary, shape.hidden), base if recipe == "bf16" else Type.Q6_K
-    eighth = shape.layers // 8
+SHAPES = {
+    "1b": Shape(),
+    "135m": Shape(49_152, 576, 1536, 30, 9, 3),  # SmolLM2's. Only blocks of up to 64 fit.
+    "tiny": Shape(512, 256, 256, 2, 4, 1),
+}
+
+
+def head_type(recipe: str) -> str:
+    if recipe in ("f32", "f16", "bf16", "q8_0"):
+        return recipe
+    return "q5_k" if recipe.startswith(("iq1", "iq2", "iq3_xxs")) else "q6_k"
+
+
+def layer_types(recipe: str, layer: int, layers: int) -> dict[str, str]:
+    """The matrices that get more bits than the recipe's name says."""
+    eighth = layers // 8
+    if recipe == "q4_k_m" and (
+        layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
+    ):
+        return {"attn_v": "q6_k", "ffn_down": "q6_k"}
+    if recipe == "iq4_xs":
+        return {"attn_v": "q5_k"} | ({"ffn_down": "q5_k"} if layer < eighth else {})
+    if recipe == "q2_k":
+        return {"attn_v": "q4_k", "attn_output": "q3_k", "ffn_down": "q3_k"}
+    return {}
+
+
+def matrices(recipe: str, shape: Shape) -> Iterator[tuple[str, tuple[int, int], str]]:
+    """The name, shape and type of each matrix."""
+    yield "token_embd", (shape.vocabulary, shape.hidden), head_type(recipe)
+    sizes = {
+        "attn_q": (shape.heads * HEAD_SIZE, shape.hidden),
+        "attn_k": (shape.kv_heads * HEAD_SIZE, shape.hidden),
+        "attn_v": (shape.kv_heads * HEAD_SIZE, shape.hidden),
+        "attn_output": (shape.hidden, shape.heads * HEAD_SIZE),
+        "ffn_gate": (shape.ffn, shape.hidden),
+        "ffn_up": (shape.ffn, shape.hidden),
+        "ffn_down": (shape.hidden, shape.ffn),
+    }
     for layer in range(shape.layers):
-        favoured = layer < eighth or layer >= 7 * eighth or (layer - eighth) % 3 == 2
-        sensitive = Type.Q6_K if recipe == "q4_k_m" and favoured else base
-        yield f"blk.{layer}.attn_q", (shape.heads * HEAD_SIZE, shape.hidden), base
-        yield f"blk.{layer}.attn_k", (shape.kv_heads * HEAD_SIZE, shape.hidden), base
-        yield f"blk.{layer}.attn_v", (shape.kv_heads * HEAD_SIZE, shape.hidden), sensitive
-        yield f"blk.{layer}.attn_output", (shape.hidden, shape.heads * HEAD_SIZE), base
-        yield f"blk.{layer}.ffn_gate", (shape.ffn, shape.hidden), base
-        yield f"blk.{layer}.ffn_up", (shape.ffn, shape.hidden), base
-        yield f"blk.{layer}.ffn_down", (shape.hidden, shape.ffn), sensitive
+        types = layer_types(recipe, layer, shape.layers)
+        for name, size in sizes.items():
+            yield (
+                f"blk.{layer}.{name}",
+                size,
+                types.get(name, "q4_k" if recipe == "q4_k_m" else recipe),
+            )
 
 
-def random_matrix(
-    random: np.random.Generator, shape: tuple[int, int], kind: Type
-) -> NDArray[np.uint8]:
-    if kind == Type.BF16:
-        values = random.normal(0, 0.02, shape).astype(np.float32)
-        return np.asarray(gguf.quants.quantize(values, kind), np.uint8)
-    weights, size = gguf.GGML_QUANT_SIZES[kind]
-    count = shape[0] * shape[1] // weights
-    blocks = random.integers(256, size=(count, size), dtype=np.uint8)
+@functools.cache
+def random_blocks(name: str) -> NDArray[np.uint8]:
+    """A row for each block. Their count is odd, so they do not line up with a matrix's rows."""
+    kind, random = TYPES[name], np.random.default_rng(0)
+    count = (2 << 20) // kind.size | 1
+    if kind.weights == 1:
+        values = random.standard_normal((count, 1), np.float32) * np.float32(DEVIATION)
+        floats = values.astype(np.float16) if name == "f16" else values
+        return np.ascontiguousarray(floats.view(np.uint8)[:, -kind.size :])
+    blocks = random.integers(256, size=(count, kind.size), dtype=np.uint8)
+    if name == "tq2_0":
+        blocks &= ~(blocks >> 1 & 0x55)  # There is no code 3.
     signs = random.choice(np.array([-1, 1], np.float16), (count, 1))  # Cancels the codes' bias.
-    for offset, scale in SCALES[kind].items():
+    for offset, scale in kind.scales.items():
         blocks[:, offset : offset + 2] = (signs * np.float16(scale)).view(np.uint8)
-    return blocks.reshape(shape[0], -1)
+    if name == "mxfp4":
+        blocks[:, 0] = random.integers(119, 121, count)
+    elif name == "nvfp4":
+        blocks[:, :4] = random.integers(3, 5, (count, 4))
+    elif name == "iq1_m":  # Its f16 is spread over the top nibbles of four words.
+        nibbles = np.float16(2.7e-3).view(np.uint16) >> np.arange(0, 16, 4) & 15
+        blocks[:, 49::2] = blocks[:, 49::2] & 15 | nibbles << 4
+    return blocks
 
 
 def write_model(path: Path, recipe: str, shape: Shape) -> None:
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{recipe.upper()}"])
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(shape.vocabulary)
     writer.add_context_length(CONTEXT)
@@ -81,26 +158,63 @@ def write_model(path: Path, recipe: str, shape: Shape) -> None:
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_dimension_count(HEAD_SIZE)
     writer.add_rope_freq_base(500_000)
-    random = np.random.default_rng(0)
+    contents: list[tuple[bytes | memoryview, int]] = []
+
+    def add(name: str, size: tuple[int, ...], kind: Type, pattern: bytes | memoryview) -> None:
+        if size[-1] % kind.weights:
+            raise ValueError(f"the rows of {name} are not whole blocks of {kind.weights}")
+        total = int(np.prod(size)) // kind.weights * kind.size
+        # The gguf package does not know every type, but passes an id through.
+        raw = cast(gguf.GGMLQuantizationType, kind.id)
+        writer.add_tensor_info(f"{name}.weight", size, np.dtype(np.float32), total, raw)
+        contents.append((pattern, total))
+
     for name, size, kind in matrices(recipe, shape):
-        writer.add_tensor(f"{name}.weight", random_matrix(random, size, kind), raw_dtype=kind)
+        add(name, size, TYPES[kind], random_blocks(kind).reshape(-1).data)
     norms = [f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn")]
     for name in [*norms, "output"]:
-        writer.add_tensor(f"{name}_norm.weight", np.ones(shape.hidden, np.float32))
+        add(f"{name}_norm", (shape.hidden,), TYPES["f32"], np.ones(shape.hidden, "f4").tobytes())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
+    writer.write_ti_data_to_file()
     writer.close()
+    with path.open("ab") as file:
+        for pattern, total in contents:
+            file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
+            for done in range(0, total, len(pattern)):
+                file.write(pattern[: total - done])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="receives 1b-RECIPE.gguf for each recipe")
-    folder = parser.parse_args().folder
-    folder.mkdir(parents=True, exist_ok=True)
-    for recipe in RECIPES:
-        path = folder / f"1b-{recipe}.gguf"
-        write_model(path, recipe, Shape())
+    parser.add_argument("folder", type=Path, help="receives SHAPE-RECIPE.gguf for each recipe")
+    parser.add_argument(
+        "recipes",
+        nargs="+",
+        type=str.lower,
+        choices=RECIPES,
+        metavar="RECIPE",
+        help=", ".join(RECIPES),
+    )
+    parser.add_argument("--shape", choices=SHAPES, default="1b")
+    parser.add_argument(
+        "--layers",
+        type=int,
+        choices=range(1, 1000),
+        metavar="N",
+        help="in place of the shape's own count",
+    )
+    args = parser.parse_args()
+    shape = SHAPES[args.shape]
+    shape = replace(shape, layers=args.layers or shape.layers)
+    args.folder.mkdir(parents=True, exist_ok=True)
+    for recipe in args.recipes:
+        layers = f"-{args.layers}-layers" if args.layers else ""
+        path = args.folder / f"{args.shape}{layers}-{recipe}.gguf"
+        try:
+            write_model(path, recipe, shape)
+        except ValueError as error:
+            parser.error(f"{recipe}: {error}")
         print(path)
 
 
