@@ -126,7 +126,8 @@ absl::StatusOr<Compilation> Compilation::Import(const Checkpoint& checkpoint,
   state->context.appendDialectRegistry(registry);
   state->context.loadAllAvailableDialects();
   mlir::Builder types(&state->context);
-  const mlir::Type cache = state->options.f16_cache ? types.getF16Type() : types.getF32Type();
+  mlir::Type cache = state->options.kv == "f16" ? types.getF16Type() : types.getF32Type();
+  if (state->options.kv == "q8") cache = types.getI8Type();
   ASSIGN_OR_RETURN(state->graph, ImportGraph(checkpoint, cache));
   return Compilation(std::move(state));
 }
@@ -150,6 +151,7 @@ absl::StatusOr<Program> Compilation::Compile(const Observer& observer) const {
     if (kernel.device != 0) continue;
     for (Stage& stage : kernel.stages) stage.entry = image.symbols.at(stage.name);
   }
+  program.functions = std::move(image.symbols);
   const std::vector<Decision>& first = state_->options.decisions;
   program.decisions.insert(program.decisions.begin(), first.begin(), first.end());
   return std::move(program);

@@ -9,6 +9,7 @@
 #include "ir/decisions.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "runtime/devices/cpu_features.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -24,8 +25,8 @@ class ProgramBuilder {
   void AddCpuKernels() {
     for (kernel::DefineOp define : plan_.getOps<kernel::DefineOp>()) {
       if (define.getDevice() != 0) continue;
-      Add(cpu::EmitKernel(define, target_));
-      program_.row_multiple = std::lcm(program_.row_multiple, define.getSchedule()->getTileRows());
+      Add(cpu::EmitKernel(define, target_)).cost = CostOf(define);
+      program_.row_multiple = std::lcm(program_.row_multiple, cpu::RowMultiple(define.getScheduleAttr()));
       program_.phases_differ |= define.getArithmetic().has_value();
     }
   }
@@ -33,7 +34,7 @@ class ProgramBuilder {
   void AddGpuKernels(std::span<const GpuTarget> gpus) {
     for (kernel::DefineOp define : plan_.getOps<kernel::DefineOp>()) {
       if (define.getDevice() == 0) continue;
-      Add(gpu::EmitKernel(define, gpus[define.getDevice() - 1]));
+      Add(gpu::EmitKernel(define, gpus[define.getDevice() - 1])).cost = CostOf(define);
       program_.phases_differ = true;
     }
   }
@@ -92,11 +93,7 @@ class ProgramBuilder {
         (launch.getWanted() ? program_.head_weights : program_.layer_weights) += count;
         program_.streamed_weight_bytes += weight.format().Bytes(count);
         by_format[weight.format().name] += count;
-        const std::string fastest =
-            mlir::isa<graph::MatmulOp>(core)
-                ? "f32"
-                : cpu::Dot::For(weight.format(), target_)->shape().arithmetic;
-        by_arithmetic[define.getArithmetic().value_or(fastest).str()] += count;
+        by_arithmetic[Arithmetic(define, weight)] += count;
       }
     }
     program_.precision = std::ranges::max_element(by_format, llvm::less_second())->first;
@@ -104,9 +101,48 @@ class ProgramBuilder {
   }
 
  private:
-  void Add(Kernel kernel) {
+  Kernel& Add(Kernel kernel) {
     indices_[kernel.name] = std::ssize(program_.kernels);
-    program_.kernels.push_back(std::move(kernel));
+    return program_.kernels.emplace_back(std::move(kernel));
+  }
+
+  std::string Arithmetic(kernel::DefineOp matmul, graph::WeightType weight) const {
+    if (const auto chosen = matmul.getArithmetic()) return chosen->str();
+    if (mlir::isa<graph::MatmulOp>(matmul.core())) return "f32";
+    return cpu::Dot::For(weight.format(), target_)->shape().arithmetic;
+  }
+
+  // Only products count as operations: those with weights, and those with the cache.
+  Cost CostOf(kernel::DefineOp define) const {
+    mlir::Operation* core = define.core();
+    Cost cost{define.getArithmetic().value_or("f32").str()};
+    int64_t width = 0;
+    for (const mlir::TypeRange types : {define.inputTypes(), define.outputTypes()}) {
+      for (const mlir::Type type : llvm::make_filter_range(types, graph::IsRows)) {
+        width = graph::Width(type);
+        cost.row_bytes += 4 * width;
+      }
+    }
+    for (const mlir::Type type : core->getOperandTypes()) {
+      if (auto weight = mlir::dyn_cast<graph::WeightType>(type)) {
+        const int64_t count = weight.getRows() * weight.getWidth();
+        if (mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core)) {
+          cost.arithmetic = Arithmetic(define, weight);
+          cost.weight_bytes += weight.format().Bytes(count);
+          cost.row_operations += 2 * count;
+        } else {
+          cost.row_bytes += weight.format().Bytes(weight.getWidth());
+        }
+      } else if (auto cache = mlir::dyn_cast<graph::CacheType>(type);
+                 cache && !mlir::isa<graph::AppendOp>(core)) {
+        cost.page_bytes += plan::PageBytes(cache);
+        cost.position_operations += 2 * width;
+      }
+    }
+    if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core)) {
+      cost.window = attention.getWindowAttr() ? attention.getWindowAttr().getInt() : 0;
+    }
+    return cost;
   }
 
   int64_t LoadKernel(graph::WeightType from, graph::WeightType to) {
@@ -187,10 +223,11 @@ Emitted EmitProgram(mlir::ModuleOp plan, const cpu::Target& cpu,
   Emitted emitted{{}, mlir::ModuleOp::create(plan.getLoc()), mlir::ModuleOp::create(plan.getLoc())};
   Program& program = emitted.program;
   ProgramBuilder builder(plan, cpu, program);
+  const cpu::Target& baseline = *cpu::FindTarget(ArchitectureOf(instructions.features));
   {
     const Emitter kernels(*emitted.cpu_functions, instructions);
     builder.AddCpuKernels();
-    if (!program.kernels.empty()) program.cpu_features = instructions.features;
+    program.cpu_features = program.kernels.empty() ? baseline.features : instructions.features;
   }
   {
     // Every GPU converts halves, which is all that the shared code asks of an instruction set.
@@ -199,7 +236,9 @@ Emitted EmitProgram(mlir::ModuleOp plan, const cpu::Target& cpu,
   }
   {
     // Weights are also packed where an artifact is compiled, which may be on a lesser CPU.
-    const Emitter loads(*emitted.cpu_functions, {.tune = "generic", .suffix = ".any_cpu"});
+    const Emitter loads(
+        *emitted.cpu_functions,
+        {.features = baseline.features, .tune = baseline.tune, .suffix = ".any_cpu"});
     builder.AddWeights();
   }
   program.prefill = builder.ReadPhase("prefill");

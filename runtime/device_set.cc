@@ -58,7 +58,8 @@ absl::Status DeviceSet::Open(const Program& program, int threads,
     return Invalid("the program for ", program.target, " uses ", program.gpus.size(),
                    " GPUs but was given ", gpus.size());
   }
-  ASSIGN_OR_RETURN(std::unique_ptr<Device> cpu, CpuDevice::Open(program.code, threads));
+  ASSIGN_OR_RETURN(std::unique_ptr<CpuDevice> cpu, CpuDevice::Open(program.code, threads));
+  cpu->Name(program.functions);
   devices_.push_back(std::move(cpu));
   for (size_t i = 0; i < gpus.size(); ++i) {
     const DeviceInfo& info = gpus[i]->info();

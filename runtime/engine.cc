@@ -43,18 +43,21 @@ struct Sinks {
 }  // namespace
 
 absl::Status CheckHost(const Program& program, const WeightSources& weights) {
-  std::vector<std::string> needed;
   const auto on_cpu = [&](const Phase* phase) {
     return PhaseDevices(program, *phase).used.test(0);
   };
   const auto packed = [&](const Weight& weight) { return NeedsPacking(weight, weights); };
-  if (std::ranges::any_of(PhasesOf(program), on_cpu)) {
-    needed = program.cpu_features;
-  } else if (std::ranges::any_of(program.weights, packed)) {
-    needed = {"sse2"};  // Any x86-64, the only architecture that the compiler knows.
+  const bool launches = std::ranges::any_of(PhasesOf(program), on_cpu);
+  const std::string_view architecture = ArchitectureOf(program.cpu_features);
+  if (architecture != HostArchitecture() &&
+      (launches || std::ranges::any_of(program.weights, packed))) {
+    return absl::FailedPreconditionError(
+        Cat("the code for ", program.target, " needs an ", architecture,
+            " CPU, and this machine is ", HostArchitecture(), "; compile the model with --target ",
+            HostArchitecture(), " or a later one"));
   }
-  const std::vector<std::string> lacking = HostLacks(needed);
-  if (lacking.empty()) return absl::OkStatus();
+  const std::vector<std::string> lacking = HostLacks(program.cpu_features);
+  if (!launches || lacking.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       Cat("the code for ", program.target, " needs ", absl::StrJoin(lacking, ", "),
           ", which this machine (", HostCpuName(),
@@ -227,6 +230,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Program program, WeightSo
 const Program& Engine::program() const { return state_->program; }
 const Footprint& Engine::footprint() const { return state_->footprint; }
 const std::vector<Decision>& Engine::evidence() const { return state_->evidence; }
+
+void Engine::set_profile(Profile* profile) { state_->executor->set_profile(profile); }
 
 SequenceId Engine::NewSequence() { return state_->Adopt({}); }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,9 +14,12 @@
 #include "runtime/compile_cache.h"
 #include "runtime/devices/device.h"
 #include "runtime/program.h"
+#include "support/assembly.h"
 #include "support/files.h"
 
 namespace lathe {
+
+struct Profile;
 
 using SequenceId = int64_t;
 
@@ -37,6 +41,8 @@ using ChoiceSink = std::function<void(size_t extension, int64_t token, int32_t c
 struct WeightSources {
   std::vector<FileSlice> slices;
   bool loaded = false;  // True for those of an artifact's first program, which need no kernel.
+  // By index, the sources that several tensors make. Their slices are empty.
+  std::map<size_t, std::shared_ptr<const Assembly>> assemblies;
 };
 
 // What a program will take, known before anything is loaded.
@@ -87,6 +93,9 @@ class Engine {
   absl::Status Step(std::span<const Extension> batch, const LogitsSink& sink);
   // The same, with Program::greedy in decode's place. Other rows' logits are searched on the host.
   absl::Status StepGreedily(std::span<const Extension> batch, const ChoiceSink& sink);
+
+  // Steps add to `profile` until this is called with null. Meanwhile a GPU waits after each stage.
+  void set_profile(Profile* profile);
 
  private:
   struct State;

@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -43,7 +44,9 @@ absl::StatusOr<const std::byte*> Executor::RunPhase(const Phase& phase, const Ch
       continue;
     }
     RETURN_IF_ERROR(Transfer(run.front(), device));
-    if (device == 0) {
+    if (profile_) {
+      RETURN_IF_ERROR(RunProfiled(run, chunk, device));
+    } else if (device == 0) {
       RunOnCpu(run);
     } else {
       RETURN_IF_ERROR(RunOnGpu(run, index, devices_[device]));
@@ -96,6 +99,32 @@ absl::Status Executor::RunOnGpu(std::span<const Launch> run, size_t index, Devic
     ASSIGN_OR_RETURN(runs[index], gpu.Record(dispatches));
   }
   return gpu.Launch(*runs[index]);
+}
+
+absl::Status Executor::RunProfiled(std::span<const Launch> run, const Chunk& chunk,
+                                   int64_t device) {
+  using Clock = std::chrono::steady_clock;
+  profile_->kernels.resize(program_.kernels.size());
+  for (const Launch& launch : run) {
+    if (workspace_.RowsOf(launch) == 0) continue;
+    const LoadedKernel& kernel = kernels_[launch.kernel];
+    KernelProfile& sums = profile_->kernels[launch.kernel];
+    sums.Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch), chunk);
+    sums.stages.resize(kernel.stages.size());
+    for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
+      Dispatch dispatch;
+      workspace_.Bind(launch, kernel, stage, dispatch);
+      ASSIGN_OR_RETURN(const auto recording, devices_[device].Record({&dispatch, 1}));
+      RETURN_IF_ERROR(devices_.Wait());
+      const Clock::time_point start = Clock::now();
+      absl::Status status = devices_[device].Launch(*recording);
+      status.Update(devices_.Wait());
+      RETURN_IF_ERROR(status);
+      sums.stages[stage].seconds += std::chrono::duration<double>(Clock::now() - start).count();
+      sums.stages[stage].tasks += dispatch.groups;
+    }
+  }
+  return absl::OkStatus();
 }
 
 Executor::Script& Executor::CurrentScript() {

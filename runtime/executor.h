@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/profile.h"
 #include "runtime/workspace.h"
 
 namespace lathe {
@@ -21,6 +22,8 @@ class Executor {
   // choices, which last until the next call.
   absl::StatusOr<const std::byte*> Run(const Phase& phase, const Chunk& chunk);
 
+  void set_profile(Profile* profile) { profile_ = profile; }
+
  private:
   // A run is neighbouring launches on one device, with no transfer between them.
   struct Script {
@@ -32,6 +35,7 @@ class Executor {
   absl::Status Transfer(const Launch& launch, int64_t device);
   void RunOnCpu(std::span<const Launch> run);
   absl::Status RunOnGpu(std::span<const Launch> run, size_t index, Device& gpu);
+  absl::Status RunProfiled(std::span<const Launch> run, const Chunk& chunk, int64_t device);
   Script& CurrentScript();
 
   const Program& program_;
@@ -40,6 +44,7 @@ class Executor {
   Workspace workspace_;
   std::vector<Script> scripts_;  // The most recently used first.
   Dispatch cpu_dispatch_;        // Kept for its memory.
+  Profile* profile_ = nullptr;
 };
 
 }  // namespace lathe

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,17 @@ struct Stage {
 
 inline constexpr const char* kGpuEntry = "lathe_kernel";
 
+// The least that one launch must do, for profiles. A multiply-add is two operations.
+struct Cost {
+  std::string arithmetic;  // As in Program::arithmetic.
+  int64_t weight_bytes = 0;
+  int64_t row_bytes = 0;  // Read or written, for each row.
+  int64_t row_operations = 0;
+  int64_t page_bytes = 0;           // Read from each page that some row sees.
+  int64_t position_operations = 0;  // For each row and each position that it sees,
+  int64_t window = 0;               // which are at most so many, unless this is 0.
+};
+
 // Each stage ends before the next one starts.
 struct Kernel {
   std::string name;
@@ -50,7 +62,11 @@ struct Kernel {
   int64_t device = 0;  // 0 is the CPU, and i + 1 is Program::gpus[i].
   // On a GPU: the same results from the same bindings, by plain f32 loops. Plain kernels have none.
   std::vector<Stage> twin;
+  Cost cost;
 };
+
+// Where each stage and each subroutine starts in Program::code, by name.
+using Functions = std::map<std::string, int64_t>;
 
 // One argument of a launch. `capacity` is the step's row count, rounded up to
 // Program::row_multiple, so one plan serves every step and small steps stay in the CPU's caches.
@@ -154,6 +170,7 @@ struct Program {
   std::string arithmetic;             // "int8", "bf16" or "f32": what multiplies most of them.
 
   std::vector<Decision> decisions;
+  Functions functions;  // For debuggers and profilers.
 };
 
 }  // namespace lathe

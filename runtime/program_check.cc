@@ -175,6 +175,9 @@ absl::Status CheckParts(const Program& program) {
   for (const Kernel& kernel : program.kernels) {
     RETURN_IF_ERROR(WithContext(CheckKernel(program, kernel), "kernel ", kernel.name));
   }
+  for (const auto& [name, offset] : program.functions) {
+    RETURN_IF_ERROR(IsBelow(name, offset, std::ssize(program.code)));
+  }
   for (const Weight& weight : program.weights) {
     RETURN_IF_ERROR(WithContext(CheckWeight(program, weight), "weight ", weight.source));
   }

@@ -77,6 +77,7 @@ absl::StatusOr<int64_t> CpuDevice::Load(const Stage& stage) {
   }
   if (!executable_.data()) {
     ASSIGN_OR_RETURN(executable_, Mapping::ForCode(code_));
+    RETURN_IF_ERROR(names_.Publish({executable_.data(), code_.size()}, functions_));
   }
   if (const int64_t stride = ScratchBytes(stage); stride > scratch_stride_) {
     absl::StatusOr<Mapping> scratch = Mapping::ForData(CappedProduct(stride, pool_->size()));

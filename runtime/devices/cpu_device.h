@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/container/flat_hash_map.h"
+#include "runtime/devices/code_names.h"
 #include "runtime/devices/device.h"
 #include "runtime/devices/os.h"
 #include "runtime/devices/thread_pool.h"
@@ -33,6 +34,9 @@ class CpuDevice final : public Device {
   static absl::StatusOr<std::unique_ptr<CpuDevice>> Open(std::string_view code, int threads,
                                                          int64_t memory = Describe().total_bytes);
 
+  // Lets debuggers and profilers name the code's functions. Call it before the first Load.
+  void Name(const Functions& functions) { functions_ = functions; }
+
   // What each thread takes for a stage.
   static int64_t ScratchBytes(const Stage& stage);
 
@@ -50,6 +54,7 @@ class CpuDevice final : public Device {
 
   // Runs a dispatch now, with its tasks numbered from `first_task`.
   void Run(const Dispatch& dispatch, int64_t first_task = 0);
+  ThreadPool& pool() { return *pool_; }
 
  private:
   struct Block {
@@ -59,7 +64,9 @@ class CpuDevice final : public Device {
 
   DeviceInfo info_;
   std::string_view code_;
+  Functions functions_;
   Mapping executable_;
+  CodeNames names_;
   Mapping scratch_;
   int64_t scratch_stride_ = 0;
   absl::flat_hash_map<DeviceAddress, Block> blocks_;

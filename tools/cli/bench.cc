@@ -4,6 +4,7 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "api/model_state.h"
 #include "api/stopwatch.h"
 #include "runtime/devices/cpu_features.h"
@@ -11,6 +12,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
+#include "tools/cli/profile.h"
 
 namespace lathe::cli {
 namespace {
@@ -40,12 +42,31 @@ struct Speed {
   Json IfMeasured(double value) const { return measured_ceiling > 0 ? Json(value) : Json(); }
 };
 
+// Some steps of made-up tokens.
+struct Workload {
+  std::string name;
+  int64_t steps = 1;
+  int64_t rows = 1;    // In each step,
+  int64_t wanted = 1;  // of which the last so many want logits.
+  bool generated = false;
+};
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
 struct Results {
   ModelInfo info;
   int threads = 0;
   std::string arithmetic;
+  Speed depth;  // Filling the cache, once and with no warm-up.
   Speed prefill;
   Speed decode;
+  std::map<int64_t, double> step_seconds;  // By the rows in a step.
+  std::vector<ProfileReport> profiles;
+  std::map<int64_t, Ceilings> ceilings;  // For the profiles, by Kernel::device.
+  int64_t decode_device = 0;
   int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;
   int64_t peak_rss_bytes = 0;
@@ -58,13 +79,23 @@ class Bench : public ModelCommand {
   using ModelCommand::ModelCommand;
 
   void Declare(Options& options) override {
+    const auto rows = [this](std::string_view list) {
+      rows_.clear();
+      const std::vector<std::string> counts = absl::StrSplit(std::string(list), ',');
+      for (const std::string& count : counts)
+        RETURN_IF_ERROR(Number(rows_.emplace_back(), 1)(count));
+      return absl::OkStatus();
+    };
     DeclareModel(options);
     options.insert(
         options.end(),
         {{"-p,--prompt-tokens", "N", "Prompt tokens (512); 0 skips prefill", Number(prompt_, 0)},
          {"-n,--generate", "N", "Generated tokens (64); 0 skips decode", Number(generated_, 0)},
          {"-d,--depth", "N", "Tokens already in the cache (0)", Number(depth_, 0)},
-         {"-r,--repeats", "N", "Runs to take the median of (3)", Number(repeats_, 1)}});
+         {"-r,--repeats", "N", "Runs to take the median of (3)", Number(repeats_, 1)},
+         {"--rows", "N,N", "Also time steps of so many rows that all want logits", rows},
+         {"--profile", "", "Give each kernel's time, work and share of its ceiling",
+          Switch(profile_)}});
     DeclareRunOptions(options);
   }
 
@@ -80,10 +111,35 @@ class Bench : public ModelCommand {
                                                             ? MeasureReadBandwidth(results.threads)
                                                             : MeasureCopyBandwidth(*device));
     }
-    return json ? PrintJson(AsJson(results)) : PrintTable(AsTable(results));
+    RETURN_IF_ERROR(MeasureProfileCeilings(results));
+    if (json) return PrintJson(AsJson(results));
+    RETURN_IF_ERROR(PrintTable(AsTable(results)));
+    for (const ProfileReport& profile : results.profiles) {
+      RETURN_IF_ERROR(Print(profile.AsText(results.ceilings)));
+    }
+    return absl::OkStatus();
   }
 
  private:
+  // Those that the profiled kernels need, and that the totals have not measured.
+  static absl::Status MeasureProfileCeilings(Results& results) {
+    results.ceilings[results.decode_device].bytes = results.decode.measured_ceiling;
+    Ceilings& cpu = results.ceilings[0];
+    cpu.operations[results.arithmetic] = results.prefill.measured_ceiling;
+    for (const ProfileReport& profile : results.profiles) {
+      for (const ProfileReport::Row& row : profile.rows) {
+        if (row.device != 0) continue;
+        if (cpu.bytes == 0) {
+          ASSIGN_OR_RETURN(cpu.bytes, MeasureReadBandwidth(results.threads));
+        }
+        if (double& peak = cpu.operations[row.arithmetic]; peak == 0) {
+          ASSIGN_OR_RETURN(peak, MeasureDotPeak(row.arithmetic, results.threads));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
   // The model is gone by the time that the ceilings take their memory.
   absl::StatusOr<Results> TimeModel() const {
     ASSIGN_OR_RETURN(const auto source, Open());
@@ -94,81 +150,135 @@ class Bench : public ModelCommand {
     return results;
   }
 
-  int64_t longest() const { return depth_ + std::max(prompt_, generated_); }
+  int64_t longest() const {
+    return depth_ + std::max({prompt_, generated_, rows_.empty() ? 0 : std::ranges::max(rows_)});
+  }
 
   absl::StatusOr<Results> Time(const ModelState& model) const {
     Engine& engine = *model.engine;
     const Program& program = engine.program();
     const SequenceId sequence = engine.NewSequence();
-    if (depth_ > 0) RETURN_IF_ERROR(Extend(engine, sequence, depth_, /*generated=*/false));
-
     Results results = {model.info, engine.footprint().threads, program.arithmetic};
+    if (depth_ > 0) {
+      const Stopwatch watch;
+      RETURN_IF_ERROR(Extend(engine, sequence, {.rows = depth_}));
+      results.depth.tokens_per_second = depth_ / watch.seconds();
+    }
     results.cpu_alone = program.gpus.empty();
     if (ParsePrefillMode(load_.compile.prefill_mode)->ends_with("f32")) results.arithmetic = "f32";
     double position_bytes = 0;
     for (const CacheRegion& cache : program.caches)
       position_bytes += 1.0 * cache.bytes / kPagePositions;
     if (prompt_ > 0) {
-      ASSIGN_OR_RETURN(results.prefill.tokens_per_second,
-                       MedianRate(engine, sequence, prompt_, /*generated=*/false));
+      ASSIGN_OR_RETURN(const double seconds,
+                       MedianSeconds(engine, sequence, {"prefill", 1, prompt_}, results));
+      results.prefill.tokens_per_second = prompt_ / seconds;
       // Only the last row wants logits, so only it meets the head_weights.
       results.prefill.work_per_token =
           2.0 * program.layer_weights + 2.0 * program.head_weights / prompt_;
     }
     if (generated_ > 0) {
-      ASSIGN_OR_RETURN(results.decode.tokens_per_second,
-                       MedianRate(engine, sequence, generated_, /*generated=*/true));
-      const auto on_one_device = [&, device =
-                                         DeviceOf(program, program.decode)](const Launch& launch) {
-        return program.kernels[launch.kernel].device == device;
+      ASSIGN_OR_RETURN(
+          const double seconds,
+          MedianSeconds(engine, sequence, {"decode", generated_, 1, 1, true}, results));
+      results.decode.tokens_per_second = generated_ / seconds;
+      results.decode_device = DeviceOf(program, program.decode);
+      const auto on_one_device = [&](const Launch& launch) {
+        return program.kernels[launch.kernel].device == results.decode_device;
       };
       if (std::ranges::all_of(program.decode.launches, on_one_device))
         results.decoder = model.outline.decode;
       results.decode.work_per_token =
           program.streamed_weight_bytes + position_bytes * (depth_ + (generated_ + 1) / 2.0);
     }
+    RETURN_IF_ERROR(TimeRows(engine, sequence, results));
     results.weight_bytes = engine.footprint().Total().weight_bytes;
     results.kv_bytes = position_bytes * longest();
     results.peak_rss_bytes = PeakResidentBytes();
     return results;
   }
 
-  // Adds made-up tokens, as one prompt or one at a time. Each step gives the logits of its last.
-  absl::Status Extend(Engine& engine, SequenceId sequence, int64_t count, bool generated) const {
-    std::minstd_rand random(count);
-    std::vector<int32_t> tokens(generated ? 1 : count);
-    const Extension step[] = {{sequence, tokens, 1, generated}};
+  absl::Status Extend(Engine& engine, SequenceId sequence, const Workload& work) const {
+    std::minstd_rand random(work.steps * work.rows);
+    std::vector<int32_t> tokens(work.rows);
+    const Extension step[] = {{sequence, tokens, work.wanted, work.generated}};
     const auto ignore = [](size_t, int64_t, auto) {};
-    const bool greedy = generated && load_.compile.head == "fused";
-    for (int64_t done = 0; done < count; done += std::ssize(tokens)) {
+    const bool greedy = work.generated && load_.compile.head == "fused";
+    for (int64_t done = 0; done < work.steps; ++done) {
       for (int32_t& token : tokens) token = random() % engine.program().vocabulary;
       RETURN_IF_ERROR(greedy ? engine.StepGreedily(step, ignore) : engine.Step(step, ignore));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<double> MedianRate(Engine& engine, SequenceId sequence, int64_t count,
-                                    bool generated) const {
-    constexpr int64_t kWarmUpSteps = 8;
-    RETURN_IF_ERROR(
-        Extend(engine, sequence, generated ? std::min(count, kWarmUpSteps) : count, generated));
-    std::vector<double> rates;
-    for (int repeat = 0; repeat < repeats_; ++repeat) {
-      engine.Truncate(sequence, depth_);
-      const Stopwatch watch;
-      RETURN_IF_ERROR(Extend(engine, sequence, count, generated));
-      rates.push_back(count / watch.seconds());
-    }
+  // Runs from the depth, and goes back to it.
+  absl::StatusOr<double> Seconds(Engine& engine, SequenceId sequence, const Workload& work) const {
+    const Stopwatch watch;
+    RETURN_IF_ERROR(Extend(engine, sequence, work));
+    const double seconds = watch.seconds();
     engine.Truncate(sequence, depth_);
-    std::ranges::sort(rates);
-    return (rates[(rates.size() - 1) / 2] + rates[rates.size() / 2]) / 2;
+    return seconds;
+  }
+
+  // A run of its own, so that the rates are the same with and without it.
+  absl::Status AddProfile(Engine& engine, SequenceId sequence, const Workload& work,
+                          Results& results) const {
+    if (!profile_) return absl::OkStatus();
+    Profile profile;
+    engine.set_profile(&profile);
+    const absl::StatusOr<double> seconds = Seconds(engine, sequence, work);
+    engine.set_profile(nullptr);
+    if (seconds.ok()) results.profiles.emplace_back(work.name, *seconds, engine.program(), profile);
+    return seconds.status();
+  }
+
+  absl::StatusOr<double> MedianSeconds(Engine& engine, SequenceId sequence, const Workload& work,
+                                       Results& results) const {
+    // A few steps or one chunk touch every weight and buffer.
+    Workload warm_up = work;
+    warm_up.steps = std::min<int64_t>(work.steps, 8);
+    warm_up.rows = std::min(work.rows, engine.footprint().chunk);
+    RETURN_IF_ERROR(Seconds(engine, sequence, warm_up).status());
+    std::vector<double> times;
+    for (int repeat = 0; repeat < repeats_; ++repeat) {
+      ASSIGN_OR_RETURN(times.emplace_back(), Seconds(engine, sequence, work));
+    }
+    RETURN_IF_ERROR(AddProfile(engine, sequence, work, results));
+    return Median(times);
+  }
+
+  // The sizes take turns, since it is their ratios that matter. The first round warms up.
+  absl::Status TimeRows(Engine& engine, SequenceId sequence, Results& results) const {
+    constexpr int64_t kRoundsPerRepeat = 8;
+    const auto step = [](int64_t n) { return Workload{Cat("step of ", n), 1, n, n, true}; };
+    std::map<int64_t, std::vector<double>> times;
+    for (int64_t round = 0; !rows_.empty() && round <= repeats_ * kRoundsPerRepeat; ++round) {
+      for (const int64_t rows : rows_) {
+        ASSIGN_OR_RETURN(const double seconds, Seconds(engine, sequence, step(rows)));
+        if (round > 0) times[rows].push_back(seconds);
+      }
+    }
+    for (const auto& [rows, seconds] : times) {
+      results.step_seconds[rows] = Median(seconds);
+      RETURN_IF_ERROR(AddProfile(engine, sequence, step(rows), results));
+    }
+    return absl::OkStatus();
   }
 
   static Json AsJson(const Results& results) {
     const Speed& prefill = results.prefill;
     const Speed& decode = results.decode;
+    Json steps = Json::array();
+    for (const auto& [rows, seconds] : results.step_seconds) {
+      steps.push_back({{"rows", rows}, {"seconds", seconds}});
+    }
+    Json profiles = Json::array();
+    for (const ProfileReport& profile : results.profiles) {
+      profiles.push_back(profile.AsJson(results.ceilings));
+    }
     return {{"prefill_tok_s", prefill.IfTimed(prefill.tokens_per_second)},
             {"decode_tok_s", decode.IfTimed(decode.tokens_per_second)},
+            {"depth_tok_s", results.depth.IfTimed(results.depth.tokens_per_second)},
             {"compile_s", results.info.compile_seconds},
             {"load_s", results.info.load_seconds},
             {"peak_rss_bytes", results.peak_rss_bytes},
@@ -178,6 +288,8 @@ class Bench : public ModelCommand {
             {"dot_peak_ops_s", prefill.IfMeasured(prefill.ceiling())},
             {"bytes_per_token", decode.IfTimed(decode.work_per_token)},
             {"ops_per_token", prefill.IfTimed(prefill.work_per_token)},
+            {"steps", std::move(steps)},
+            {"profile", std::move(profiles)},
             {"arithmetic", results.arithmetic},
             {"weight_bytes", results.weight_bytes},
             {"kv_bytes", results.kv_bytes},
@@ -205,6 +317,12 @@ class Bench : public ModelCommand {
     };
     add("prefill", results.prefill, results.cpu_alone ? results.arithmetic + " GOPS" : "GOPS");
     add("decode", results.decode, "GB/s");
+    for (const auto& [rows, seconds] : results.step_seconds) {
+      const auto& [fewest, least] = *results.step_seconds.begin();
+      table.emplace_back(Cat("step of ", rows),
+                         absl::StrFormat("%.2f ms, %.2f times a step of %d", 1e3 * seconds,
+                                         seconds / least, fewest));
+    }
     table.emplace_back("compile", absl::StrFormat("%.2f s", results.info.compile_seconds));
     table.emplace_back("load", absl::StrFormat("%.2f s", results.info.load_seconds));
     table.emplace_back("peak memory", Cat(FormatBytes(results.peak_rss_bytes), " (weights ",
@@ -217,6 +335,8 @@ class Bench : public ModelCommand {
   int64_t generated_ = 64;
   int64_t depth_ = 0;
   int repeats_ = 3;
+  std::vector<int64_t> rows_;
+  bool profile_ = false;
 };
 
 }  // namespace
