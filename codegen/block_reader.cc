@@ -1,6 +1,7 @@
 #include "codegen/block_reader.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 
 #include "codegen/math.h"
@@ -10,12 +11,19 @@ namespace {
 
 using Kind = Expression::Kind;
 
-Val Evaluate(const Expression& e, Type type, llvm::function_ref<Val(int plane)> read) {
-  if (e.kind() == Kind::kConstant) return Val(e.low()).As(type);
-  if (e.kind() == Kind::kPlane) return read(e.plane());
-  const Val a = Evaluate(e.left(), type, read);
-  const Val b = Evaluate(e.right(), type, read);
-  return e.kind() == Kind::kAdd ? a + b : a * b;
+// Without subnormal floats on the way, which are slow on some CPUs and zero on some GPUs.
+Val E4M3Magnitude(Val bits) {
+  const Val if_normal = Bitcast(((bits & 0x7F) << 20) + (120 << 23), F32);
+  return Min(Fma(if_normal, 2, -0x1p-6), if_normal);
+}
+
+// In each byte, the front digit in base 3 of the fraction byte * power / 256.
+Val Trits(Val bytes, Val power) {
+  const auto front = [](Val fraction) { return Convert(ZeroExtend(fraction, I32) * 3 >> 16, I16); };
+  const Val pairs = Bitcast(bytes, I16);
+  const Val factor = power.literal() ? power.As(I16) : Convert(power, I16);
+  const Val even = front(pairs * (factor << 8));
+  return Bitcast(even | front((pairs & 0xFF00) * factor) << 8, I32);
 }
 
 Val ExtendSign(Val bits, const Plane& plane) {
@@ -48,14 +56,22 @@ Val BlockReader::Gather(std::vector<BitMove> moves) {
   std::map<std::pair<int, int>, Term> terms;  // By the word's offset and the distance.
   std::ranges::sort(moves, {}, &BitMove::from);
   Layout::Word word{0, 0};
+  std::optional<Val> result;
   for (const BitMove move : moves) {
+    if (move.from < 0) {
+      std::vector<BitMove> seven;
+      for (int i = 0; i < 7; ++i) seven.push_back({Parity(move.from) + i, i});
+      const Val bits = Gather(std::move(seven));
+      const Val parity = ((0x6996 >> ((bits ^ bits >> 4) & 15)) & 1) << move.to;
+      result = result ? *result | parity : parity;
+      continue;
+    }
     if (move.from >= Field(word.offset + word.bytes)) word = layout_->WordAt(move.from);
     const int distance = move.to - (move.from - Field(word.offset));
     Term& term = terms.try_emplace({word.offset, distance}, Term{word}).first->second;
     term.mask |= 1U << move.to;
   }
 
-  std::optional<Val> result;
   for (const auto& [key, term] : terms) {
     const auto [offset, distance] = key;
     if (!words_.contains(offset)) words_[offset] = LoadWord(term.word);
@@ -77,23 +93,91 @@ Val BlockReader::Elements(int plane, int first_weight, int count, int stride) {
   return Gather(std::move(moves));
 }
 
+Val BlockReader::Bytes(int plane, int first_weight, int low) {
+  const Plane& description = layout_->format().planes[plane];
+  std::vector<BitMove> moves;
+  for (int i = 0; i < 4; ++i) {
+    for (int bit = low; bit < std::min(low + 8, description.bits); ++bit) {
+      moves.push_back({layout_->Position(plane, first_weight / description.period + i, bit),
+                       8 * i + bit - low});
+    }
+  }
+  return Gather(std::move(moves));
+}
+
+Val BlockReader::PlaneQuad(int plane, int first_weight) {
+  const Plane& description = layout_->format().planes[plane];
+  const int period = description.period;
+  if (description.element == Element::kTrit) {
+    return Trits(Bytes(plane, first_weight, 0), ByPlace(first_weight, description.power));
+  }
+  Val bytes;
+  if (description.by_entry()) {
+    const int within = first_weight % (4 * period);
+    bytes = RepeatByte(Bytes(plane, first_weight - within, 0), within / period);
+  } else {
+    bytes = period % 4 == 0 ? RepeatByte(Elements(plane, first_weight, 1, 0), 0)
+                            : Elements(plane, first_weight, 4, 8);
+  }
+  return Bitcast(ExtendSign(Bitcast(bytes, I8), description), I32);
+}
+
+Val BlockReader::CodebookQuad(const Expression& e, int first_weight) {
+  const int first = first_weight - first_weight % (4 * e.span());
+  const std::pair key(e.table().data(), first);
+  if (!entries_.contains(key)) {
+    const Val low = Bytes(e.index().plane(), first, 0);
+    const auto high =
+        e.index().high() < 256 ? std::nullopt : std::optional(Bytes(e.index().plane(), first, 8));
+    entries_.try_emplace(key, e, low, high);
+  }
+  return entries_.at(key).Quad(first_weight - first);
+}
+
+Val BlockReader::Quad(const Expression& e, int first_weight) {
+  if (e.kind() == Kind::kConstant) return Val((e.low() & 255) * 0x01010101).As(I32[lanes_]);
+  if (e.kind() == Kind::kPlane) return PlaneQuad(e.plane(), first_weight);
+  if (e.kind() == Kind::kLookup) {
+    return e.span() > 1 ? CodebookQuad(e, first_weight)
+                        : LookUpBytes(e.table(), Quad(e.index(), first_weight));
+  }
+  // Where no byte can carry into the next, whole words do the arithmetic.
+  const bool words = e.left().low() >= 0 && e.right().low() >= 0 && e.high() < 256;
+  const Val a = Quad(e.left(), first_weight);
+  if (words && e.kind() == Kind::kMultiply && e.right().period() == 0) return a * e.right().low();
+  const Val b = Quad(e.right(), first_weight);
+  if (words && e.kind() == Kind::kAdd) return a + b;
+  const Val left = Bitcast(a, I8);
+  return Bitcast(e.kind() == Kind::kAdd ? left + Bitcast(b, I8) : left * Bitcast(b, I8), I32);
+}
+
 Val BlockReader::Codes(const Expression& e, int first_weight, int weights) {
-  return Evaluate(e, I8[lanes_ * weights], [&](int plane) {
-    Vals quads;
-    for (int i = 0; i < weights; i += 4) quads.push_back(Elements(plane, first_weight + i, 4, 8));
-    return ExtendSign(Bitcast(Concatenate(quads), I8), layout_->format().planes[plane]);
-  });
+  Vals quads;
+  for (int i = 0; i < weights; i += 4) quads.push_back(Quad(e, first_weight + i));
+  return Bitcast(Concatenate(quads), I8);
 }
 
 Val BlockReader::Floats(const Expression& e, int first_weight, int weights) {
-  return Evaluate(e, F32[lanes_ * weights],
-                  [&](int plane) { return PlaneFloats(plane, first_weight, weights); });
+  if (e.kind() == Kind::kConstant) return Val(e.value()).As(F32[lanes_ * weights]);
+  if (e.kind() == Kind::kAdd || e.kind() == Kind::kMultiply) {
+    const Val a = Floats(e.left(), first_weight, weights);
+    const Val b = Floats(e.right(), first_weight, weights);
+    return e.kind() == Kind::kAdd ? a + b : a * b;
+  }
+  if (e.kind() == Kind::kPlane && layout_->format().planes[e.plane()].element != Element::kTrit) {
+    return PlaneFloats(e.plane(), first_weight, weights);
+  }
+  Vals codes;
+  for (int i = first_weight; i < first_weight + weights; ++i) {
+    codes.push_back(ShiftRightSigned(Quad(e, i / 4 * 4) << (24 - i % 4 * 8), 24));
+  }
+  return Convert(Concatenate(codes), F32);
 }
 
 Val BlockReader::Decoded(int weight) {
   const Format& format = layout_->format();
   const Val code = Floats(format.code, weight);
-  if (!format.quantized()) return code;
+  if (format.block_values == 1) return code;
   const Val scaled = code * Floats(format.scale, weight);
   return format.offset.IsConstant(0) ? scaled : scaled + Floats(format.offset, weight);
 }
@@ -104,8 +188,20 @@ Val BlockReader::PlaneFloats(int plane, int first_weight, int weights) {
   for (int i = 0; i < weights; ++i) elements.push_back(Elements(plane, first_weight + i, 1, 0));
   const Val bits = Concatenate(elements);
   if (description.integer()) return Convert(ExtendSign(bits, description), F32);
-  if (description.element == Element::kF16) return HalfToFloat(Convert(bits, I16));
-  return Bitcast(bits << (32 - description.bits), F32);
+  switch (description.element) {
+    case Element::kF16:
+      return HalfToFloat(Convert(bits, I16));
+    case Element::kE4M3: {
+      const Val magnitude = Select(Equal(bits & 0x7F, 0x7F), NAN, E4M3Magnitude(bits));
+      return Bitcast(Bitcast(magnitude, I32) | (bits & 0x80) << 24, F32);
+    }
+    case Element::kUnsignedE4M3:
+      return Select(Equal(bits, 0x7F), 0, E4M3Magnitude(bits));
+    case Element::kE8M0:
+      return Bitcast(Max(bits << 23, 1 << 22), F32);
+    default:
+      return Bitcast(bits << (32 - description.bits), F32);
+  }
 }
 
 }  // namespace lathe::emit

@@ -6,6 +6,7 @@
 
 #include "codegen/builder.h"
 #include "codegen/layout.h"
+#include "codegen/lookup.h"
 
 namespace lathe::emit {
 
@@ -44,7 +45,17 @@ class BlockReader {
     return {*layout_, block_ + bytes * layout_->panel(), row_, lanes_};
   }
 
+ protected:
+  // The bits from `low` on of four neighbouring elements, one element to a byte.
+  virtual Val Bytes(int plane, int first_weight, int low);
+  // A number that depends on a weight's place in the block.
+  virtual Val ByPlace(int weight, llvm::function_ref<int(int)> number) { return number(weight); }
+
  private:
+  // As Codes, in an I32 per row.
+  Val Quad(const Expression& e, int first_weight);
+  Val PlaneQuad(int plane, int first_weight);
+  Val CodebookQuad(const Expression& e, int first_weight);
   Val PlaneFloats(int plane, int first_weight, int weights);
 
   const Layout* layout_;
@@ -52,6 +63,7 @@ class BlockReader {
   Val row_;
   int lanes_;
   std::map<int, Val> words_;
+  std::map<std::pair<const int*, int>, Entries> entries_;  // By their codebook and first weight.
 };
 
 }  // namespace lathe::emit

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/xxhash.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace lathe::emit {
@@ -58,11 +59,19 @@ Val Emitter::Table(std::span<const float> values) {
   const auto content = mlir::DenseElementsAttr::get(
       mlir::RankedTensorType::get(std::ssize(values), builder_.getF32Type()),
       llvm::ArrayRef(values.data(), values.size()));
-  mlir::OpBuilder detached(builder_.getContext());
-  auto global = LLVM::GlobalOp::create(
-      detached, location, LLVM::LLVMArrayType::get(builder_.getF32Type(), values.size()),
-      /*isConstant=*/true, LLVM::Linkage::Private, "table", content);
-  symbols_.insert(global);
+  // Named by its content, so that all its users share one copy.
+  const llvm::ArrayRef<char> bytes = content.getRawData();
+  const std::string name =
+      "table" + llvm::utohexstr(llvm::xxh3_64bits(llvm::StringRef(bytes.data(), bytes.size())) +
+                                values.size());
+  auto global = symbols_.lookup<LLVM::GlobalOp>(name);
+  if (!global) {
+    mlir::OpBuilder detached(builder_.getContext());
+    global = LLVM::GlobalOp::create(
+        detached, location, LLVM::LLVMArrayType::get(builder_.getF32Type(), values.size()),
+        /*isConstant=*/true, LLVM::Linkage::Private, name, content, /*alignment=*/64);
+    symbols_.insert(global);
+  }
   return LLVM::AddressOfOp::create(builder_, location, global).getResult();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <utility>
 
 #include "support/arithmetic.h"
@@ -9,11 +10,16 @@
 
 namespace lathe::emit {
 
+int SliceBits(const Plane& plane, int low) {
+  const int slice = static_cast<int>(std::bit_floor(static_cast<unsigned>(plane.bits - low)));
+  return plane.integer() ? std::min(slice, 8) : slice;
+}
+
 Layout::Layout(const Format& format, std::string name, int panel)
     : format_(&format),
       name_(std::move(name)),
       panel_(panel),
-      values_(format.quantized() ? format.block_values : 16) {
+      values_(format.block_values > 1 ? format.block_values : 16) {
   for (const Plane& plane : format.planes)
     positions_.emplace_back(values_ / plane.period * plane.bits);
 }
@@ -57,33 +63,50 @@ void Layout::PackShared() {
   for (const bool integers : {false, true}) {
     int used = 0;
     for (const auto& [p, plane] : llvm::enumerate(format_->planes)) {
-      if (plane.period == 1 || plane.integer() != integers) continue;
+      if (plane.period == 1 || plane.by_entry() || plane.integer() != integers) continue;
       for (int j = 0; j < Elements(p); ++j) {
         for (int bit = 0; bit < plane.bits; ++bit) Place(p, j, bit, Field(bytes_) + used++);
         if (!integers) AddWords(std::exchange(used, 0), 4);
       }
     }
-    AddWords(used, 4);
+    AddWords(RoundUp(used, 8), 4);
   }
 }
 
 void Layout::PackPerWeight() {
+  for (const auto& [p, plane] : llvm::enumerate(format_->planes)) {
+    if (plane.by_entry()) PackSlices(p, 0, Elements(p));
+    if (plane.element == Element::kTrit) PackTrits(p);
+  }
   const int group = std::min(values_, 32);
   for (int first = 0; first < values_; first += group) {
     for (const auto& [p, plane] : llvm::enumerate(format_->planes)) {
-      if (plane.period != 1) continue;
-      // Codes are cut into slices that divide a byte: six bits are four and two.
-      for (int low = 0, slice = 0; low < plane.bits; low += slice) {
-        slice = static_cast<int>(std::bit_floor(static_cast<unsigned>(plane.bits - low)));
-        for (int i = 0; i < group; ++i) {
-          const int level = i / 4 * slice;
-          const int at = plane.integer() ? level / 8 * 32 + i % 4 * 8 + level % 8 : i * slice;
-          for (int bit = 0; bit < slice; ++bit)
-            Place(p, first + i, low + bit, Field(bytes_) + at + bit);
-        }
-        AddWords(group * slice, plane.element == Element::kF16 ? 2 : 4);
-      }
+      if (plane.period == 1 && plane.element != Element::kTrit) PackSlices(p, first, group);
     }
+  }
+}
+
+void Layout::PackSlices(int p, int first, int count) {
+  const Plane& plane = format_->planes[p];
+  for (int low = 0, slice = 0; low < plane.bits; low += slice) {
+    slice = SliceBits(plane, low);
+    for (int i = 0; i < count; ++i) {
+      const int level = i / 4 * slice;
+      const int at = plane.integer() ? level / 8 * 32 + i % 4 * 8 + level % 8 : i * slice;
+      for (int bit = 0; bit < slice; ++bit)
+        Place(p, first + i, low + bit, Field(bytes_) + at + bit);
+    }
+    AddWords(RoundUp(count * slice, 32), plane.element == Element::kF16 ? 2 : 4);
+  }
+}
+
+void Layout::PackTrits(int p) {
+  std::map<int, int> starts;  // Of words, by where they are stored.
+  for (int j = 0; j < values_; ++j) {
+    const int stored = format_->planes[p].Position(j, 0);
+    const auto [start, is_new] = starts.try_emplace(stored / 32, Field(bytes_));
+    if (is_new) AddWords(32, 4);
+    for (int bit = 0; bit < 8; ++bit) Place(p, j, bit, start->second + stored % 32 + bit);
   }
 }
 

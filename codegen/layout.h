@@ -10,6 +10,10 @@
 
 namespace lathe::emit {
 
+// Elements are cut into slices that divide a byte, such as six bits into four and two. This is the
+// width of the one that starts at the bit `low`.
+int SliceBits(const Plane& plane, int low);
+
 // One block of one row. Float formats, whose blocks are single values, are taken 16 at a time.
 class Layout {
  public:
@@ -23,7 +27,8 @@ class Layout {
   // A packed block is cut into words, and the words of `panel` rows are interleaved, so that one
   // vector load gives the same word of neighbouring rows. The scales come first. A word of codes
   // holds the bits of four neighbouring weights, one weight to a byte, then those of the next four
-  // above them: a shift and a mask make an operand for a dot instruction.
+  // above them: a shift and a mask make an operand for a dot instruction. A codebook's indices
+  // lie likewise, trits stay as they are stored, and parity bits are written out.
   static Layout Of(graph::WeightType type) { return Of(type.format(), type.getPanel()); }
   static Layout Of(const Format& format, int64_t panel);
   // Each plane as a plain array of whole bytes, which is easy to write.
@@ -51,6 +56,8 @@ class Layout {
   void AddWords(int bits, int widest);
   void PackShared();
   void PackPerWeight();
+  void PackSlices(int plane, int first, int count);
+  void PackTrits(int plane);
 
   const Format* format_;
   std::string name_;

@@ -129,17 +129,17 @@ class Lowering {
     Call("cp.async.cg.shared.global.16", {}, {to, from});
   }
   // In global memory, as the constant cache would serve a warp's different indices one by one.
-  Value Lookup(mlir::DenseF32ArrayAttr table, Value index) {
+  Value Lookup(mlir::DenseI32ArrayAttr table, Value index) {
     auto [entry, is_new] = tables_.try_emplace(table);
     if (is_new) {
       const mlir::OpBuilder::InsertionGuard guard(b_);
       b_.setInsertionPointAfterValue(shared_);
       const auto data = mlir::DenseElementsAttr::get(
-          mlir::RankedTensorType::get(table.size(), f32_), table.asArrayRef());
+          mlir::RankedTensorType::get(table.size(), i32_), table.asArrayRef());
       entry->second =
-          Global("table" + std::to_string(tables_.size()), f32_, table.size(), kGlobalSpace, data);
+          Global("table" + std::to_string(tables_.size()), i32_, table.size(), kGlobalSpace, data);
     }
-    return Load(f32_, Advance(entry->second, index, 4), 4);
+    return Load(i32_, Advance(entry->second, index, 4), 4);
   }
 
   //===- The matrix unit ------------------------------------------------------------------===//

@@ -73,7 +73,7 @@ Vals Dot::Operands(GroupReader& reader) const {
     // What a format can express in f16 needs no guard, and guards would double the cost of this.
     const Val pair = Concatenate(std::span(weights).subspan(i, 2));
     const bool wide = llvm::any_of(format.planes, [](const Plane& plane) {
-      return plane.element == Element::kBf16 || plane.element == Element::kF32;
+      return llvm::is_contained({Element::kBf16, Element::kF32, Element::kE8M0}, plane.element);
     });
     words.push_back(wide ? Bitcast(FloatToHalf(pair), I32) : PackHalves(pair));
   }

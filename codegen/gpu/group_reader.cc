@@ -6,7 +6,7 @@ namespace {
 // The bytes that a row has in each group, which lie one group after the other.
 int GroupBytes(const Layout& layout, int values) {
   for (const auto& [p, plane] : llvm::enumerate(layout.format().planes)) {
-    if (plane.period == 1 && layout.values() > values) {
+    if (plane.period == 1 && plane.element != Element::kTrit && layout.values() > values) {
       return (layout.Position(p, values, 0) - layout.Position(p, 0, 0)) / 8;
     }
   }
@@ -41,6 +41,35 @@ Val GroupReader::Elements(int plane, int first_weight, int count, int stride) {
   Val all = Shared(plane, first_weight);
   for (int i = 1; i < count; ++i) all = all | Shared(plane, first_weight + i) << i * stride;
   return all;
+}
+
+Val GroupReader::ByPlace(int weight, llvm::function_ref<int(int)> number) {
+  Val chosen = number(weight);
+  for (int g = 1; g < groups_; ++g) {
+    const int next = number(g * values_ + weight);
+    if (next != number((g - 1) * values_ + weight)) chosen = Select(within_ >= g, next, chosen);
+  }
+  return chosen;
+}
+
+Val GroupReader::Bytes(int plane, int first_weight, int low) {
+  const Plane& description = format().planes[plane];
+  const auto word = [&](int element, int bit) {
+    return layout_.WordAt(layout_.Position(plane, element, bit));
+  };
+  if (description.element == Element::kTrit) {
+    return Moved(ByPlace(first_weight, [&](int i) { return word(i, 0).offset; })).LoadWord({0, 4});
+  }
+  const Val quad = (within_ * values_ + first_weight) / (4 * description.period);
+  Val bytes = Val(0).As(I32);
+  for (int bit = low, slice = 0; bit < std::min(low + 8, description.bits); bit += slice) {
+    slice = SliceBits(description, bit);
+    const Val level = quad * slice;
+    Val bits = Moved(level / 8 * 4).LoadWord(word(0, bit));
+    if (slice < 8) bits = (bits >> Convert(level % 8, I32)) & ((1 << slice) - 1) * 0x01010101;
+    bytes = bytes | bits << (bit - low);
+  }
+  return bytes;
 }
 
 // An element that several weights share, such as a scale.

@@ -39,6 +39,8 @@ class GroupReader final : public BlockReader {
   Vals Weights();
 
  private:
+  Val Bytes(int plane, int first_weight, int low) override;
+  Val ByPlace(int weight, llvm::function_ref<int(int)> number) override;
   Val Shared(int plane, int weight);
 
   const Layout& layout_;

@@ -172,11 +172,15 @@ class Legalizer {
   void LookUp(LLVM::LoadOp load, LLVM::AddressOfOp name, Value offset) {
     auto global =
         SymbolTable::lookupNearestSymbolFrom<LLVM::GlobalOp>(name, name.getGlobalNameAttr());
-    const auto table = b_.getDenseF32ArrayAttr(
-        to_vector(cast<DenseElementsAttr>(global.getValueAttr()).getValues<float>()));
+    const auto table =
+        b_.getDenseI32ArrayAttr(to_vector(cast<DenseElementsAttr>(global.getValueAttr())
+                                              .bitcast(b_.getI32Type())
+                                              .getValues<int32_t>()));
     const Value first = Do<ShRUIOp>(Scalar(offset), Int(2));
     Define(load, [&](int i) {
-      return simt::LookupOp::create(b_, b_.getF32Type(), table, Do<AddIOp>(first, Int(i)));
+      const Value index = Do<AddIOp>(first, Int(i));
+      return Cast(simt::LookupOp::create(b_, b_.getI32Type(), table, index),
+                  WordType(load.getType()));
     });
   }
 

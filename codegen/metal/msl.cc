@@ -111,7 +111,7 @@ class Printer {
     std::string text = Cat("// ", kernel.getSymName().str(), '\n', kPrelude, '\n');
     for (const auto [index, table] : llvm::enumerate(tables_)) {
       text += Cat("constant uint table", index, "[] = {");
-      for (const float entry : table.asArrayRef()) text += Bits(entry) + ", ";
+      for (const uint32_t entry : table.asArrayRef()) text += Cat(entry, "u, ");
       text += "};\n";
     }
     // Without the attribute, a kernel with many registers might allow fewer threads than it needs.
@@ -172,7 +172,7 @@ class Printer {
         .Case([&](simt::LookupOp op) {
           const size_t table = llvm::find(tables_, op.getTableAttr()) - tables_.begin();
           if (table == tables_.size()) tables_.push_back(op.getTableAttr());
-          Define(op, Cat("as_type<float>(table", table, '[', Name(op.getIndex()), "])"));
+          Define(op, Cat("table", table, '[', Name(op.getIndex()), ']'));
         })
         .Case([&](simt::TileLoadOp op) {
           Line(absl::StrFormat("simdgroup_load(%s, %s, %d, ulong2(0, 0), %s);", Define(op),
@@ -259,7 +259,7 @@ class Printer {
   }
 
   llvm::DenseMap<mlir::Value, std::string> names_;
-  std::vector<mlir::DenseF32ArrayAttr> tables_;
+  std::vector<mlir::DenseI32ArrayAttr> tables_;
   std::string body_;
   int depth_ = 1;
   int variables_ = 0;

@@ -236,15 +236,15 @@ class Emitter : Writer {
     return Make(OpBitcast, float_, {IntOp(OpBitwiseOr, size, sign)});
   }
 
-  Id Lookup(llvm::ArrayRef<float> table, Id index) {
+  Id Lookup(llvm::ArrayRef<int32_t> table, Id index) {
     Words entries;
-    for (const float entry : table) entries.push_back(Float(entry));
-    const Id type = Type(OpTypeArray, {float_, Int(table.size())});
+    for (const int32_t entry : table) entries.push_back(Int(entry));
+    const Id type = Type(OpTypeArray, {int_, Int(table.size())});
     const Id constant = Unique(OpConstantComposite, type, entries);
     Id& variable = tables_[constant];
     if (!variable) variable = Variable(StorageClassPrivate, type, {constant});
-    return Make(OpLoad, float_,
-                {Make(OpAccessChain, PointerTo(StorageClassPrivate, float_), {variable, index})});
+    return Make(OpLoad, int_,
+                {Make(OpAccessChain, PointerTo(StorageClassPrivate, int_), {variable, index})});
   }
 
   //===- Global memory --------------------------------------------------------------------===//

@@ -2,20 +2,31 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace lathe {
 
-Expression::Expression(int constant) : Expression(Node{.low = constant, .high = constant}) {}
+Expression::Expression(int constant)
+    : Expression(Node{.low = constant, .high = constant, .value = static_cast<float>(constant)}) {}
 
 Expression Expression::OfPlane(int plane, int period, bool integer, int64_t low, int64_t high) {
   return Expression(Node{Kind::kPlane, plane, period, integer, low, high, {}});
 }
 
+Expression Expression::Lookup(std::vector<int> table, const Expression& index, int span) {
+  const auto [low, high] = table.empty() ? std::ranges::minmax({0}) : std::ranges::minmax(table);
+  const int period = span == 1 ? index.period() : 1;
+  return Expression(
+      Node{Kind::kLookup, 0, period, true, low, high, {index}, 0, std::move(table), span});
+}
+
 Expression Expression::Combine(Kind kind, const Expression& a, const Expression& b, int64_t low,
                                int64_t high) {
   const int period = std::gcd(a.period(), b.period());
-  if (period == 0) return static_cast<int>(low);
-  return Expression(Node{kind, 0, period, a.integer() && b.integer(), low, high, {a, b}});
+  const bool integer = a.integer() && b.integer();
+  if (period == 0 && integer) return static_cast<int>(low);
+  if (period == 0) return kind == Kind::kAdd ? a.value() + b.value() : a.value() * b.value();
+  return Expression(Node{kind, 0, period, integer, low, high, {a, b}});
 }
 
 Expression operator+(const Expression& a, const Expression& b) {
@@ -26,6 +37,11 @@ Expression operator+(const Expression& a, const Expression& b) {
   if (a.kind() == Kind::kAdd && a.right().kind() == Kind::kConstant &&
       b.kind() == Kind::kConstant) {
     return a.left() + (a.right() + b);
+  }
+  if (a.kind() == Kind::kLookup && a.span() == 1 && b.kind() == Kind::kConstant && b.integer()) {
+    std::vector<int> table = a.table();
+    for (int& entry : table) entry += static_cast<int>(b.low());
+    return Expression::Lookup(std::move(table), a.index());
   }
   return Expression::Combine(Kind::kAdd, a, b, a.low() + b.low(), a.high() + b.high());
 }

@@ -1,6 +1,7 @@
 // The small arithmetic in which a weight format gives its codes, scales and offsets.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -10,11 +11,18 @@ namespace lathe {
 // An immutable tree over a format's planes. Its value depends on a weight's index in the block.
 class Expression {
  public:
-  enum class Kind : uint8_t { kConstant, kPlane, kAdd, kMultiply };
+  enum class Kind : uint8_t { kConstant, kPlane, kAdd, kMultiply, kLookup };
 
-  // An integer constant. Implicit, so that a description reads as `q - 8`.
-  Expression(int constant);  // NOLINT(google-explicit-constructor)
+  // Constants are implicit, so that a description reads as `q - 8` or `d * 0.25`.
+  // NOLINTBEGIN(google-explicit-constructor)
+  Expression(int constant);
+  Expression(std::floating_point auto constant)
+      : Expression(Node{.integer = false, .value = static_cast<float>(constant)}) {}
+  // NOLINTEND(google-explicit-constructor)
   static Expression OfPlane(int plane, int period, bool integer, int64_t low, int64_t high);
+  // table[index]. With a `span`, the table is a codebook: an index picks an entry of that many
+  // values, one for each of the weights that share the index.
+  static Expression Lookup(std::vector<int> table, const Expression& index, int span = 1);
 
   friend Expression operator+(const Expression& a, const Expression& b);
   friend Expression operator*(const Expression& a, const Expression& b);
@@ -25,13 +33,17 @@ class Expression {
   int plane() const { return node_->plane; }
   const Expression& left() const { return node_->operands[0]; }
   const Expression& right() const { return node_->operands[1]; }
+  float value() const { return node_->value; }  // Of a constant.
+  const Expression& index() const { return node_->operands[0]; }
+  const std::vector<int>& table() const { return node_->table; }
+  int span() const { return node_->span; }
   // How many neighbouring weights share one value; 0 for a constant.
   int period() const { return node_->period; }
   bool integer() const { return node_->integer; }
   // The range of an integer expression.
   int64_t low() const { return node_->low; }
   int64_t high() const { return node_->high; }
-  bool IsConstant(int64_t value) const { return kind() == Kind::kConstant && low() == value; }
+  bool IsConstant(float number) const { return kind() == Kind::kConstant && value() == number; }
 
  private:
   struct Node {
@@ -42,6 +54,9 @@ class Expression {
     int64_t low = 0;
     int64_t high = 0;
     std::vector<Expression> operands;
+    float value = 0;
+    std::vector<int> table;
+    int span = 1;
   };
   explicit Expression(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
   static Expression Combine(Kind kind, const Expression& a, const Expression& b, int64_t low,

@@ -15,20 +15,38 @@ float HalfToFloat(uint32_t bits) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
+float E4M3ToFloat(uint32_t bits) {
+  const int exponent = static_cast<int>(bits >> 3 & 15);
+  const auto fraction = static_cast<float>(bits & 7);
+  return std::ldexp(exponent == 0 ? 2 * fraction : 8 + fraction, exponent - 10);
+}
+
+uint32_t ReadBit(const std::byte* block, int position) {
+  if (position >= 0) return std::to_integer<uint32_t>(block[position / 8]) >> position % 8 & 1;
+  uint32_t parity = 0;
+  for (int i = 0; i < 7; ++i) parity ^= ReadBit(block, Parity(position) + i);
+  return parity;
+}
+
 float ReadElement(const Plane& plane, const std::byte* block, int j) {
   uint32_t bits = 0;
-  for (int bit = 0; bit < plane.bits; ++bit) {
-    const int position = plane.Position(j, bit);
-    bits |= (std::to_integer<uint32_t>(block[position / 8]) >> position % 8 & 1) << bit;
-  }
+  for (int bit = 0; bit < plane.bits; ++bit) bits |= ReadBit(block, plane.Position(j, bit)) << bit;
   const int unused = 32 - plane.bits;
   switch (plane.element) {
     case Element::kUnsigned:
       return static_cast<float>(bits);
     case Element::kSigned:
       return static_cast<float>(static_cast<int32_t>(bits << unused) >> unused);
+    case Element::kTrit:
+      return static_cast<float>(bits * plane.power(j) % 256 * 3 >> 8);
     case Element::kF16:
       return HalfToFloat(bits);
+    case Element::kE4M3:
+      return (bits & 0x7F) == 0x7F ? NAN : bits < 0x80 ? E4M3ToFloat(bits) : -E4M3ToFloat(bits);
+    case Element::kUnsignedE4M3:
+      return bits == 0x7F ? 0 : E4M3ToFloat(bits);
+    case Element::kE8M0:
+      return std::ldexp(1.0F, static_cast<int>(bits) - 127);
     case Element::kBf16:
     case Element::kF32:
       break;
@@ -37,9 +55,13 @@ float ReadElement(const Plane& plane, const std::byte* block, int j) {
 }
 
 float Evaluate(const Format& format, const Expression& e, const std::byte* block, int i) {
-  if (e.kind() == Expression::Kind::kConstant) return static_cast<float>(e.low());
+  if (e.kind() == Expression::Kind::kConstant) return e.value();
   if (e.kind() == Expression::Kind::kPlane) {
     return ReadElement(format.planes[e.plane()], block, i / e.period());
+  }
+  if (e.kind() == Expression::Kind::kLookup) {
+    const auto entry = static_cast<int>(Evaluate(format, e.index(), block, i));
+    return static_cast<float>(e.table()[entry * e.span() + i % e.span()]);
   }
   const float a = Evaluate(format, e.left(), block, i);
   const float b = Evaluate(format, e.right(), block, i);
@@ -58,7 +80,9 @@ Expression Format::Add(std::string plane_name, Element element, int period,
                        std::vector<Piece> pieces) {
   Plane plane{std::move(plane_name), element, period, 0, std::move(pieces)};
   for (const Piece& piece : plane.pieces) plane.bits += piece.bits;
-  const int64_t count = plane.integer() ? int64_t{1} << plane.bits : 1;
+  const int64_t count = element == Element::kTrit ? 3
+                        : plane.integer()         ? int64_t{1} << plane.bits
+                                                  : 1;
   const int64_t low = element == Element::kSigned ? -count / 2 : 0;
   planes.push_back(std::move(plane));
   return Expression::OfPlane(static_cast<int>(planes.size()) - 1, period, planes.back().integer(),

@@ -16,7 +16,17 @@
 
 namespace lathe {
 
-enum class Element : uint8_t { kUnsigned, kSigned, kF16, kBf16, kF32 };
+enum class Element : uint8_t {
+  kUnsigned,
+  kSigned,
+  kTrit,  // One of the five base-3 digits of the fraction byte / 256.
+  kF16,
+  kBf16,
+  kF32,
+  kE4M3,          // 0x7F and 0xFF are NaN.
+  kUnsignedE4M3,  // The top bit is ignored, and 0x7F is zero.
+  kE8M0,          // 2^(byte - 127); 255 is infinite.
+};
 
 // Some neighbouring bits of each element of a plane, and where they lie, in bits from the start of
 // the block, for element j.
@@ -32,8 +42,12 @@ struct Plane {
   int period = 1;
   int bits = 0;
   std::vector<Piece> pieces;  // From the lowest bits up.
+  // For trits: the power of three that brings element j to the front of its byte.
+  std::function<int(int j)> power;
 
-  bool integer() const { return element == Element::kUnsigned || element == Element::kSigned; }
+  bool integer() const { return element <= Element::kTrit; }
+  // Whether an element serves one or two operands of a dot instruction, as a codebook's index does.
+  bool by_entry() const { return integer() && (period == 4 || period == 8); }
   int Position(int j, int bit) const;
 };
 
@@ -67,6 +81,9 @@ struct Format {
 
 // The position of the k-th field of `bits` bits, counted from the low end of `byte`.
 constexpr int Field(int byte, int bits = 8, int k = 0) { return 8 * byte + bits * k; }
+// The position of a bit that files leave out: the parity of the seven bits from `first` on. Such
+// positions are negative, and this function is its own inverse.
+constexpr int Parity(int first) { return -1 - first; }
 
 // Lower-case names, such as "q4_k" and "bf16". Null if there is none.
 const Format* FindFormat(std::string_view name);

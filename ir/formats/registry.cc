@@ -5,6 +5,7 @@
 
 #include "ir/formats/builtin.h"
 #include "ir/formats/format.h"
+#include "ir/formats/prequantized.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -20,7 +21,9 @@ struct Registry {
 
   const Format* Find(std::string_view name) const {
     const auto found = std::ranges::find(formats, name, &Format::name);
-    return found == formats.end() ? nullptr : &*found;
+    if (found != formats.end()) return &*found;
+    const auto member = PrequantizedFormats().find(name);
+    return member == PrequantizedFormats().end() ? nullptr : &member->second;
   }
 };
 
@@ -29,20 +32,36 @@ Registry& TheRegistry() {
   return registry;
 }
 
-// Packing moves bits and never recomputes them, so it is lossless exactly when this holds.
+// Four neighbouring trits must be the same digit of the four bytes of one word.
+bool TritsLieInWords(const Format& format, const Plane& plane) {
+  if (!plane.power || plane.period != 1 || plane.bits != 8 || plane.pieces.size() != 1)
+    return false;
+  for (int j = 0; j < format.block_values; ++j) {
+    const int first = plane.Position(j / 4 * 4, 0);
+    if (first % 32 != 0 || plane.Position(j, 0) != first + j % 4 * 8) return false;
+    if (plane.power(j) != plane.power(j / 4 * 4)) return false;
+  }
+  return true;
+}
+
+// Packing keeps every bit of every plane, so it is lossless exactly when this holds.
 absl::Status CheckEveryBitIsUsedOnce(const Format& format) {
   std::vector<int> uses(static_cast<size_t>(Field(format.block_bytes)));
   for (const Plane& plane : format.planes) {
     if (plane.period < 1 || format.block_values % plane.period != 0) {
       return Invalid("the period of plane ", plane.name, " must divide the block");
     }
+    const bool trits = plane.element == Element::kTrit;
+    if (trits && !TritsLieInWords(format, plane)) {
+      return Invalid("each four trits of plane ", plane.name, " must share a word and a power");
+    }
     for (int j = 0; j < format.block_values / plane.period; ++j) {
       for (int bit = 0; bit < plane.bits; ++bit) {
         const int position = plane.Position(j, bit);
-        if (position < 0 || position >= std::ssize(uses)) {
+        if ((position < 0 ? Parity(position) + 6 : position) >= std::ssize(uses)) {
           return Invalid("element ", j, " of plane ", plane.name, " lies outside the block");
         }
-        ++uses[position];
+        if (position >= 0 && (!trits || plane.power(j) == 1)) ++uses[position];
       }
     }
   }
@@ -52,12 +71,41 @@ absl::Status CheckEveryBitIsUsedOnce(const Format& format) {
                  " times; every bit must be used once");
 }
 
+absl::Status CheckTables(const Expression& e) {
+  using Kind = Expression::Kind;
+  if (e.kind() == Kind::kConstant || e.kind() == Kind::kPlane) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckTables(e.left()));
+  if (e.kind() != Kind::kLookup) return CheckTables(e.right());
+  const Expression& index = e.index();
+  if (!index.integer() || index.low() < 0 ||
+      std::ssize(e.table()) != (index.high() + 1) * e.span()) {
+    return Invalid("a table must have one entry for each value of its index, from 0 up");
+  }
+  if (e.span() == 1) {
+    if (index.high() < 16 && e.low() >= -128 && e.high() <= 127) return absl::OkStatus();
+    return Invalid("a table holds at most 16 values between -128 and 127");
+  }
+  const bool bare = index.kind() == Kind::kPlane && index.period() == e.span();
+  if (bare && (e.span() == 4 || e.span() == 8) && index.high() < 4096 && e.low() >= 0 &&
+      e.high() < 16) {
+    return absl::OkStatus();
+  }
+  return Invalid("a codebook holds at most 4096 entries of 4 or 8 values between 0 and 15, and ",
+                 "its index is a plane of that period");
+}
+
 absl::Status CheckFormula(const Format& format) {
+  for (const Expression& e : {format.code, format.scale, format.offset})
+    RETURN_IF_ERROR(CheckTables(e));
   if (!format.quantized()) {
-    const bool bare = format.block_values == 1 && format.planes.size() == 1 &&
-                      format.code.kind() == Expression::Kind::kPlane &&
-                      format.scale.IsConstant(1) && format.offset.IsConstant(0);
-    return bare ? absl::OkStatus() : Invalid("a float format is one bare value per block");
+    const bool plane = format.code.kind() == Expression::Kind::kPlane && format.offset.IsConstant(0);
+    const bool bare = format.planes.size() == 1 && format.scale.IsConstant(1);
+    if (plane && bare && format.block_values == 1) return absl::OkStatus();
+    if (!plane || format.planes[format.code.plane()].element != Element::kE4M3 ||
+        format.scale.period() % 32 != 0) {
+      return Invalid("a float format is one bare value per block, or E4M3 codes and a scale ",
+                     "that a multiple of 32 weights share");
+    }
   }
   if (format.block_values % 32 != 0) return Invalid("a block must hold a multiple of 32 weights");
   if (format.code.low() < -128 || format.code.high() > 127) {

@@ -150,8 +150,8 @@ def PackHalvesOp : SimtOp<"pack_halves", "Two values in f16's range, or NaN, rou
 }
 
 def LookupOp : SimtOp<"lookup", "An entry of a constant table", [NoMemoryEffect]> {
-  let arguments = (ins DenseF32ArrayAttr:$table, I32:$index);
-  let results = (outs F32:$result);
+  let arguments = (ins DenseI32ArrayAttr:$table, I32:$index);
+  let results = (outs I32:$result);
   let assemblyFormat = "$table `at` $index attr-dict";
 }
 

@@ -92,6 +92,31 @@ TEST(RegisterFormat, RefusesAScaleForTooFewWeights) {
   ExpectRefused(f, "multiple of 16 weights");
 }
 
+TEST(RegisterFormat, RefusesATableThatItsIndexCanLeave) {
+  Format f = Simple("short_table");
+  f.code = Expression::Lookup({1, 2, 3}, f.code);
+  ExpectRefused(f, "one entry for each value of its index");
+}
+
+TEST(RegisterFormat, RefusesALargeTable) {
+  Format f = Simple("large_table", 32, 5);
+  f.code = Expression::Lookup(std::vector<int>(32), f.code);
+  ExpectRefused(f, "at most 16 values");
+}
+
+TEST(RegisterFormat, RefusesACodebookWhoseIndexHasAnotherPeriod) {
+  Format f = Simple("odd_codebook");
+  f.code = Expression::Lookup(std::vector<int>(64), f.code, 4);
+  ExpectRefused(f, "a plane of that period");
+}
+
+TEST(RegisterFormat, RefusesScatteredTrits) {
+  Format f = *FindFormat("tq1_0");
+  f.name = "scattered";
+  f.planes[0].power = [](int i) { return i % 2 == 0 ? 1 : 3; };
+  ExpectRefused(f, "must share a word and a power");
+}
+
 TEST(RegisterFormat, RefusesAScaledFloat) {
   Format f = *FindFormat("f16");
   f.name = "doubled";

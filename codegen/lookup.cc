@@ -1,0 +1,131 @@
+#include "codegen/lookup.h"
+
+#include <bit>
+
+#include "codegen/emitter.h"
+
+namespace lathe::emit {
+namespace {
+
+bool Has(std::string_view feature) { return Emitter::Current().instructions().Has(feature); }
+
+// The address of `words` constant words, with value(i) in their i-th field of `bits` bits.
+Val Table(int64_t words, int bits, llvm::function_ref<uint32_t(int)> value) {
+  std::vector<uint32_t> table(words);
+  for (int i = 0; i < words * 32 / bits; ++i) {
+    table[i * bits / 32] |= (value(i) & ~0U >> (32 - bits)) << i * bits % 32;
+  }
+  return Emitter::Current().Table(llvm::map_to_vector(table, std::bit_cast<float, uint32_t>));
+}
+
+Val ConstantBytes(int count, llvm::function_ref<uint32_t(int)> value) {
+  return Load(I8[count], Table(count / 4, 8, value));
+}
+
+Val GatherWords(Val table, Val indices) {
+  const int lanes = indices.lanes();
+  const Val zero = Val(0).As(I32[lanes]);
+  if (lanes == 16 && Has("avx512f")) {
+    return Intrinsic("llvm.x86.avx512.mask.gather.dpi.512", I32[16],
+                     {zero, table, indices, Equal(zero, 0), Val(4).As(I32)});
+  }
+  if (lanes == 8 && Has("avx2")) {
+    return Intrinsic("llvm.x86.avx2.gather.d.d.256", I32[8],
+                     {zero, table, indices, Val(-1).As(I32[8]), Val(4).As(I8)});
+  }
+  Vals words;
+  for (int i = 0; i < lanes; ++i) words.push_back(Load(I32, table + Lane(indices, i) * 4));
+  return Concatenate(words);
+}
+
+// vpermi2b picks among 128 bytes. Under a mask it leaves the other indices in place, so a chain of
+// them serves a larger table with no blends.
+Val PermuteBytes(Val table, int entries, Val low, std::optional<Val> high) {
+  Val bytes = Bitcast(low, I8);
+  const Val top = (low >> 7) & 0x01010101;
+  const Val part = Bitcast(high ? top | *high << 1 : top, I8);
+  for (int first = 0; first < entries; first += 128) {
+    const Val found =
+        Intrinsic("llvm.x86.avx512.vpermi2var.qi.512", I8[64],
+                  {Load(I8[64], table + first), bytes, Load(I8[64], table + (first + 64))});
+    const Val here = high         ? Equal(part, first / 128)
+                     : first == 0 ? Bitcast(low, I8) >= 0
+                                  : Bitcast(low, I8) < 0;
+    bytes = Select(here, found, bytes);
+  }
+  return Bitcast(bytes, I32);
+}
+
+}  // namespace
+
+Val LookUpBytes(const std::vector<int>& table, Val indices) {
+  const auto entry = [&](int i) { return i % 16 < std::ssize(table) ? table[i % 16] : 0; };
+  const int bytes = 4 * indices.lanes();
+  const char* shuffle = bytes == 64 && Has("avx512bw") ? "llvm.x86.avx512.pshuf.b.512"
+                        : bytes == 32 && Has("avx2")   ? "llvm.x86.avx2.pshuf.b"
+                        : bytes == 16 && Has("neon")   ? "llvm.aarch64.neon.tbl1"
+                                                       : nullptr;
+  if (shuffle != nullptr) {
+    return Bitcast(
+        Intrinsic(shuffle, I8[bytes], {ConstantBytes(bytes, entry), Bitcast(indices, I8)}), I32);
+  }
+  const Val pairs =
+      Table(256, 32, [&](int i) { return (entry(i) & 255) | (entry(i / 16) & 255) << 8; });
+  const Val joined = indices | indices >> 4;
+  const Val low = GatherWords(pairs, joined & 255);
+  return low | GatherWords(pairs, (joined >> 16) & 255) << 16;
+}
+
+Val RepeatByte(Val words, int n) {
+  if (!Has("avx2") && !Has("neon")) return ((words >> 8 * n) & 255) * 0x01010101;
+  return Bitcast(
+      Permute(Bitcast(words, I8), 4 * words.lanes(), [n](int i) { return i / 4 * 4 + n; }), I32);
+}
+
+Entries::Entries(const Expression& codebook, Val low, std::optional<Val> high)
+    : span_(codebook.span()) {
+  const std::vector<int>& values = codebook.table();
+  const int entries = static_cast<int>(values.size()) / span_;
+  for (const int value : values) used_bits_ |= value;
+  const int zeros = std::countr_zero(used_bits_ | 16U);
+  const int bits = 16 / span_;
+  if (low.lanes() == 16 && Has("avx512vbmi") && used_bits_ >> zeros < 1 << bits && entries >= 128) {
+    const int half = span_ / 2;
+    for (const int first : {0, half}) {
+      const Val table = Table(entries / 4, bits, [&](int i) {
+        return values[i / half * span_ + first + i % half] >> zeros;
+      });
+      words_.push_back(PermuteBytes(table, entries, low, high));
+    }
+    return;
+  }
+  const Val table = Table(entries, 4, [&](int i) {
+    const int place = i % 2 * 4 + i % 8 / 2;
+    return place < span_ ? values[i / 8 * span_ + place] : 0;
+  });
+  for (int n = 0; n < 4; ++n) {
+    const Val index = (low >> 8 * n) & 255;
+    words_.push_back(GatherWords(table, high ? index | ((*high >> 8 * n) & 255) << 8 : index));
+  }
+}
+
+Val Entries::Quad(int first) const {
+  const int n = first / span_;
+  const int mask = used_bits_ * 0x01010101;
+  if (words_.size() == 4) return span_ == 4 ? words_[n] : (words_[n] >> first % 8) & mask;
+
+  // The quad lies in one byte if its entry has two quads. Else two bytes have to come together.
+  const auto even_bytes = [](Val a, Val b) { return (a & 0x00FF00FF) | (b & 0xFF00FF00); };
+  const Val source = span_ == 8   ? words_[first % 8 / 4]
+                     : n % 2 == 0 ? even_bytes(words_[0], words_[1] << 8)
+                                  : even_bytes(words_[0] >> 8, words_[1]);
+  const int start = (span_ == 8 ? 8 * n : 16 * (n / 2)) - std::countr_zero(used_bits_ | 16U);
+  const Val shifts =
+      ConstantBytes(64, [&](int i) { return i / 4 % 2 * 32 + start + i % 4 * 16 / span_; });
+  return Bitcast(
+             Intrinsic("llvm.x86.avx512.pmultishift.qb.512", I8[64], {shifts, Bitcast(source, I8)}),
+             I32) &
+         mask;
+}
+
+}  // namespace lathe::emit

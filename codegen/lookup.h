@@ -1,0 +1,35 @@
+// Table lookups, in the best way that the instruction set has. All ways give the same values, and
+// the plainest, one load for each lane, is the others' portable definition.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "codegen/builder.h"
+#include "ir/formats/expression.h"
+
+namespace lathe::emit {
+
+// Each byte of the I32 lanes becomes its entry, modulo 256, in a table of up to 16.
+Val LookUpBytes(const std::vector<int>& table, Val indices);
+// The n-th byte of each I32 lane, in all four of its bytes.
+Val RepeatByte(Val words, int n);
+
+// Four entries of a codebook for each lane.
+class Entries {
+ public:
+  // A lane's n-th index is its n-th byte of `low`, plus 256 times that of `high`.
+  Entries(const Expression& codebook, Val low, std::optional<Val> high);
+
+  // The four values from `first` on, one to a byte. They are counted through the entries.
+  Val Quad(int first) const;
+
+ private:
+  int span_;
+  int used_bits_ = 0;  // Those that any of the codebook's values has.
+  // An I32 for each entry, with a nibble for each value; or, where permutes hold the codebook, the
+  // low bytes and the high bytes of the entries, squeezed into 16 bits each.
+  Vals words_;
+};
+
+}  // namespace lathe::emit
