@@ -16,7 +16,12 @@ void EmitAttention(kernel::AttentionOp attention, const Target& target, KernelEm
 void EmitPlainMatmul(graph::MatmulOp matmul, KernelEmitter& emitter);
 void EmitEmbed(graph::EmbedOp embed, KernelEmitter& emitter);
 
+// A kernel's buffers must hold a multiple of this many rows.
+int64_t RowMultiple(kernel::ScheduleAttr schedule);
 // The bytes per row of a matmul's nominees and prepared input.
 int64_t WorkspaceBytes(kernel::FusedMatmulOp matmul, const Target& target);
+// Attention that is given this workspace splits each row's positions among tasks.
+int64_t WorkspaceBytes(kernel::AttentionOp attention, const Target& target);
+int64_t TaskRows(kernel::AttentionOp attention, const Target& target);
 
 }  // namespace lathe::cpu

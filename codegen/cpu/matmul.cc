@@ -14,6 +14,9 @@ namespace {
 
 using graph::Width;
 
+// The rows that share one pass over packed weights, in a launch of few.
+constexpr int kStreamTile = 4;
+
 bool InF32(kernel::FusedMatmulOp matmul) {
   return matmul->getParentOfType<kernel::DefineOp>().getArithmetic() == "f32";
 }
@@ -54,7 +57,7 @@ class Matmul {
   }
 
   void Emit() {
-    emitter_.AddStage({"prepare", 1, schedule_.getTileRows()}, [&](Task& task) { Prepare(task); });
+    emitter_.AddStage({"prepare"}, [&](Task& task) { Prepare(task); });
 
     const std::vector<Group> groups = FindGroups();
     int64_t strips = 0;
@@ -86,12 +89,17 @@ class Matmul {
  private:
   bool tiled() const { return schedule_.getTileRows() > 1; }
   Val Streams(const Task& task) const { return task.rows <= schedule_.getStreamRows(); }
+  static Val OneByOne(const Task& task) { return task.rows < kStreamTile - 1; }
+  Val TileRows(const Task& task) const {
+    if (!tiled()) return 1;
+    return Select(Streams(task), Select(OneByOne(task), 1, kStreamTile), schedule_.getTileRows());
+  }
   int64_t ProductsBytes(const Group& group) const {
     return schedule_.getTaskRows() * group.strip * 4;
   }
 
   Val Records(const Task& task, size_t weight) const {
-    const int64_t tile = schedule_.getTileRows();
+    const int64_t tile = RowMultiple(schedule_);
     const int64_t offset =
         workspace_.parts.lookup(WeightTypeOf(op_, weight).getFormatName()).second;
     return task.workspace + (task.rows + (tile - 1)) / tile * (tile * offset);
@@ -110,7 +118,7 @@ class Matmul {
     const int64_t width = Width(op_.input());
     const int64_t padded = RoundUp(width, kRowLanes);
     const Val floats = task.scratch.Take(4 * padded);
-    const Val tile_rows = Select(Streams(task), 1, schedule_.getTileRows());
+    const Val tile_rows = TileRows(task);
     task.ForRows([&](Val row) {
       Row(task, row).ForVectors(op_.input(), 0, width,
                                 [&](Val column, Val x) { Store(floats + column * 4, x); });
@@ -134,9 +142,10 @@ class Matmul {
       For(begin, end, panel_, [&](Val column) {
         const Panels::Job job = {weights + column / panel_ * panels.panel_bytes(), records,
                                  task.end_row - task.first_row, origin(n) + column * 4, stride};
-        if (!tiled()) return panels.Stream(job);
+        const auto stream = [&](int64_t rows) { return [&, rows] { panels.Stream(job, rows); }; };
+        if (!tiled()) return stream(1)();
         If(
-            Streams(task), [&] { panels.Stream(job); },
+            Streams(task), [&] { If(OneByOne(task), stream(1), stream(kStreamTile)); },
             [&] { panels.Tile(job, schedule_.getTileRows(), unpacked); });
       });
     }
@@ -160,6 +169,10 @@ class Matmul {
 };
 
 }  // namespace
+
+int64_t RowMultiple(kernel::ScheduleAttr schedule) {
+  return schedule.getTileRows() > 1 ? std::lcm(schedule.getTileRows(), kStreamTile) : 1;
+}
 
 int64_t WorkspaceBytes(kernel::FusedMatmulOp matmul, const Target& target) {
   return Workspace(matmul, target).row_bytes;

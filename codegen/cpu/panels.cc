@@ -10,7 +10,9 @@ namespace {
 constexpr int kCacheLine = 64;
 // How far ahead of the weights to prefetch: about the bytes in flight at the memory's latency. It
 // runs on into the next panel, which is the same thread's next task.
-constexpr int kWeightLead = 3072;
+constexpr int kWeightLead = 4096;
+// Launches that do not stream have about this many tiles, or more.
+constexpr int kFewestTiles = 3;
 
 }  // namespace
 
@@ -48,10 +50,7 @@ void Panels::ForPackedRuns(Val panel, Val runs, Vals& carried, RunBody body) con
     const Val block = panel + b * block_bytes;
     std::vector<BlockReader> readers;
     for (int v = 0; v < vectors_; ++v) readers.emplace_back(layout_, block, v * lanes_, lanes_);
-    for (int r = 0, line = 0; r < per_block; ++r) {
-      for (; line * per_block < (r + 1) * block_bytes; line += kCacheLine) {
-        Prefetch(block + (kWeightLead + line));
-      }
+    for (int r = 0; r < per_block; ++r) {
       body(b * per_block + r,
            [&](int v, int operand) { return dot_->Operand(readers[v], r * run, operand); });
     }
@@ -72,28 +71,51 @@ void Panels::ForUnpackedRuns(Val unpacked, Val runs, Vals& carried, RunBody body
   });
 }
 
-void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows,
-                      bool packed) const {
+// Memory must stay busy during every pass over the panel. So a lone pass prefetches just ahead of
+// itself, and several passes each prefetch their share of the next panel, which is this thread's
+// next.
+void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows, int fewest_passes,
+                      std::optional<Val> unpacked) const {
   const int record_bytes = dot_->shape().record_bytes;
-  const Vals arguments = {job.panel, job.records, job.rows, job.products, job.stride, runs_};
+  const int64_t run_bytes = panel_bytes() / runs_;
+  const int64_t prefetches = CeilDiv(run_bytes, kCacheLine * fewest_passes);
+  const Vals arguments = {job.panel,
+                          job.records,
+                          job.rows,
+                          job.products,
+                          job.stride,
+                          runs_,
+                          unpacked.value_or(job.panel)};
   Subroutine(name, arguments, [&](const Vals& p) {
     const Job inner = {p[0], p[1], p[2], p[3], p[4]};
     const Val runs = p[5];
-    For(0, inner.rows, tile_rows, [&](Val first_row) {
+    const Val passes = (inner.rows + (tile_rows - 1)) / tile_rows;
+    const Val pace = (run_bytes - 1) / (passes * prefetches) + 1;
+    const Val ahead = inner.panel + Select(passes > 1, runs * run_bytes, kWeightLead);
+    For(passes, [&](Val pass) {
+      const Val first_row = pass * tile_rows;
       const Val tile = inner.records + first_row * runs * record_bytes;
-      Vals sums(tile_rows * vectors_, Val(0).As(F32[lanes_]));
+      // The sums, and then the address to prefetch.
+      Vals carried(tile_rows * vectors_, Val(0).As(F32[lanes_]));
+      carried.push_back(ahead + pass * runs * prefetches * pace);
       const auto accumulate = [&](Val run, Dot::Operands operands) {
+        Val next = carried.back();
+        carried.pop_back();
+        for (int i = 0; i < prefetches; ++i, next = next + pace) Prefetch(next);
         const Val first = tile + run * (tile_rows * record_bytes);
         Vals records;
         for (int row = 0; row < tile_rows; ++row) records.push_back(first + row * record_bytes);
-        dot_->Accumulate(operands, records, sums);
+        dot_->Accumulate(operands, records, carried);
+        // Or LLVM gathers a block's prefetches into one burst, most of which the CPU drops.
+        for (Val& sum : carried) sum = Pin(sum);
+        carried.push_back(next);
       };
-      if (packed) {
-        ForPackedRuns(inner.panel, runs, sums, accumulate);
+      if (unpacked) {
+        ForUnpackedRuns(p[6], runs, carried, accumulate);
       } else {
-        ForUnpackedRuns(inner.panel, runs, sums, accumulate);
+        ForPackedRuns(inner.panel, runs, carried, accumulate);
       }
-      for (const auto& [i, sum] : llvm::enumerate(sums)) {
+      for (const auto& [i, sum] : llvm::enumerate(llvm::drop_end(carried))) {
         const Val row = inner.products + (first_row + i / vectors_) * inner.stride;
         Store(row + i % vectors_ * 4 * lanes_, sum);
       }
@@ -101,11 +123,13 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
   });
 }
 
-void Panels::Stream(const Job& job) const { Multiply("stream_" + name_, job, 1, /*packed=*/true); }
+void Panels::Stream(const Job& job, int64_t tile_rows) const {
+  Multiply(Cat("stream", tile_rows > 1 ? Cat(tile_rows) : "", "_", name_), job, tile_rows, 1);
+}
 
 void Panels::Tile(const Job& job, int64_t tile_rows, Val unpacked) const {
   const std::string name = Cat("tile", tile_rows, "_", name_);
-  if (!dot_->shape().unpack) return Multiply(name, job, tile_rows, /*packed=*/true);
+  if (!dot_->shape().unpack) return Multiply(name, job, tile_rows, kFewestTiles);
   Subroutine("unpack_" + name_, {job.panel, unpacked, runs_}, [&](const Vals& p) {
     Vals nothing;
     ForPackedRuns(p[0], p[2], nothing, [&](Val run, Dot::Operands operands) {
@@ -117,9 +141,7 @@ void Panels::Tile(const Job& job, int64_t tile_rows, Val unpacked) const {
       }
     });
   });
-  Job over_unpacked = job;
-  over_unpacked.panel = unpacked;
-  Multiply(name, over_unpacked, tile_rows, /*packed=*/false);
+  Multiply(name, job, tile_rows, kFewestTiles, unpacked);
 }
 
 }  // namespace lathe::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "codegen/cpu/dot.h"
 #include "codegen/layout.h"
@@ -29,8 +30,8 @@ class Panels {
     Val products;
     Val stride;
   };
-  // Bound by memory: unpacks in registers, as the weights stream in.
-  void Stream(const Job& job) const;
+  // Bound by memory: unpacks in registers, as the weights stream in, once for each tile of rows.
+  void Stream(const Job& job, int64_t tile_rows) const;
   // Bound by arithmetic: unpacks the panel once, into `unpacked`, and runs whole tiles over it.
   void Tile(const Job& job, int64_t tile_rows, Val unpacked) const;
 
@@ -40,7 +41,9 @@ class Panels {
   void ForPackedRuns(Val panel, Val runs, Vals& carried, RunBody body) const;
   void ForUnpackedRuns(Val unpacked, Val runs, Vals& carried, RunBody body) const;
   Val OperandAddress(Val unpacked, Val run, int vector, int operand) const;
-  void Multiply(const std::string& name, const Job& job, int64_t tile_rows, bool packed) const;
+  // Reads `unpacked`, if there is one, in place of the job's panel.
+  void Multiply(const std::string& name, const Job& job, int64_t tile_rows, int fewest_passes,
+                std::optional<Val> unpacked = {}) const;
 
   Layout layout_;
   std::string name_;  // Of the layout and the arithmetic, for subroutines.

@@ -17,7 +17,7 @@ using cpu::Dot;
 
 // Enough rows to make unpacking a panel negligible.
 constexpr int kPrefillTaskRows = 512;
-// For other kernels. In attention, these rows visit a block of the cache while it is in L1.
+// For plain kernels.
 constexpr int kTaskRows = 16;
 // Two cache lines of each output row, and still many tasks for a narrow matrix.
 constexpr int kTaskColumns = 32;
@@ -40,6 +40,10 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
       auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core());
       define.setWorkspace(matmul ? cpu::WorkspaceBytes(matmul, *target_)
                                  : emit::NomineeBytes(define));
+      if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(define.core());
+          attention && decode) {
+        define.setWorkspace(cpu::WorkspaceBytes(attention, *target_));
+      }
     });
     for (const auto& [format, shape] : dots_) {
       Record(getOperation(),
@@ -59,8 +63,10 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {
       if (decode) return schedule(kCpuDecodeRows, kTaskColumns);
       const int tile = TileRows(matmul);
-      // The head of a prefill step mostly sees one row, so it too must be able to stream.
-      return schedule(RoundUp(kPrefillTaskRows, tile), kTaskColumns, tile, kCpuDecodeRows);
+      return schedule(RoundUp(kPrefillTaskRows, tile), kTaskColumns, tile, target_->registers / 2);
+    }
+    if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core)) {
+      return schedule(cpu::TaskRows(attention, *target_));
     }
     if (mlir::isa<graph::MatmulOp>(core)) return schedule(64, kTaskColumns);
     return schedule(kTaskRows);

@@ -8,8 +8,8 @@
 !w = !graph.weight<256x256, q4_0>
 
 // Prefill keeps a tile of rows in registers; decode streams. Both prepare the same input.
-// AVX2:  kernel.define {{.*}} tile_rows = 4, stream_rows = 2>, workspace = 320
-// VNNI:  kernel.define {{.*}} tile_rows = 6, stream_rows = 2>, workspace = 320
+// AVX2:  kernel.define {{.*}} tile_rows = 4, stream_rows = 8>, workspace = 320
+// VNNI:  kernel.define {{.*}} tile_rows = 6, stream_rows = 16>, workspace = 320
 // CHECK: kernel.define {{.*}} #kernel.schedule<task_rows = 2, task_columns = 32>, workspace = 320
 func.func @prefill(%x: !rows, %w: !w) -> !rows {
   %y = graph.matmul %x, %w : !rows, !w -> !rows
