@@ -17,9 +17,9 @@ absl::Status ChooseTarget(const CompileOptions& options, ResolvedOptions& resolv
   std::string names = "host";
   for (const cpu::Target& target : cpu::AllTargets()) {
     names += ", " + target.name;
-    if (name == "host" ? HostLacks(target.features).empty() : name == target.name) {
-      resolved.target = &target;
-    }
+    const bool runs =
+        ArchitectureOf(target.features) == HostArchitecture() && HostLacks(target.features).empty();
+    if (name == "host" ? runs : name == target.name) resolved.target = &target;
   }
   if (resolved.target == nullptr) {
     return Invalid("there is no target '", options.target, "'; use one of ", names);
@@ -30,9 +30,14 @@ absl::Status ChooseTarget(const CompileOptions& options, ResolvedOptions& resolv
 
   resolved.instructions = {resolved.target->features, resolved.target->tune, options.emulate};
   if (options.emulate) {
-    std::erase_if(resolved.instructions.features, [](const std::string& feature) {
-      return feature.starts_with("avx512") || !HostHas(feature);
-    });
+    // The definitions are plain arithmetic, which must round a multiply-add as the target does.
+    resolved.instructions.features = {"neon"};
+    if (resolved.target->fuses_multiply_add())
+      resolved.instructions.features = {"neon", "avx2", "fma", "f16c"};
+    std::erase_if(resolved.instructions.features, std::not_fn(HostHas));
+    if (ArchitectureOf(resolved.target->features) != HostArchitecture()) {
+      resolved.instructions.tune = "generic";
+    }
     resolved.decisions.push_back(
         {"instructions", "portable definitions", "--emulate asked for it"});
   }
@@ -46,10 +51,10 @@ absl::Status ChooseCache(const CompileOptions& options, ResolvedOptions& resolve
     kv = options.optimize ? "f16" : "f32";
     why = options.optimize ? "half the memory and the traffic of f32" : "-O0 rounds nothing";
   }
-  if (kv != "f16" && kv != "f32") {
-    return Invalid("there is no KV cache type '", options.kv, "'; use f16 or f32");
+  if (kv != "f16" && kv != "f32" && kv != "q8") {
+    return Invalid("there is no KV cache type '", options.kv, "'; use f16, f32 or q8");
   }
-  resolved.f16_cache = kv == "f16";
+  resolved.kv = kv;
   resolved.decisions.push_back({"KV cache", kv, why});
   return absl::OkStatus();
 }

@@ -15,7 +15,7 @@ struct ResolvedOptions {
   const cpu::Target* target = nullptr;
   emit::InstructionSet instructions;
   bool optimize = true;
-  bool f16_cache = true;
+  std::string kv;
   bool f32_prefill = false;
   bool greedy = false;
   std::string attention;

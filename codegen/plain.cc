@@ -86,7 +86,9 @@ class Head {
     const CacheView view(task_, cache);
     const Val shared = task_.unit / (heads / cache.getType().getHeads());
     const Val head = view.Head(row_, position / kPagePositions, shared);
-    return view.Read(view.Address(head, position % kPagePositions, i), 1);
+    const Val slot = position % kPagePositions;
+    const Val stored = view.Read(view.Address(head, slot, i), 1);
+    return view.quantized() ? stored * Load(F32, view.Scale(head, slot)) : stored;
   }
 
   void Map(mlir::Operation* op, llvm::function_ref<Val(Val x, Val position)> function) const {

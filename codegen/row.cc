@@ -19,6 +19,8 @@ int64_t ColumnGranule(mlir::Value value) {
   for (const mlir::Value part : Ancestry(value)) {
     if (auto rope = part.getDefiningOp<graph::RopeOp>())
       granule = std::lcm(granule, Width(rope.getCos()));
+    auto cache = mlir::dyn_cast<graph::CacheType>(part.getType());
+    if (cache && cache.getElement().isInteger()) granule = std::lcm(granule, cache.getHeadSize());
   }
   return granule;
 }
@@ -64,6 +66,14 @@ void Row::Write(mlir::Value value, mlir::Value output, Val begin, Val end) {
   if (auto append = value.getDefiningOp<graph::AppendOp>()) {
     const CacheView cache(task_, append.getCache());
     const Val position = task_.Index(append.getPositions(), row_);
+    if (cache.quantized()) {
+      Measure(value);
+      const int lanes = Lanes(value);
+      return For(begin, end, append.getCache().getType().getHeadSize(), [&](Val head) {
+        cache.Quantize(row_, position, head, lanes,
+                       [&](Val column) { return At(value, column, lanes); });
+      });
+    }
     ForVectors(value, begin, end,
                [&](Val column, Val vector) { cache.Write(row_, position, column, vector); });
     return;
@@ -103,6 +113,9 @@ Val Row::At(mlir::Value value, Val column, int lanes) {
   if (bound_.contains(value)) return bound_[value](column, lanes);
   mlir::Operation* op = value.getDefiningOp();
   if (op == nullptr) {
+    if (mlir::isa<graph::WeightType>(value.getType()) && Width(value) == 1) {
+      return Load(F32, task_.places.at(value)).As(F32[lanes]);
+    }
     return read(graph::IsRows(value.getType()) ? task_.RowAddress(value, row_)
                                                : task_.places.at(value));
   }
@@ -122,6 +135,15 @@ Val Row::At(mlir::Value value, Val column, int lanes) {
       })
       .Case([&](graph::TakeRowsOp take) {
         return read(task_.RowAddress(take.getInput(), task_.Index(take.getIndices(), row_)));
+      })
+      .Case([&](graph::TakeColumnsOp take) {
+        // The padding may hold anything, and must not lead out of the row.
+        const Val order = Min(Max(operand(1), 0), Width(value) - 1);
+        Vals taken;
+        for (int i = 0; i < lanes; ++i) {
+          taken.push_back(At(take.getLhs(), Convert(Convert(Lane(order, i), I32), I64), 1));
+        }
+        return Concatenate(taken);
       })
       .Case([&](graph::AnglesOp angles) {
         std::vector<float> frequencies = angles.getFrequencies();

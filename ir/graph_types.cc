@@ -107,7 +107,9 @@ mlir::LogicalResult CacheType::verify(llvm::function_ref<mlir::InFlightDiagnosti
                                       bool /*keys*/, int64_t heads, int64_t head_size,
                                       mlir::Type element) {
   if (heads < 1 || head_size < 1) return error() << "a cache needs two positive sizes";
-  if (!element.isF16() && !element.isF32()) return error() << "a cache holds f16 or f32";
+  if (!element.isF16() && !element.isF32() && !element.isSignlessInteger(8)) {
+    return error() << "a cache holds f16, f32 or i8";
+  }
   return mlir::success();
 }
 

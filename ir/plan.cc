@@ -23,7 +23,9 @@ int64_t RowBytes(mlir::Type type) {
 }
 
 int64_t PageBytes(graph::CacheType type) {
-  return kPagePositions * graph::Width(type) * type.getElement().getIntOrFloatBitWidth() / 8;
+  const int64_t scale = type.getElement().isInteger() ? 4 : 0;
+  const int64_t head = type.getHeadSize() * type.getElement().getIntOrFloatBitWidth() / 8 + scale;
+  return kPagePositions * type.getHeads() * head;
 }
 
 llvm::SmallVector<mlir::Type> OutputTypes(kernel::DefineOp kernel) {

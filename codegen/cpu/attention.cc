@@ -1,209 +1,218 @@
-// Attention by blockwise softmax. A block is a page of the cache. Each has its own maximum, sum and
-// output, and blocks fold in from left to right, so a row's result depends on nothing but its own
-// sequence. A task takes a few rows and the query heads that share one cached head, and visits each
-// block once for all of them.
-#include <bit>
+// Attention by blockwise softmax. A block is a page of the cache, and the blocks are dealt in turn
+// to a fixed number of strands. A strand keeps a running softmax over its blocks, and the strands
+// fold from first to last. In decode each strand is a task, and in prefill one task does them all,
+// with the same bits. A task takes some rows, with all the query heads that share one cached head.
 #include <limits>
-#include <numeric>
+#include <numbers>
 
 #include "codegen/cache.h"
+#include "codegen/cpu/attention_block.h"
 #include "codegen/cpu/kernels.h"
-#include "codegen/math.h"
 
 namespace lathe::cpu {
 namespace {
 
-constexpr int kBlock = kPagePositions;
-constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+// Two tasks for each of 64 threads, where the model has heads enough.
+int64_t Strands(const HeadShape& heads) {
+  return std::min<int64_t>(16, CeilDiv(128, heads.cached));
+}
 
 class Attention {
  public:
-  Attention(kernel::AttentionOp op, const Target& target)
+  Attention(kernel::AttentionOp op, const Target& target, KernelEmitter& emitter)
       : op_(op),
-        size_(op.getKeys().getType().getHeadSize()),
-        sharing_(graph::Width(op.getQueries()) / graph::Width(op.getKeys())),
-        lanes_(target.lanes),
-        accumulators_(target.registers * 3 / 4),
-        heads_(LargestDivisor(sharing_, accumulators_ / 2)),
-        statistics_(F32[std::bit_ceil<unsigned>(heads_)]) {}
+        heads_(op, target),
+        emitter_(emitter),
+        strands_(Strands(heads_)),
+        task_rows_(emitter.schedule().getTaskRows()) {}
 
-  int64_t units() { return graph::Width(op_.getQueries()) / size_ / heads_; }
-
-  void Emit(Task& task, int64_t task_rows) {
-    const int64_t state_bytes = kOutputs + heads_ * size_ * 4;
-    const Val states = task.scratch.Take(task_rows * state_bytes);
-    const auto state = [&](Val row) { return states + (row - task.first_row) * state_bytes; };
-    shares_ = task.scratch.Take(heads_ * kBlock * 4);
-    block_state_ = task.scratch.Take(kOutputs);
-
-    Vals range = {Val(std::numeric_limits<int64_t>::max()).As(I64), Val(0).As(I64)};
-    For(task.first_row, task.end_row, 1, range, [&](Val row) {
-      const auto [begin, end] = Visible(task, row);
-      range = {Min(range[0], begin), Max(range[1], end)};
-      Start(state(row));
-    });
-    For(range[0] / kBlock, (range[1] + (kBlock - 1)) / kBlock, 1, [&](Val block) {
-      task.ForRows([&](Val row) {
-        const auto [begin, end] = Visible(task, row);
-        const Slots slots = {Max(begin - block * kBlock, 0), Min(end - block * kBlock, kBlock)};
-        If(slots.begin < slots.end, [&] {
-          Score(task, row, block, slots);
-          Normalize(slots);
-          FoldStatistics(state(row));
-          Mix(task, row, block, slots, state(row));
+  void EmitWhole() {
+    emitter_.AddStage({"", heads_.cached, task_rows_}, [&](Task& task) {
+      TakeScratch(task);
+      const Val totals = task.scratch.Take(task_rows_ * heads_.row_states());
+      const Val states = task.scratch.Take(task_rows_ * heads_.row_states());
+      ForSequences(task, task.unit, [&](const Rows& rows) {
+        ScaleQueries(task, rows);
+        Total(task, rows, totals, [&](Val strand) {
+          Attend(task, rows, strand, states);
+          return states;
         });
       });
     });
-    task.ForRows([&](Val row) { Finish(task, row, state(row)); });
+  }
+
+  // The workspace holds states by head, strand and row.
+  void EmitSplit() {
+    const auto states = [&](const Task& task, const Rows& rows, Val strand) {
+      const Val index = (rows.head * strands_ + strand) * task.rows + rows.first;
+      return task.workspace + index * heads_.row_states();
+    };
+    emitter_.AddStage({"", heads_.cached * strands_, task_rows_}, [&](Task& task) {
+      TakeScratch(task);
+      const Val strand = task.unit % strands_;
+      ForSequences(task, task.unit / strands_, [&](const Rows& rows) {
+        If(strand < rows.end_block(), [&] {
+          ScaleQueries(task, rows);
+          Attend(task, rows, strand, states(task, rows, strand));
+        });
+      });
+    });
+    emitter_.AddStage({"fold", heads_.cached, task_rows_}, [&](Task& task) {
+      const Val totals = task.scratch.Take(task_rows_ * heads_.row_states());
+      ForSequences(task, task.unit, [&](const Rows& rows) {
+        Total(task, rows, totals, [&](Val strand) { return states(task, rows, strand); });
+      });
+    });
   }
 
  private:
-  // A state is a maximum and a sum per head, then each head's output.
-  static constexpr int kMaxima = 0;
-  static constexpr int kSums = 64;
-  static constexpr int kOutputs = 128;
+  // Neighbouring rows of one sequence, and so at consecutive positions, for one cached head.
+  struct Rows {
+    Val head;
+    Val first;
+    Val count;
+    Val position;  // Of the first.
 
-  struct Slots {
-    Val begin;
-    Val end;
+    Val end_block() const { return (position + count + (kBlock - 1)) / kBlock; }
   };
 
-  Slots Visible(const Task& task, Val row) {
-    const Val end = task.Index(op_.getPositions(), row) + 1;
-    return {op_.getWindow() == 0 ? Val(0).As(I64) : Max(end - op_.getWindow(), 0), end};
-  }
-
-  Val HeadsOf(const Task& task, mlir::Value rows, Val row) const {
-    return task.RowAddress(rows, row) + task.unit * (heads_ * size_ * 4);
-  }
-  Val CachedHead(const Task& task) const { return task.unit / (sharing_ / heads_); }
-  int output_lanes() const { return static_cast<int>(std::gcd(size_, lanes_)); }
-
-  void Start(Val state) {
-    Store(state + kMaxima, Val(kMinusInfinity).As(statistics_));
-    Store(state + kSums, Val(0).As(statistics_));
-    For(0, heads_ * size_, output_lanes(),
-        [&](Val i) { Store(state + kOutputs + i * 4, Val(0).As(F32[output_lanes()])); });
-  }
-
-  // A register tile: sums[head * vectors + v] adds up factors[head][k] * vector(k, v) over k.
-  Vals Product(Val factors, int64_t head_stride, Val begin, Val end, int vectors, int lanes,
-               llvm::function_ref<Val(Val k, int v)> vector) const {
-    Vals sums(heads_ * vectors, Val(0).As(F32[lanes]));
-    For(begin, end, 1, sums, [&](Val k) {
-      Vals operands;
-      for (int v = 0; v < vectors; ++v) operands.push_back(vector(k, v));
-      for (int h = 0; h < heads_; ++h) {
-        const Val factor = Load(F32, factors + k * 4 + h * head_stride * 4).As(F32[lanes]);
-        for (int v = 0; v < vectors; ++v) {
-          sums[h * vectors + v] = Fma(factor, operands[v], sums[h * vectors + v]);
-        }
-      }
+  void ForSequences(const Task& task, Val head, llvm::function_ref<void(const Rows&)> body) {
+    const auto table = [&](Val row) { return Load(I64, task.pages + row * 8); };
+    Vals first = {task.first_row};
+    For(task.first_row + 1, task.end_row + 1, 1, first, [&](Val end) {
+      const Val goes_on =
+          (end < task.end_row) & Equal(table(Min(end, task.rows - 1)), table(first[0]));
+      If(
+          goes_on, [] {},
+          [&] {
+            body({head, first[0], end - first[0], task.Index(op_.getPositions(), first[0])});
+          });
+      first[0] = Select(goes_on, first[0], end);
     });
-    return sums;
   }
 
-  void Score(const Task& task, Val row, Val block, Slots slots) {
+  // Calls `body` with each query's number and its place in a value of the kernel.
+  void ForQueries(const Task& task, const Rows& rows, mlir::Value value,
+                  llvm::function_ref<void(Val query, Val address)> body) const {
+    For(rows.count, [&](Val row) {
+      For(heads_.sharing, [&](Val h) {
+        const Val column = (rows.head * heads_.sharing + h) * heads_.size;
+        body(row * heads_.sharing + h, task.RowAddress(value, rows.first + row) + column * 4);
+      });
+    });
+  }
+
+  void ForVectors(llvm::function_ref<void(Val offset)> body) const {
+    For(0, 4 * heads_.size, int64_t{4} * heads_.piece.lanes, body);
+  }
+
+  void TakeScratch(Task& task) {
+    queries_ = task.scratch.Take(task_rows_ * heads_.sharing * heads_.size * 4);
+    scratch_ = task.scratch.Take(BlockScratchBytes(heads_, task_rows_));
+  }
+
+  // After this, scores are logarithms to the base 2.
+  void ScaleQueries(const Task& task, const Rows& rows) {
+    const double scale = op_.getScale().convertToFloat() * std::numbers::log2e;
+    ForQueries(task, rows, op_.getQueries(), [&](Val query, Val from) {
+      const Val to = queries_ + query * (4 * heads_.size);
+      ForVectors([&](Val i) { Store(to + i, Load(heads_.piece, from + i) * scale); });
+    });
+  }
+
+  void Clear(const Rows& rows, Val states) const {
+    For(rows.count * heads_.sharing, [&](Val query) {
+      const Softmax state = heads_.StateOf(states, query);
+      Store(state.maximum(), std::numeric_limits<float>::lowest());
+      Store(state.sums(), Val(0).As(heads_.vector));
+      ForVectors([&](Val i) { Store(state.outputs() + i, Val(0).As(heads_.piece)); });
+    });
+  }
+
+  void Attend(const Task& task, const Rows& rows, Val strand, Val states) {
     const CacheView keys(task, op_.getKeys());
-    const Val head = keys.Head(row, block, CachedHead(task));
-    const Val queries = HeadsOf(task, op_.getQueries(), row);
-    const int vectors = LargestDivisor(kBlock / lanes_, accumulators_ / heads_);
-    const int step = vectors * lanes_;
-    For(slots.begin / step * step, slots.end, step, [&](Val slot) {
-      const Val first = keys.Address(head, slot, 0);
-      const Vals scores = Product(queries, size_, 0, size_, vectors, lanes_, [&](Val k, int v) {
-        return keys.Read(keys.Address(first, v * lanes_, k), lanes_);
-      });
-      for (const auto& [i, score] : llvm::enumerate(scores)) {
-        Store(shares_ + slot * 4 + (i / vectors * kBlock + i % vectors * lanes_) * 4, score);
-      }
-    });
-  }
-
-  // Turns the block's scores into exp(score - maximum). Slots that the row cannot see are replaced,
-  // not multiplied away, since they may hold anything.
-  void Normalize(Slots slots) {
-    const Val index = Iota(I32[kBlock]);
-    const Val visible = (index >= Convert(slots.begin, I32)) & (index < Convert(slots.end, I32));
-    For(heads_, [&](Val h) {
-      const Val address = shares_ + h * (kBlock * 4);
-      const Val scaled = Load(F32[kBlock], address) * op_.getScale().convertToFloat();
-      const Val scores = Select(visible, scaled, kMinusInfinity);
-      const Val maximum = Fold(scores, Max);
-      Store(address, scores);
-      Vals sum = {Val(0).As(F32[2 * lanes_])};
-      For(0, kBlock, 2 * lanes_, sum, [&](Val slot) {
-        const Val share = Exp(Load(F32[2 * lanes_], address + slot * 4) - maximum);
-        Store(address + slot * 4, share);
-        sum[0] = sum[0] + share;
-      });
-      Store(block_state_ + kMaxima + h * 4, maximum);
-      Store(block_state_ + kSums + h * 4, Fold(sum[0], Sum));
-    });
-  }
-
-  // Leaves the factors for the old and the new outputs in place of the block's own statistics.
-  void FoldStatistics(Val state) {
-    const Val old_maximum = Load(statistics_, state + kMaxima);
-    const Val new_maximum = Load(statistics_, block_state_ + kMaxima);
-    const Val maximum = Max(old_maximum, new_maximum);
-    const Val old_factor = Exp(old_maximum - maximum);
-    const Val new_factor = Exp(new_maximum - maximum);
-    const Val old_sum = Load(statistics_, state + kSums) * old_factor;
-    Store(state + kSums, Fma(Load(statistics_, block_state_ + kSums), new_factor, old_sum));
-    Store(state + kMaxima, maximum);
-    Store(block_state_ + kMaxima, old_factor);
-    Store(block_state_ + kSums, new_factor);
-  }
-
-  void Mix(const Task& task, Val row, Val block, Slots slots, Val state) {
     const CacheView values(task, op_.getValues());
-    const Val head = values.Head(row, block, CachedHead(task));
-    const int lanes = output_lanes();
-    const int vectors = LargestDivisor(size_ / lanes, accumulators_ / heads_);
-    For(0, size_, vectors * lanes, [&](Val dimension) {
-      const Val first = values.Address(head, 0, dimension);
-      const Vals mixed = Product(
-          shares_, kBlock, slots.begin, slots.end, vectors, lanes,
-          [&](Val k, int v) { return values.Read(values.Address(first, k, v * lanes), lanes); });
-      for (const auto& [i, fresh] : llvm::enumerate(mixed)) {
-        const size_t h = i / vectors;
-        const Val address =
-            state + dimension * 4 + (kOutputs + (h * size_ + i % vectors * lanes) * 4);
-        const Val old = Load(F32[lanes], address) * Load(F32, block_state_ + (kMaxima + h * 4));
-        Store(address, Fma(fresh, Load(F32, block_state_ + (kSums + h * 4)), old));
-      }
+    const int64_t window = op_.getWindow() > 0 ? op_.getWindow() : int64_t{1} << 40;
+    const Val first = Max(rows.position + (1 - window), 0) / kBlock;
+    const Val end = rows.end_block();
+    const auto start = [&](Val of) {
+      return first + (of + strands_ - first % strands_) % strands_;
+    };
+    Clear(rows, states);
+    For(start(strand), end, strands_, [&](Val number) {
+      const Val next = Select(number + strands_ < end, number + strands_, start(strand + 1));
+      const auto block_for = [&](Val row) -> BlockJob {
+        return {keys.Head(rows.first, number, rows.head),
+                values.Head(rows.first, number, rows.head),
+                keys.Head(rows.first, Min(next, end - 1), rows.head),
+                queries_ + row * (heads_.sharing * heads_.size * 4),
+                states + row * heads_.row_states(),
+                scratch_};
+      };
+      // The rows that see all of the block go in tiles, and the others one by one.
+      const Val age = rows.position - number * kBlock;  // Of slot 0, for the first row.
+      const Val skipped = Max((kBlock - 1) - age, 0);
+      const Val tiled = Max(Min(window - age, rows.count) - skipped, 0) / kBlockTile * kBlockTile;
+      If(tiled > 0, [&] { AttendInTiles(heads_, keys, values, block_for(skipped), tiled); });
+      For(rows.count - tiled, [&](Val i) {
+        const Val row = Select(i < skipped, i, i + tiled);
+        const Slots slots = {Max(age + row + (1 - window), 0), Min(age + row + 1, kBlock)};
+        If(slots.begin < slots.end,
+           [&] { AttendOneRow(heads_, keys, values, block_for(row), slots); });
+      });
     });
   }
 
-  void Finish(const Task& task, Val row, Val state) {
-    const Val out = HeadsOf(task, op_.getResult(), row);
-    For(heads_, [&](Val h) {
-      const Val inverse = 1 / Load(F32, state + kSums + h * 4);
-      For(h * size_, (h + 1) * size_, output_lanes(), [&](Val i) {
-        Store(out + i * 4, Load(F32[output_lanes()], state + kOutputs + i * 4) * inverse);
+  // Folds the strands and writes the result. One in which a row sees nothing changes nothing.
+  void Total(const Task& task, const Rows& rows, Val totals,
+             llvm::function_ref<Val(Val strand)> states_of) {
+    Clear(rows, totals);
+    For(Min(rows.end_block(), strands_), [&](Val strand) {
+      const Val states = states_of(strand);
+      For(rows.count * heads_.sharing, [&](Val query) {
+        const Softmax total = heads_.StateOf(totals, query);
+        const Softmax part = heads_.StateOf(states, query);
+        const Val top = Load(F32, part.maximum());
+        const Val old_factor = total.Raise(top);
+        const Val new_factor = Exp2(top - Load(F32, total.maximum()));
+        const auto add = [&](Type type, Val to, Val from) {
+          Store(to, Fma(Load(type, from), new_factor, Load(type, to) * old_factor));
+        };
+        add(heads_.vector, total.sums(), part.sums());
+        ForVectors([&](Val i) { add(heads_.piece, total.outputs() + i, part.outputs() + i); });
       });
+    });
+    ForQueries(task, rows, op_.getResult(), [&](Val query, Val out) {
+      const Softmax total = heads_.StateOf(totals, query);
+      const Val inverse = 1 / Fold(Load(heads_.vector, total.sums()), Sum);
+      ForVectors([&](Val i) { Store(out + i, Load(heads_.piece, total.outputs() + i) * inverse); });
     });
   }
 
   kernel::AttentionOp op_;
-  int64_t size_;     // Of a head.
-  int64_t sharing_;  // Query heads per cached head.
-  int lanes_;
-  int accumulators_;
-  int heads_;  // Query heads per task.
-  Type statistics_;
-  Val shares_;
-  Val block_state_;
+  HeadShape heads_;
+  KernelEmitter& emitter_;
+  int64_t strands_;
+  int64_t task_rows_;
+  Val queries_;
+  Val scratch_;
 };
 
 }  // namespace
 
+int64_t TaskRows(kernel::AttentionOp attention, const Target& target) {
+  constexpr int kQueries = 96;  // Enough to make converting a block negligible.
+  return RoundUp(CeilDiv(kQueries, HeadShape(attention, target).sharing), kBlockTile);
+}
+
+int64_t WorkspaceBytes(kernel::AttentionOp attention, const Target& target) {
+  const HeadShape heads(attention, target);
+  return heads.cached * Strands(heads) * heads.row_states();
+}
+
 void EmitAttention(kernel::AttentionOp attention, const Target& target, KernelEmitter& emitter) {
-  Attention schedule(attention, target);
-  const int64_t task_rows = emitter.schedule().getTaskRows();
-  emitter.AddStage({"", schedule.units(), task_rows},
-                   [&](Task& task) { schedule.Emit(task, task_rows); });
+  Attention schedule(attention, target, emitter);
+  emitter.define().getWorkspace() > 0 ? schedule.EmitSplit() : schedule.EmitWhole();
 }
 
 }  // namespace lathe::cpu

@@ -35,6 +35,10 @@ std::string OutputObstacle(const Output& output) {
 }  // namespace
 
 std::string Obstacle(mlir::Operation* op) {
+  for (const mlir::Value value : kernel::UsedValues(op)) {
+    auto cache = mlir::dyn_cast<graph::CacheType>(value.getType());
+    if (cache && cache.getElement().isInteger()) return "a GPU's kernels need --kv f16 or f32";
+  }
   if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
     return HeadObstacle(attention.getKeys().getType().getHeadSize());
   }

@@ -16,7 +16,7 @@ class SameBits : public testing::TestWithParam<CompileOptions> {
 INSTANTIATE_TEST_SUITE_P(
     , SameBits,
     testing::Values(CompileOptions{}, CompileOptions{.optimize = false},
-                    CompileOptions{.quantize = "q8_0"},
+                    CompileOptions{.quantize = "q8_0"}, CompileOptions{.kv = "q8"},
                     CompileOptions{.target = "x86-64-v3", .emulate = true, .quantize = "q4_0"},
                     CompileOptions{
                         .target = "x86-64-v4-vnni", .emulate = true, .quantize = "q4_0"}));

@@ -69,6 +69,14 @@ def test_a_model_split_between_a_gpu_and_the_cpu(gpu, deep):
     gpu.check(deep, *options, rounding=SPLIT)
 
 
+@pytest.mark.parametrize("level", [(), ("-O0",)], ids=["tuned", "O0"])
+def test_a_q8_cache_moves_attention_to_the_cpu(cuda, small, level):
+    options = "--device=cuda", "--kv", "q8", *level
+    [notice] = notices(cuda("explain", small.path, *options))
+    assert "the rest on the CPU" in notice and "--kv f16" in notice
+    small.check(cuda, *options, tokens=small.tokens(TOKENS))
+
+
 def test_a_gpu_with_room_for_nothing(cuda, small):
     [notice] = notices(cuda("explain", small.path, "--device-memory=1KiB"))
     assert "device: cpu" in notice

@@ -10,8 +10,8 @@ func.func private @f(!graph.weight<8x576, q4_k>)
 
 // -----
 
-// expected-error @+1 {{a cache holds f16 or f32}}
-func.func private @f(!graph.cache<keys, 2x8xi8>)
+// expected-error @+1 {{a cache holds f16, f32 or i8}}
+func.func private @f(!graph.cache<keys, 2x8xi4>)
 
 // -----
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from gguf import GGMLQuantizationType as Type
 
 from tests.helpers import reference
@@ -64,13 +65,17 @@ class Subject:
         tokens = tokens or self.tokens()
         actual = lathe.logits(self.path, tokens, "--prompt-tokens", len(tokens) - 5, *options)
         exact = reference.logits(self.model, tokens)
-        assert_as_close(actual, exact, reference.logits(self._rounding_model(options), tokens))
+        assert_as_close(actual, exact, reference.logits(self.rounding_model(options), tokens))
 
-    def _rounding_model(self, options):
-        if "-O0" in options:
-            return self.model
+    def rounding_model(self, options):
         model = copy.deepcopy(self.model)
-        f16_cache = "f32" not in options
+        kv = options[options.index("--kv") + 1] if "--kv" in options else None
+        if kv == "q8":
+            transformers.AttentionInterface.register("q8", _attention_over_q8)
+            model.config._attn_implementation = "q8"
+        if "-O0" in options:
+            return model
+        f16_cache = kv in (None, "f16")
         for name, module in model.named_modules():
             if not isinstance(module, torch.nn.Linear):
                 continue
@@ -80,6 +85,16 @@ class Subject:
             if f16_cache and name.endswith(("k_proj", "v_proj")):
                 module.register_forward_hook(lambda _module, _x, y: y.half().float())
         return model
+
+
+def _attention_over_q8(_module, q, k, v, _mask, scaling, sliding_window=None, **_):
+    """Keys, after rope, and values are int8, with a scale for each head."""
+    age = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
+    visible = (age >= 0) & (age < (sliding_window or q.shape[2]))
+    mixed = torch.nn.functional.scaled_dot_product_attention(
+        q, _round_to_int8(k), _round_to_int8(v), visible, scale=scaling, enable_gqa=True
+    )
+    return mixed.transpose(1, 2), None
 
 
 def assert_as_close(actual, exact, simulated):
@@ -104,6 +119,9 @@ def round_activations(x, weight_type):
         return x
     if weight_type == Type.BF16:
         return x.bfloat16().float()
-    blocks = x.unflatten(-1, (-1, 32))
+    return _round_to_int8(x.unflatten(-1, (-1, 32))).flatten(-2)
+
+
+def _round_to_int8(blocks):
     step = blocks.abs().amax(-1, keepdim=True).clamp(min=torch.finfo().tiny) / 127
-    return ((blocks / step).round() * step).flatten(-2)
+    return (blocks / step).round() * step

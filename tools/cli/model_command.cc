@@ -11,7 +11,10 @@ namespace {
 
 constexpr int32_t kMostThreads = 1024;
 
-std::vector<std::string> Targets() { return {"host", "x86-64", "x86-64-v3", "x86-64-v4-vnni"}; }
+std::vector<std::string> Targets() {
+  return {"host",           "x86-64",         "x86-64-v3", "x86-64-v3-vnni",
+          "x86-64-v4-int8", "x86-64-v4-vnni", "aarch64",   "aarch64-dotprod"};
+}
 
 }  // namespace
 
@@ -51,7 +54,7 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
        Switch(code.emulate), "LATHE_EMULATE"},
       {"-O0", "", "No fusion, plain f32 kernels, f32 cache", Switch(code.optimize, false),
        "LATHE_O0"},
-      {"--kv", "TYPE", "The KV cache's type: f16 or f32", Choice(code.kv, {"f16", "f32"}),
+      {"--kv", "TYPE", "The KV cache's type: f16, f32 or q8", Choice(code.kv, {"f16", "f32", "q8"}),
        "LATHE_KV"},
       {"--quantize", "FORMAT", "Quantize the weights: q8_0 or q4_0",
        Choice(code.quantize, {"q8_0", "q4_0"}), "LATHE_QUANTIZE"},
