@@ -6,6 +6,7 @@
 #include "frontends/hub/hub.h"
 #include "runtime/artifact.h"
 #include "runtime/compile_cache.h"
+#include "runtime/devices/cpu_features.h"
 #include "support/names.h"
 #include "support/status.h"
 
@@ -82,6 +83,7 @@ absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoi
       return absl::InternalError(Cat(checkpoint.path, " lacks ", weight.source,
                                      ", which its program needs; try `lathe cache clear`"));
     }
+    if (tensor->second.assembly) weights.assemblies[weights.slices.size()] = tensor->second.assembly;
     weights.slices.push_back(tensor->second.data);
   }
   return weights;
@@ -110,7 +112,7 @@ absl::StatusOr<Goal> Goal::ForTarget(std::string_view target, const LoadOptions&
     ASSIGN_OR_RETURN(const PhaseRequests requests, PhaseRequests::Parse(code, options.run));
     route.decode.device = {.api = api->api, .target = std::string(target)};
     if (!requests.prefill.is_cpu()) route.prefill = route.decode;
-    code.target = "x86-64";  // What is left to the CPU runs on any.
+    code.target = HostArchitecture();  // What is left to the CPU runs on any.
   } else {
     code.target = target;
     if (code.more_targets.empty()) {

@@ -1,11 +1,13 @@
 #include "lathe/compiler.h"
 
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "api/checkpoint_source.h"
 #include "api/model_state.h"
 #include "runtime/artifact.h"
+#include "runtime/devices/cpu_features.h"
 #include "support/names.h"
 #include "support/status.h"
 
@@ -57,11 +59,20 @@ absl::Status Compile(std::string_view model, const std::filesystem::path& artifa
     RETURN_IF_ERROR(add(target, AsStored(checkpoint, programs[0])));
   }
 
+  // Emulation keeps a target's layouts, so its load kernels stand in for another architecture's.
+  std::optional<Program> packer;
+  if (ArchitectureOf(programs[0].cpu_features) != HostArchitecture()) {
+    ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(options.compile.target, options, checkpoint));
+    goal.options.emulate = true;
+    ASSIGN_OR_RETURN(packer, CompileOrReuse(*source, checkpoint, goal));
+  }
+
   ASSIGN_OR_RETURN(TextAssets assets, source->ReadAssets());
   const std::string text = SerializeTextAssets(assets);
   // A tokenizer that cannot be built must fail here, and not where the artifact is run.
   RETURN_IF_ERROR(WithContext(ModelText::Create(std::move(assets)).status(), source->path()));
-  return WriteArtifact(artifact, programs, weights, text, options.run.threads);
+  return WriteArtifact(artifact, programs, weights, text, options.run.threads,
+                       packer ? &*packer : nullptr);
 }
 
 absl::StatusOr<std::string> PrintIr(std::string_view model, std::string_view stage,

@@ -16,6 +16,19 @@ function(lathe_library name)
   target_link_libraries(${name} PUBLIC ${ARG_DEPS})
   if(ARG_MLIR)
     lathe_use_mlir(${name})
+  elseif(CMAKE_CROSSCOMPILING)
+    lathe_use_common_headers(${name})
+  endif()
+endfunction()
+
+# Without optimisation, reading these headers is most of a file's build time.
+function(lathe_use_common_headers name)
+  target_compile_options(${name} PRIVATE -pthread)
+  if(name STREQUAL lathe_support)
+    target_precompile_headers(${name} PRIVATE <absl/container/flat_hash_map.h>
+      <absl/status/statusor.h> <absl/strings/str_format.h> <nlohmann/json.hpp>)
+  else()
+    target_precompile_headers(${name} REUSE_FROM lathe_support)
   endif()
 endfunction()
 

@@ -220,9 +220,11 @@ Val Intrinsic(const std::string& name, Type result, const Vals& operands) {
 }
 
 Val Pin(Val vector) {
-  if (Emitter::Current().instructions().portable) return vector;
+  const InstructionSet& instructions = Emitter::Current().instructions();
+  if (instructions.portable) return vector;
+  const llvm::StringRef in_register = instructions.Has("neon") ? "=w,0" : "=v,0";
   return Result<LLVM::InlineAsmOp>(ToMlir(vector.type()), mlir::ValueRange(vector.value()),
-                                   llvm::StringRef(""), llvm::StringRef("=v,0"),
+                                   llvm::StringRef(""), in_register,
                                    /*has_side_effects=*/true, false, LLVM::TailCallKind::None,
                                    LLVM::AsmDialectAttr(), mlir::ArrayAttr());
 }

@@ -27,7 +27,10 @@ Val Series(Val x, int first, int step, int terms, int sign) {
 
 Val MagnitudeBits(Val x) { return Bitcast(x, I32) & 0x7FFFFFFF; }
 
-bool HasHalves() { return Emitter::Current().instructions().Has("f16c"); }
+bool HasHalves() {
+  const InstructionSet& instructions = Emitter::Current().instructions();
+  return instructions.Has("f16c") || instructions.Has("neon");
+}
 
 }  // namespace
 

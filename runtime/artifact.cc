@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/devices/cpu_device.h"
+#include "runtime/devices/cpu_features.h"
 #include "runtime/program_io.h"
 #include "runtime/weights.h"
 #include "support/arithmetic.h"
@@ -136,13 +137,16 @@ absl::StatusOr<Artifact> OpenArtifact(const std::filesystem::path& path) {
 }
 
 absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Program> programs,
-                           const WeightSources& weights, std::string_view text_assets,
-                           int threads) {
+                           const WeightSources& weights, std::string_view text_assets, int threads,
+                           const Program* packer) {
   if (programs.empty()) return Invalid("an artifact needs at least one program");
   for (const Program& program : programs) RETURN_IF_ERROR(CheckProgram(program));
-  const Program& program = programs.front();
   for (const Program& later : programs.subspan(1)) {
-    RETURN_IF_ERROR(FindSources(later, program).status());
+    RETURN_IF_ERROR(FindSources(later, programs.front()).status());
+  }
+  const Program& program = packer != nullptr ? *packer : programs.front();
+  if (ArchitectureOf(program.cpu_features) != HostArchitecture()) {
+    return Invalid("the code for ", program.target, " cannot pack weights on this machine");
   }
   RETURN_IF_ERROR(CheckSources(program, weights));
   ASSIGN_OR_RETURN(const ThreadCount chosen, ChooseThreadCount(threads));

@@ -31,10 +31,11 @@ absl::StatusOr<Artifact> OpenArtifact(const std::filesystem::path& path);
 // Stores the weights once, as the first program loads them from `weights`. The others must have
 // been compiled with those as their sources, which they find by Weight::source.
 //
-// Packs a slice at a time, also for a target that this machine cannot run. `text_assets` comes from
-// SerializeTextAssets. `threads` is as in RunOptions.
+// Packs a slice at a time, also for a target that this machine cannot run. If the first program is
+// for another architecture, that takes a `packer`: the same program, compiled for this one.
+// `text_assets` comes from SerializeTextAssets. `threads` is as in RunOptions.
 absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Program> programs,
                            const WeightSources& weights, std::string_view text_assets,
-                           int threads = 0);
+                           int threads = 0, const Program* packer = nullptr);
 
 }  // namespace lathe

@@ -1,4 +1,6 @@
 // Float weights: one multiply-add per value, or one bf16 instruction per pair.
+#include <numeric>
+
 #include "codegen/cpu/dot.h"
 #include "codegen/math.h"
 
@@ -8,7 +10,7 @@ namespace {
 class Floats : public Dot {
  public:
   Floats(const Format& format, const Target& target, bool f32)
-      : pairs_(!f32 && format.planes[0].element == Element::kBf16 && target.Has("avx512bf16")) {
+      : pairs_(!f32 && format.planes[0].element == Element::kBf16 && target.dots_bfloat_pairs()) {
     const int operands = pairs_ ? 8 : 16;
     shape_ = {.arithmetic = pairs_ ? "bf16" : "f32",
               .run = 16,
@@ -30,7 +32,7 @@ class Floats : public Dot {
   void Accumulate(Operands operands, const Vals& records, Vals& sums) const override {
     const int vectors = static_cast<int>(sums.size() / records.size());
     const int lanes = sums[0].lanes();
-    for (int k = 0; k < shape_.operands; ++k) {
+    for (int k = 0; k < shape_.record_bytes / 4; ++k) {
       Vals weights;
       for (int v = 0; v < vectors; ++v) weights.push_back(operands(v, k));
       for (const auto& [row, record] : llvm::enumerate(records)) {
@@ -44,13 +46,78 @@ class Floats : public Dot {
     }
   }
 
- private:
+ protected:
   bool pairs_;
+};
+
+// E4M3 codes with a scale. Moved into an f16's place, a code is a 256th of its value, subnormals
+// included, so the instruction that widens halves decodes it.
+class ScaledBytes final : public Floats {
+ public:
+  ScaledBytes(const Format& format, const Target& target, bool f32)
+      : Floats(format, target, f32), plane_(format.code.plane()), scale_(format.scale * 256) {
+    pairs_ = !f32 && target.dots_bfloat_pairs();
+    shape_.unpack = true;
+    if (!pairs_) return;
+    // A run has sums of its own, which its last operand scales.
+    const int run = std::gcd(64, std::gcd(format.block_values, format.scale.period()));
+    shape_.arithmetic = "bf16";
+    shape_.run = run;
+    shape_.record_bytes = 2 * run;
+    shape_.operands = run / 2 + 1;
+    shape_.tile_rows /= 2;
+  }
+
+  // A pair is the even or the odd bytes of a word.
+  void Prepare(Val values, Val record) const override {
+    const auto paired = [](int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; };
+    Floats::Prepare(pairs_ ? Permute(values, shape_.run, paired) : values, record);
+  }
+
+  Val Operand(BlockReader& reader, int first_weight, int operand) const override {
+    const Val scale = reader.Floats(scale_, first_weight);
+    if (pairs_ && operand == shape_.run / 2) return Bitcast(scale, I32);
+    const Val word = reader.Elements(plane_, first_weight + operand / (pairs_ ? 2 : 4) * 4, 4, 8);
+    const int lanes = word.lanes();
+    if (pairs_) {
+      const Val upper = operand % 2 == 0 ? Bitcast(word, I16) << 8 : Bitcast(word, I16);
+      const Val floats = HalfToFloat(AsHalves(ShiftRightSigned(upper, 1)));
+      return Bitcast(Convert(Bitcast(floats, I32) >> 16, I16), I32);
+    }
+    const Val two = Permute(Bitcast(word, I8), 2 * lanes,
+                            [&](int i) { return i % lanes * 4 + (operand & 2) + i / lanes; });
+    const Val halves = Permute(AsHalves(Convert(two, I16) << 7), lanes,
+                               [&](int i) { return operand % 2 * lanes + i; });
+    return Bitcast(HalfToFloat(halves) * scale, I32);
+  }
+
+  void Accumulate(Operands operands, const Vals& records, Vals& sums) const override {
+    if (!pairs_) return Floats::Accumulate(operands, records, sums);
+    const int vectors = static_cast<int>(sums.size() / records.size());
+    Vals run(sums.size(), Val(0).As(sums[0].type()));
+    Floats::Accumulate(operands, records, run);
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      sums[i] = Fma(run[i], Bitcast(operands(i % vectors, shape_.run / 2), F32), sums[i]);
+    }
+  }
+
+ private:
+  // From bits 7 to 13, under the sign. Only NaN's code carries into bit 14, which keeps it NaN.
+  static Val AsHalves(Val shifted) {
+    const Val finite = shifted & ~0x407F;
+    return finite | ((finite + 0x80) & 0x4000);
+  }
+
+  int plane_;
+  Expression scale_;
 };
 
 }  // namespace
 
 std::unique_ptr<Dot> FloatDot(const Format& format, const Target& target, bool f32) {
+  if (!format.quantized() && format.block_values > 1) {
+    return std::make_unique<ScaledBytes>(format, target, f32);
+  }
   return std::make_unique<Floats>(format, target, f32);
 }
 

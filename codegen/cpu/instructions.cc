@@ -18,16 +18,31 @@ std::pair<Val, Val> SplitSigned(Val bytes) {
   return {ShiftRightSigned(words << 8, 8), ShiftRightSigned(words, 8)};
 }
 
+Val DotQuads(Val sums, std::pair<Val, Val> a, std::pair<Val, Val> b) {
+  const Val even = DotWordPairs(a.first, b.first);
+  return sums + even + DotWordPairs(a.second, b.second);
+}
+
 }  // namespace
 
 Val DotBytes(Val sums, Val unsigned_bytes, Val signed_bytes) {
-  if (Has("avx512vnni")) {
-    return Intrinsic("llvm.x86.avx512.vpdpbusd.512", I32[16], {sums, unsigned_bytes, signed_bytes});
+  if (Has("avx512vnni") || Has("avxvnni")) {
+    return Intrinsic("llvm.x86.avx512.vpdpbusd." + std::to_string(32 * sums.lanes()), sums.type(),
+                     {sums, unsigned_bytes, signed_bytes});
   }
-  const auto [a_even, a_odd] = SplitUnsigned(unsigned_bytes);
-  const auto [b_even, b_odd] = SplitSigned(signed_bytes);
-  const Val even = DotWordPairs(a_even, b_even);
-  return sums + even + DotWordPairs(a_odd, b_odd);
+  const auto halves = SplitUnsigned(unsigned_bytes);
+  return DotQuads(sums, halves, SplitSigned(signed_bytes));
+}
+
+Val DotSignedBytes(Val sums, Val a, Val b) {
+  if (Has("dotprod")) return Intrinsic("llvm.aarch64.neon.sdot", I32[4], {sums, a, b});
+  const auto halves = SplitSigned(a);
+  return DotQuads(sums, halves, SplitSigned(b));
+}
+
+Val BroadcastWord(Val words, int index, int lanes) {
+  if (!Has("neon")) return Load(I32, words + 4 * index).As(I32[lanes]);
+  return Permute(Load(I32[4], words + index / 4 * 16), lanes, [&](int) { return index % 4; });
 }
 
 Val DotBytePairs(Val unsigned_bytes, Val signed_bytes) {

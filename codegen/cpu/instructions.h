@@ -10,6 +10,11 @@ using namespace emit;  // NOLINT(google-build-using-namespace): schedules are wr
 
 // vpdpbusd: each I32 gains the dot product of four unsigned and four signed bytes.
 Val DotBytes(Val sums, Val unsigned_bytes, Val signed_bytes);
+// sdot: likewise, of signed bytes on both sides.
+Val DotSignedBytes(Val sums, Val a, Val b);
+// words[index], as I32, in every lane. Arm multiplies by one lane of a register, so there this
+// reads all of the four words around it, and one load serves four instructions.
+Val BroadcastWord(Val words, int index, int lanes);
 // vpmaddubsw: I16 dot products of two unsigned and two signed bytes. They must not overflow.
 Val DotBytePairs(Val unsigned_bytes, Val signed_bytes);
 // vpmaddwd: I32 dot products of two I16.

@@ -30,7 +30,10 @@ class Integers : public Dot {
     quads_ = run / 4;
     has_offset_ = !format.offset.IsConstant(0);
     low_ = static_cast<int>(format.code.low());
-    if (target.Has("avx512vnni") || !target.Has("avx2")) {
+    if (target.dots_signed_bytes()) {
+      method_ = Method::kSignedQuads;
+      if (range > 127) low_ = std::clamp<int>(0, format.code.high() - 127, low_ + 128);
+    } else if (target.dots_bytes() || !target.dots_byte_pairs()) {
       method_ = Method::kQuads;
     } else if (PairsThatFit(range) == 0) {
       method_ = Method::kSignedPairs;
@@ -99,8 +102,9 @@ class Integers : public Dot {
 
  private:
   enum class Method : uint8_t {
-    kQuads,  // Four products at a time, into 32 bits.
-    kPairs,  // Two at a time, added in 16 bits for as long as they fit.
+    kQuads,        // Four products at a time, into 32 bits.
+    kSignedQuads,  // Likewise, with operands that fit a signed byte.
+    kPairs,        // Two at a time, added in 16 bits for as long as they fit.
     // Likewise, but the 16 bits start from the zero word. They may wrap around on the way, and only
     // the true sum, of the smaller signed codes, has to fit.
     kWrappingPairs,
@@ -119,13 +123,14 @@ class Integers : public Dot {
       Vals weights;
       for (int v = 0; v < vectors; ++v) weights.push_back(Bitcast(operands(v, quad), I8));
       for (const auto& [row, record] : llvm::enumerate(records)) {
-        const Val input = Bitcast(Load(I32, record + 4 * quad).As(I32[lanes]), I8);
+        const Val input = Bitcast(BroadcastWord(record, quad, lanes), I8);
         const bool starts = quad == 0 && !has_offset_ && low_ != 0;
         const Val zero = (starts ? Load(I32, record + (shape_.run + 4)) : 0).As(I32[lanes]);
         for (int v = 0; v < vectors; ++v) {
           const size_t at = row * vectors + v;
-          if (method_ == Method::kQuads) {
-            wide[at] = DotBytes(wide[at].value_or(zero), weights[v], input);
+          if (method_ == Method::kQuads || method_ == Method::kSignedQuads) {
+            const auto dot = method_ == Method::kQuads ? DotBytes : DotSignedBytes;
+            wide[at] = dot(wide[at].value_or(zero), weights[v], input);
             continue;
           }
           if (starts && method_ == Method::kWrappingPairs) narrow[at] = Bitcast(zero, I16);

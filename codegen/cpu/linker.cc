@@ -12,6 +12,49 @@ namespace {
 
 namespace elf = llvm::ELF;
 
+// Makes the 32 bits at `place` refer to `target`, unless that would take an absolute address. Arm
+// finds data by its page of 4 KiB and its offset there, so an image must start at such a page.
+bool Patch(uint32_t type, int64_t place, int64_t target, std::string& image) {
+  uint32_t word = 0;
+  std::memcpy(&word, &image[place], sizeof word);
+  const int64_t pages = (target >> 12) - (place >> 12);
+  const auto offset_in_units = [&](int bytes) { word |= (target & 0xFFF) / bytes << 10; };
+  switch (type) {  // The two architectures' numbers do not overlap.
+    case elf::R_X86_64_PC32:
+    case elf::R_X86_64_PLT32:
+    case elf::R_AARCH64_PREL32:
+      word = target - place;
+      break;
+    case elf::R_AARCH64_CALL26:
+    case elf::R_AARCH64_JUMP26:
+      word |= (target - place) >> 2 & 0x3FFFFFF;
+      break;
+    case elf::R_AARCH64_ADR_PREL_PG_HI21:
+      word |= (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5;
+      break;
+    case elf::R_AARCH64_ADD_ABS_LO12_NC:
+    case elf::R_AARCH64_LDST8_ABS_LO12_NC:
+      offset_in_units(1);
+      break;
+    case elf::R_AARCH64_LDST16_ABS_LO12_NC:
+      offset_in_units(2);
+      break;
+    case elf::R_AARCH64_LDST32_ABS_LO12_NC:
+      offset_in_units(4);
+      break;
+    case elf::R_AARCH64_LDST64_ABS_LO12_NC:
+      offset_in_units(8);
+      break;
+    case elf::R_AARCH64_LDST128_ABS_LO12_NC:
+      offset_in_units(16);
+      break;
+    default:
+      return false;
+  }
+  std::memcpy(&image[place], &word, sizeof word);
+  return true;
+}
+
 // One object that LLVM has just written, so it needs no validation.
 class Object {
  public:
@@ -47,15 +90,13 @@ class Object {
         const elf::Elf64_Sym& symbol = symbols_[relocation.getSymbol()];
         const char* name = names_ + symbol.st_name;
         const bool outside = symbol.st_shndx == elf::SHN_UNDEF;
-        const bool relative = relocation.getType() == elf::R_X86_64_PC32 ||
-                              relocation.getType() == elf::R_X86_64_PLT32;
-        if (!relative || (outside && !image.symbols.contains(name))) {
-          return absl::InternalError(Cat("generated code needs the address of '", name, "'"));
-        }
+        const bool known = !outside || image.symbols.contains(name);
         const int64_t place = sections_[section.sh_info].sh_addr + relocation.r_offset;
         const int64_t target = outside ? image.symbols[name] : Address(symbol);
-        const auto distance = static_cast<int32_t>(target + relocation.r_addend - place);
-        std::memcpy(&image.bytes[place], &distance, sizeof distance);
+        if (!known ||
+            !Patch(relocation.getType(), place, target + relocation.r_addend, image.bytes)) {
+          return absl::InternalError(Cat("generated code needs the address of '", name, "'"));
+        }
       }
     }
     return absl::OkStatus();

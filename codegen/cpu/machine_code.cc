@@ -31,15 +31,13 @@
 namespace lathe::cpu {
 namespace {
 
-constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
-
 // The schedules have done the tiling, unrolling and vectorizing. LLVM only tidies up after them.
 constexpr const char* kPasses = "function(early-cse,simplifycfg,loop-mssa(loop-rotate,licm))";
 
 using Machine = std::unique_ptr<LLVMOpaqueTargetMachine, decltype(&LLVMDisposeTargetMachine)>;
 
-// Functions name their own features, so one machine serves every x86-64 target.
-Machine CreateMachine() {
+// Functions name their own features, so one machine serves every target of an architecture.
+Machine CreateMachine(mlir::ModuleOp functions) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeX86TargetInfo();
@@ -47,9 +45,19 @@ Machine CreateMachine() {
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
     LLVMInitializeX86AsmParser();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeAArch64AsmParser();
   });
-  return {LLVMCreateTargetMachine(LLVMGetTargetFromName("x86-64"), kTriple, "x86-64", "",
-                                  LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall),
+  const bool arm = llvm::any_of(functions.getOps<mlir::LLVM::LLVMFuncOp>(), [](auto function) {
+    return function.getTargetFeaturesAttr().contains("+neon");
+  });
+  const char* triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
+  return {LLVMCreateTargetMachine(LLVMGetTargetFromName(arm ? "aarch64" : "x86-64"), triple,
+                                  arm ? "generic" : "x86-64", "", LLVMCodeGenLevelDefault,
+                                  LLVMRelocPIC, LLVMCodeModelSmall),
           LLVMDisposeTargetMachine};
 }
 
@@ -74,7 +82,9 @@ absl::StatusOr<std::unique_ptr<llvm::Module>> Translate(mlir::ModuleOp functions
     module = mlir::translateModuleToLLVMIR(functions, context, "lathe");
   }
   if (module == nullptr) return absl::InternalError("a kernel could not be lowered to LLVM");
-  LLVMSetTarget(llvm::wrap(module.get()), kTriple);
+  char* triple = LLVMGetTargetMachineTriple(machine.get());
+  LLVMSetTarget(llvm::wrap(module.get()), triple);
+  LLVMDisposeMessage(triple);
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine.get());
   LLVMSetModuleDataLayout(llvm::wrap(module.get()), layout);
   LLVMDisposeTargetData(layout);
@@ -87,7 +97,7 @@ absl::StatusOr<std::unique_ptr<llvm::Module>> Translate(mlir::ModuleOp functions
 
 absl::StatusOr<std::string> Generate(mlir::ModuleOp functions, LLVMCodeGenFileType kind) {
   llvm::LLVMContext context;
-  const Machine machine = CreateMachine();
+  const Machine machine = CreateMachine(functions);
   ASSIGN_OR_RETURN(const auto module, Translate(functions, context, machine));
   char* error = nullptr;
   LLVMMemoryBufferRef buffer = nullptr;
@@ -145,7 +155,7 @@ void PrepareContext(mlir::MLIRContext& context) {
 
 absl::StatusOr<std::string> PrintLlvm(mlir::ModuleOp functions) {
   llvm::LLVMContext context;
-  ASSIGN_OR_RETURN(const auto module, Translate(functions, context, CreateMachine()));
+  ASSIGN_OR_RETURN(const auto module, Translate(functions, context, CreateMachine(functions)));
   std::string text;
   llvm::raw_string_ostream(text) << *module;
   return text;

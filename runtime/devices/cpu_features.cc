@@ -1,6 +1,10 @@
 #include "runtime/devices/cpu_features.h"
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#else
 #include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -10,6 +14,18 @@
 
 namespace lathe {
 namespace {
+
+#ifdef __aarch64__
+
+std::vector<std::string_view> DetectFeatures() {
+  std::vector<std::string_view> names = {"neon"};
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) names.emplace_back("dotprod");
+  return names;
+}
+
+std::string Brand() { return ""; }
+
+#else
 
 enum Register : uint8_t { kEax, kEbx, kEcx, kEdx };
 
@@ -39,6 +55,7 @@ constexpr auto kFeatures = std::to_array<Feature>({
     {"lzcnt", 0x80000001, 0, kEcx, 5},
     {"bmi", 7, 0, kEbx, 3},
     {"bmi2", 7, 0, kEbx, 8},
+    {"gfni", 7, 0, kEcx, 8},
     {"fma", 1, 0, kEcx, 12, kYmmState},
     {"avx", 1, 0, kEcx, 28, kYmmState},
     {"f16c", 1, 0, kEcx, 29, kYmmState},
@@ -78,7 +95,21 @@ std::vector<std::string_view> DetectFeatures() {
   return names;
 }
 
+std::string Brand() {
+  const std::array<std::array<uint32_t, 4>, 4> brand = {
+      Cpuid(0x80000002), Cpuid(0x80000003), Cpuid(0x80000004), {/* ends the string */}};
+  return reinterpret_cast<const char*>(brand.data());
+}
+
+#endif
+
 }  // namespace
+
+std::string_view HostArchitecture() { return HostHas("neon") ? "aarch64" : "x86-64"; }
+
+std::string_view ArchitectureOf(std::span<const std::string> features) {
+  return std::ranges::count(features, "neon") > 0 ? "aarch64" : "x86-64";
+}
 
 bool HostHas(std::string_view llvm_feature_name) {
   static const std::vector<std::string_view> present = DetectFeatures();
@@ -92,11 +123,9 @@ std::vector<std::string> HostLacks(std::span<const std::string> features) {
 }
 
 std::string HostCpuName() {
-  const std::array<std::array<uint32_t, 4>, 4> brand = {
-      Cpuid(0x80000002), Cpuid(0x80000003), Cpuid(0x80000004), {/* ends the string */}};
-  std::string name = reinterpret_cast<const char*>(brand.data());
+  std::string name = Brand();
   absl::RemoveExtraAsciiWhitespace(&name);
-  return name.empty() ? "x86-64 CPU" : name;
+  return name.empty() ? std::string(HostArchitecture()) + " CPU" : name;
 }
 
 }  // namespace lathe

@@ -1,6 +1,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <latch>
 #include <thread>
@@ -26,8 +27,18 @@ bool OthersAreAsleep() {
   return running == 1;
 }
 
+// For each thread, its id and how often it has gone to sleep.
+std::vector<std::string> ContextSwitches() {
+  std::vector<std::string> threads;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    const std::string status = ReadFile(task.path() / "status").value();
+    threads.push_back(task.path().string() + status.substr(status.find("\nvoluntary_ctxt")));
+  }
+  return threads;
+}
+
 TEST(ThreadPoolTest, EachLoopRunsEachTaskOnceAndSeesThePreviousLoop) {
-  for (const int threads : {1, 2, 3, 16}) {
+  for (const int threads : {1, 2, 3, 19}) {
     const auto pool = ThreadPool::Create(threads).value();
     std::vector<int> runs(40), expected(40);
     std::vector<int64_t> by_thread(threads);
@@ -70,6 +81,72 @@ TEST(ThreadPoolTest, OthersTakeOverFromAStalledThread) {
     ++done;
   });
   EXPECT_EQ(done, 100);
+}
+
+TEST(ThreadPoolTest, SixtyFourThreadsWakeEachOtherAndStartOnTheirOwnRuns) {
+  const auto pool = ThreadPool::Create(64).value();
+  while (!OthersAreAsleep()) std::this_thread::yield();
+  std::latch all_started(64);
+  std::vector<int64_t> first_tasks(64, -1);
+  std::vector<int> runs(640);
+  pool->Run(640, [&](int64_t task, int thread) {
+    ++runs[task];
+    if (first_tasks[thread] >= 0) return;
+    first_tasks[thread] = task;
+    all_started.arrive_and_wait();
+  });
+  for (int thread = 0; thread < 64; ++thread) EXPECT_EQ(first_tasks[thread], 10 * thread);
+  EXPECT_THAT(runs, ::testing::Each(1));
+}
+
+TEST(ThreadPoolTest, SmallLoopsLeaveTheOtherThreadsAsleep) {
+  const auto pool = ThreadPool::Create(64).value();
+  while (!OthersAreAsleep()) std::this_thread::yield();
+  const std::vector<std::string> before = ContextSwitches();
+  for (int loop = 0; loop < 20; ++loop) {
+    std::latch all_started(6);
+    pool->Run(6, [&](int64_t task, int thread) {
+      EXPECT_EQ(task, thread);
+      all_started.arrive_and_wait();
+    });
+  }
+  while (!OthersAreAsleep()) std::this_thread::yield();
+  const auto never_ran = [&](const std::string& now) { return std::ranges::count(before, now); };
+  // 58, less any that were still falling asleep when first counted.
+  EXPECT_GT(std::ranges::count_if(ContextSwitches(), never_ran), 48);
+}
+
+TEST(ThreadPoolTest, SlowThreadsLoseTheirRunsToOtherTeams) {
+  const auto pool = ThreadPool::Create(64).value();
+  // One slow core, a whole team of them, and all but one.
+  for (const auto [begin, end] : {std::pair(37, 38), {8, 16}, {1, 64}}) {
+    std::atomic<int> started = 0;
+    std::latch last_started(1);
+    std::vector<int> by_thread(64);
+    pool->Run(1000, [&, begin = begin, end = end](int64_t, int thread) {
+      ++by_thread[thread];
+      if (++started == 1000) last_started.count_down();
+      if (thread >= begin && thread < end) last_started.wait();
+    });
+    EXPECT_EQ(started, 1000);
+    for (int thread = begin; thread < end; ++thread) EXPECT_LE(by_thread[thread], 1);
+  }
+}
+
+TEST(CoresTest, HyperthreadsAndVerySlowCoresDoNotCount) {
+  const ScratchFolder root;
+  const std::vector<int> cpus = {0, 1, 2, 3, 4, 5};
+  EXPECT_EQ(CountCores(cpus, root.path()), 6);
+  const char* siblings[] = {"0,2", "1,3", "0,2", "1,3", "4", "5"};
+  const int capacities[] = {1024, 1024, 1024, 1024, 600, 250};
+  for (const int cpu : cpus) {
+    const std::string folder = "sys/devices/system/cpu/cpu" + std::to_string(cpu);
+    root.Write(folder + "/topology/thread_siblings_list", siblings[cpu]);
+    root.Write(folder + "/cpu_capacity", std::to_string(capacities[cpu]) + "\n");
+  }
+  EXPECT_EQ(CountCores(cpus, root.path()), 3);
+  EXPECT_EQ(CountCores(std::array{0, 2}, root.path()), 1);
+  EXPECT_EQ(CountCores(std::array{5}, root.path()), 1);
 }
 
 TEST(ThreadPoolTest, DefaultSizeFollowsAffinity) {
@@ -158,6 +235,9 @@ TEST(CpuFeaturesTest, AgreeWithTheCompilersOwnDetection) {
   EXPECT_FEATURE("avx512vl");
   EXPECT_FEATURE("avx512vnni");
   EXPECT_FEATURE("avx512bf16");
+  EXPECT_FEATURE("avx512vbmi");
+  EXPECT_FEATURE("gfni");
+  EXPECT_FALSE(HostHas("neon"));
   EXPECT_FALSE(HostHas("avx9000"));
   EXPECT_FALSE(HostCpuName().empty());
 }
