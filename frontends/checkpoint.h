@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "frontends/config.h"
 #include "ir/formats/format.h"
 #include "runtime/text/assets.h"
+#include "support/assembly.h"
 #include "support/files.h"
 
 namespace lathe {
@@ -21,6 +23,9 @@ struct StoredTensor {
   const Format* format = nullptr;
   FileSlice data;     // Its size has been checked against the shape and the format.
   int64_t panel = 0;  // Not 0 if it has been packed already, as in an artifact: see Weight::panel.
+  std::shared_ptr<const Assembly> assembly;  // In place of `data`, if several tensors make it.
+  // If its columns are out of order, the tensor that says which of the input's each one meets.
+  std::string order;
 };
 
 struct Checkpoint {
@@ -33,8 +38,8 @@ struct Checkpoint {
   std::vector<std::string> notices;  // For the user, such as which parts were skipped.
 };
 
-// Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights,
-// unless a tied head is stored twice: then it compares the copies.
+// Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights
+// but GPTQ's g_idx, unless a tied head is stored twice: then it compares the copies.
 absl::StatusOr<Checkpoint> OpenCheckpoint(const std::filesystem::path& path);
 
 // The tokenizer, chat templates and sampling defaults at such a path. Needs no weights.

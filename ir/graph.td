@@ -123,8 +123,8 @@ def TakeRowsOp : UnaryOp<"take_rows", "The rows that the indices name", []> {
   let arguments = (ins Rows:$input, Indices:$indices);
 }
 
-class BinaryOp<string mnemonic, string what>
-    : GraphOp<mnemonic, [RowLocal, ColumnLocal, AllTypesMatch<["lhs", "result"]>]> {
+class BinaryOp<string mnemonic, string what, list<Trait> traits = [RowLocal, ColumnLocal]>
+    : GraphOp<mnemonic, traits # [AllTypesMatch<["lhs", "result"]>]> {
   let summary = what # "; a weight of one row applies to every row";
   let arguments = (ins Rows:$lhs, AnyTypeOf<[Rows, Weight]>:$rhs);
   let results = (outs Rows:$result);
@@ -134,6 +134,7 @@ class BinaryOp<string mnemonic, string what>
 
 def AddOp : BinaryOp<"add", "Elementwise sum">;
 def MulOp : BinaryOp<"mul", "Elementwise product">;
+def TakeColumnsOp : BinaryOp<"take_columns", "The columns that the right operand names", [RowLocal]>;
 
 def AnglesOp : GraphOp<"angles", [RowLocal]> {
   let summary = "Each row's position times each frequency";

@@ -19,6 +19,9 @@ LogicalResult VerifyBinary(mlir::Operation* op) {
   if (auto weight = mlir::dyn_cast<WeightType>(rhs); weight && weight.getRows() != 1) {
     return op->emitOpError("needs a weight of one row");
   }
+  if (mlir::isa<MulOp>(op) && mlir::isa<WeightType>(rhs) && Width(op->getOperand(1)) == 1) {
+    return mlir::success();  // One factor for all columns.
+  }
   return VerifyWidth(op, "a right operand", rhs, Width(op->getOperand(0)));
 }
 
@@ -74,6 +77,7 @@ LogicalResult MatmulOp::verify() {
 
 LogicalResult AddOp::verify() { return VerifyBinary(*this); }
 LogicalResult MulOp::verify() { return VerifyBinary(*this); }
+LogicalResult TakeColumnsOp::verify() { return VerifyBinary(*this); }
 
 mlir::OpFoldResult ScaleOp::fold(FoldAdaptor /*adaptor*/) {
   return getFactor().isExactlyValue(1) ? getInput() : mlir::Value();

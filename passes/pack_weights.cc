@@ -44,7 +44,9 @@ struct PackWeights : impl::PackWeightsBase<PackWeights> {
                                     rows);
     };
     const auto users = llvm::map_range(uses, std::mem_fn(&mlir::OpOperand::getOwner));
-    if (llvm::any_of(users, llvm::IsaPred<graph::AddOp, graph::MulOp>)) return with("f32", 1);
+    if (llvm::any_of(users, llvm::IsaPred<graph::AddOp, graph::MulOp, graph::TakeColumnsOp>)) {
+      return with("f32", 1);
+    }
     if (device > 0) return with(type.getFormatName(), gpu_panel);
     if (llvm::any_of(users, llvm::IsaPred<kernel::FusedMatmulOp>) && panel > 0) {
       return with(type.getFormatName(), panel);

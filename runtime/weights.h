@@ -25,7 +25,7 @@ struct LoadedWeights {
 };
 
 // Fills as few allocations as each device allows, in the program's order, letting go of the sources
-// as it goes. The CPU's weights that need no packing stay where they lie.
+// as it goes. The CPU's weights that are in one piece and need no packing stay where they lie.
 absl::StatusOr<LoadedWeights> LoadWeights(const Program& program, const WeightSources& sources,
                                           DeviceSet& devices);
 

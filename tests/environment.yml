@@ -13,6 +13,7 @@ dependencies:
       - gguf==0.19.0
       - jinja2==3.1.6
       - lit==23.1.8
+      - mlx[cpu]==0.32.5
       - mypy==2.5.0
       - nvidia-cuda-nvcc==13.3.73
       - nvidia-cuda-nvdisasm==13.3.73

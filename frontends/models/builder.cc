@@ -19,6 +19,12 @@ Tensor Vector(Tensor like, const Module& tensor) {
   return {like.builder, like.builder->Weight(tensor.name, 1, Width(like.value))};
 }
 
+// A matrix may come with one factor for all of its weights, as NVFP4's do.
+Tensor Rescaled(Tensor y, const Module& module) {
+  const std::string name = module["scale"].name;
+  return y.builder->Has(name) ? y * Tensor{y.builder, y.builder->Weight(name, 1, 1)} : y;
+}
+
 }  // namespace
 
 GraphBuilder::GraphBuilder(const Checkpoint& checkpoint, mlir::Block* body,
@@ -55,6 +61,15 @@ mlir::Value GraphBuilder::Weight(const std::string& name, int64_t rows, int64_t 
   return weight;
 }
 
+mlir::Value GraphBuilder::InputFor(const std::string& weight, mlir::Value x) {
+  if (!Has(weight) || checkpoint_.tensors.at(weight).order.empty()) return x;
+  const mlir::Value order = Weight(checkpoint_.tensors.at(weight).order, 1, Width(x));
+  for (mlir::Operation* sibling : order.getUsers()) {
+    if (sibling->getOperand(0) == x) return sibling->getResult(0);
+  }
+  return Add<graph::TakeColumnsOp>(x.getType(), x, order).value;
+}
+
 mlir::Value GraphBuilder::Cache(const std::string& name, bool keys, int64_t width,
                                 int64_t head_size) {
   const auto type =
@@ -87,13 +102,15 @@ Tensor Silu(Tensor x) { return x.builder->Add<graph::SiluOp>(x.value.getType(), 
 Tensor Embed(const Module& table, int64_t vocabulary, int64_t width) {
   GraphBuilder& b = *table.builder;
   const mlir::Value weight = b.Weight(table["weight"].name, vocabulary, width);
-  return b.Add<graph::EmbedOp>(b.Rows(width), weight, b.tokens());
+  return Rescaled(b.Add<graph::EmbedOp>(b.Rows(width), weight, b.tokens()), table);
 }
 
 Tensor Linear(Tensor x, const Module& module, int64_t width) {
   GraphBuilder& b = *x.builder;
   const mlir::Value weight = b.Weight(module["weight"].name, width, Width(x.value));
-  const Tensor y = b.Add<graph::MatmulOp>(b.Rows(width), x.value, mlir::ValueRange(weight));
+  const mlir::Value input = b.InputFor(module["weight"].name, x.value);
+  const Tensor y =
+      Rescaled(b.Add<graph::MatmulOp>(b.Rows(width), input, mlir::ValueRange(weight)), module);
   return b.Has(module["bias"].name) ? y + Vector(y, module["bias"]) : y;
 }
 

@@ -53,6 +53,8 @@ class GraphBuilder {
 
   bool Has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
   mlir::Value Weight(const std::string& name, int64_t rows, int64_t width);
+  // `x`, with its columns in the order that the weight has them in.
+  mlir::Value InputFor(const std::string& weight, mlir::Value x);
   mlir::Value Cache(const std::string& name, bool keys, int64_t width, int64_t head_size);
 
   template <typename Op, typename... Arguments>

@@ -20,17 +20,6 @@ constexpr SizeKeys kSizeKeys = {
     .experts = "num_local_experts",
 };
 
-void RefuseQuantized(const Settings& settings) {
-  constexpr std::string_view kComplaint =
-      "pre-quantized safetensors are not supported; use the original weights or a GGUF";
-  const Settings scheme = settings.Object("quantization_config");
-  if (scheme.Has("quant_method")) scheme.Refuse("quant_method", kComplaint);
-  for (const char* key : {"quantization_config", "quantization"}) {
-    if (settings.IsObject(key) && !settings.Object(key).Keys().empty())
-      settings.Refuse(key, kComplaint);
-  }
-}
-
 // The one kind of attention that every layer has, or empty if the config lists none.
 std::string ReadLayerType(const Settings& text) {
   const std::vector<std::string> types = text.Strings("layer_types");
@@ -112,8 +101,8 @@ absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folde
   const Settings text = wrapped ? root.Object("text_config") : root;
   const Architecture* architecture =
       ReadArchitecture(text, "model_type", &Architecture::model_type);
-  RefuseQuantized(root);
-  RefuseQuantized(text);
+  Quantizations quantizations = ReadQuantizations(root);
+  if (quantizations.empty()) quantizations = ReadQuantizations(text);
   RETURN_IF_ERROR(root.status());
 
   const Defaults& defaults = architecture->defaults;
@@ -132,7 +121,7 @@ absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folde
   config.rope = ComputeRope(ReadRope(text, config, defaults), config.head_size);
   const int64_t draft_layers = text.Integer("num_nextn_predict_layers", 0, kDeepest, 0);
   RETURN_IF_ERROR(root.status());
-  return FolderConfig{architecture, std::move(config), draft_layers};
+  return FolderConfig{architecture, std::move(config), draft_layers, std::move(quantizations)};
 }
 
 }  // namespace lathe

@@ -60,18 +60,25 @@ std::string GgufName(const std::string& name, const Architecture& architecture) 
 }
 
 // Goes piece by piece, so that neither tensor becomes resident.
-bool SameValues(const StoredTensor& a, const StoredTensor& b) {
-  if (a.format != b.format || a.shape != b.shape) return false;
+bool SameBytes(const FileSlice& a, const FileSlice& b) {
+  if (a.bytes.size() != b.bytes.size()) return false;
   constexpr size_t kPiece = 4 << 20;
-  for (size_t at = 0; at < a.data.bytes.size(); at += kPiece) {
-    const size_t size = std::min(kPiece, a.data.bytes.size() - at);
-    const Bytes left = a.data.bytes.subspan(at, size);
-    const Bytes right = b.data.bytes.subspan(at, size);
+  for (size_t at = 0; at < a.bytes.size(); at += kPiece) {
+    const size_t size = std::min(kPiece, a.bytes.size() - at);
+    const Bytes left = a.bytes.subspan(at, size);
+    const Bytes right = b.bytes.subspan(at, size);
     if (AsText(left) != AsText(right)) return false;
-    a.data.file->Release(left);
-    b.data.file->Release(right);
+    a.file->Release(left);
+    b.file->Release(right);
   }
   return true;
+}
+
+bool SameValues(const StoredTensor& a, const StoredTensor& b) {
+  if (a.format != b.format || a.shape != b.shape || a.order != b.order) return false;
+  if (!a.assembly || !b.assembly) return SameBytes(a.data, b.data);
+  return std::ranges::equal(a.assembly->parts, b.assembly->parts, SameBytes, &Assembly::Part::data,
+                            &Assembly::Part::data);
 }
 
 // As transformers does: either name may hold a tied matrix, and two that differ are not tied.
@@ -98,11 +105,19 @@ absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& we
                         .container = "safetensors",
                         .config = std::move(config.model)};
   SkipOtherParts(listed, config.draft_layers, checkpoint);
+  const auto rename = [&](const std::string& name) { return GgufName(name, *config.architecture); };
+  RETURN_IF_ERROR(AddQuantizedTensors(config.quantizations, listed, rename, checkpoint));
   for (const ListedTensor& tensor : listed) {
     if (tensor.name.ends_with("rotary_emb.inv_freq")) continue;  // Old files store this buffer.
-    RETURN_IF_ERROR(AddTensor(tensor, GgufName(tensor.name, *config.architecture), checkpoint));
+    RETURN_IF_ERROR(AddTensor(tensor, rename(tensor.name), checkpoint));
   }
   if (checkpoint.config.tied_head) TieHead(checkpoint);
+  if (const auto table = checkpoint.tensors.find(kEmbeddingName);
+      table != checkpoint.tensors.end() && !table->second.order.empty()) {
+    return Invalid(
+        checkpoint.path, ": the embedding ", table->second.name_in_file, " was made ",
+        "with desc_act, which is not supported there; use the original weights or a GGUF");
+  }
   return checkpoint;
 }
 

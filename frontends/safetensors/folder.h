@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "frontends/architectures.h"
 #include "frontends/checkpoint.h"
+#include "frontends/safetensors/quantization.h"
 
 namespace lathe {
 
@@ -21,6 +22,7 @@ struct FolderConfig {
   const Architecture* architecture = nullptr;
   ModelConfig model;
   int64_t draft_layers = 0;
+  Quantizations quantizations;
 };
 absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folder);
 

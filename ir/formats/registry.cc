@@ -98,7 +98,8 @@ absl::Status CheckFormula(const Format& format) {
   for (const Expression& e : {format.code, format.scale, format.offset})
     RETURN_IF_ERROR(CheckTables(e));
   if (!format.quantized()) {
-    const bool plane = format.code.kind() == Expression::Kind::kPlane && format.offset.IsConstant(0);
+    const bool plane =
+        format.code.kind() == Expression::Kind::kPlane && format.offset.IsConstant(0);
     const bool bare = format.planes.size() == 1 && format.scale.IsConstant(1);
     if (plane && bare && format.block_values == 1) return absl::OkStatus();
     if (!plane || format.planes[format.code.plane()].element != Element::kE4M3 ||

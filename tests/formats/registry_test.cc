@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/formats/format.h"
+#include "ir/formats/prequantized.h"
 
 namespace lathe {
 namespace {
@@ -49,6 +50,15 @@ TEST(RegisterFormat, AcceptsEveryKnownDescriptionUnderANewName) {
     Format copy = *known;
     EXPECT_FALSE(RegisterFormat(copy).ok()) << copy.name;
     copy.name += "_copy";
+    EXPECT_EQ(RegisterFormat(copy).status(), absl::OkStatus());
+  }
+}
+
+TEST(RegisterFormat, AcceptsEveryPrequantizedDescription) {
+  for (const auto& [name, format] : PrequantizedFormats()) {
+    EXPECT_EQ(FindFormat(name), &format);
+    Format copy = format;
+    copy.name += "_again";
     EXPECT_EQ(RegisterFormat(copy).status(), absl::OkStatus());
   }
 }

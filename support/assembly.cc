@@ -1,0 +1,88 @@
+#include "support/assembly.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace lathe {
+namespace {
+
+// Fills one part's share of up to kTileRows rows.
+void Gather(const Assembly& whole, const Assembly::Part& part, int64_t first, int64_t rows,
+            uint8_t* out) {
+  std::array<uint64_t, Assembly::kTileRows> starts;
+  for (int64_t r = 0; r < rows; ++r) {
+    const int64_t row = (first + r) / part.rows_sharing;
+    const int64_t place = part.even_rows_first ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row;
+    starts[r] = place * part.row_stride;
+  }
+  const auto* data = reinterpret_cast<const uint8_t*>(part.data.bytes.data());
+  const int64_t row_bytes = whole.row_bytes();
+  const int64_t next = part.column_stride;
+  const int bits = part.bits;
+  // Calls `move` with a destination and a position in bits, for every `step`-th element.
+  const auto each = [&](int step, auto move) {
+    for (int64_t block = 0; block < whole.blocks; ++block) {
+      for (int j = 0; j < part.count; j += step) {
+        uint8_t* to = out + block * whole.block_bytes + part.byte + j * bits / 8;
+        const uint64_t column = (block / part.blocks_sharing * part.count + j) * next;
+        for (int64_t r = 0; r < rows; ++r) move(to + r * row_bytes, starts[r] + column);
+      }
+    }
+  };
+  if (bits == 32) {  // GPTQ's words are many, and a size that is known makes each a plain move.
+    each(1, [=](uint8_t* to, uint64_t at) { std::memcpy(to, data + at / 8, 4); });
+  } else if (bits >= 8) {
+    each(1, [=](uint8_t* to, uint64_t at) { std::memcpy(to, data + at / 8, bits / 8); });
+  } else if (part.count == 1) {
+    each(1, [=](uint8_t* to, uint64_t at) {
+      *to = (data[at / 8] | data[(at + bits - 1) / 8] << 8) >> at % 8 & ((1 << bits) - 1);
+    });
+  } else {
+    each(2, [=](uint8_t* to, uint64_t at) {
+      *to = (data[at / 8] >> at % 8 & 15) | data[(at + next) / 8] >> at % 8 << 4;
+    });
+  }
+}
+
+// Goes by eight codes, which fill whole bytes. `codes` has room for a row's.
+void Reorder(const Assembly& whole, uint8_t* row, uint8_t* codes) {
+  const int64_t per_block = std::ssize(whole.order) / whole.blocks;
+  const int64_t bits = whole.parts[0].count * int64_t{whole.parts[0].bits} / per_block;
+  const auto each = [&](auto visit) {
+    for (int64_t block = 0; block < whole.blocks; ++block) {
+      for (int64_t i = 0; i < per_block / 8; ++i) {
+        visit(row + block * whole.block_bytes + i * bits, block * per_block + 8 * i);
+      }
+    }
+  };
+  each([=](const uint8_t* bytes, int64_t first) {
+    uint64_t word = 0;
+    for (int i = 0; i < bits; ++i) word |= uint64_t{bytes[i]} << 8 * i;
+    for (int i = 0; i < 8; ++i, word >>= bits) codes[first + i] = word & ((1 << bits) - 1);
+  });
+  each([=, order = whole.order.data()](uint8_t* bytes, int64_t first) {
+    uint64_t word = 0;
+    for (int i = 7; i >= 0; --i) word = word << bits | codes[order[first + i]];
+    for (int i = 0; i < bits; ++i) bytes[i] = word >> 8 * i;
+  });
+}
+
+}  // namespace
+
+void Assembly::Write(int64_t first, int64_t count, std::byte* out) const {
+  std::vector<uint8_t> codes(order.size());
+  for (int64_t done = 0; done < count; done += kTileRows) {
+    const int64_t tile_rows = std::min(kTileRows, count - done);
+    auto* tile = reinterpret_cast<uint8_t*>(out) + done * row_bytes();
+    for (const Part& part : parts) Gather(*this, part, first + done, tile_rows, tile);
+    if (order.empty()) continue;
+    for (int64_t r = 0; r < tile_rows; ++r) Reorder(*this, tile + r * row_bytes(), codes.data());
+  }
+}
+
+void Assembly::Release() const {
+  for (const Part& part : parts) part.data.file->Release(part.data.bytes);
+}
+
+}  // namespace lathe
