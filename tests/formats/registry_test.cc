@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/formats/format.h"
+#include "ir/formats/prequantized.h"
 
 namespace lathe {
 namespace {
@@ -53,6 +54,15 @@ TEST(RegisterFormat, AcceptsEveryKnownDescriptionUnderANewName) {
   }
 }
 
+TEST(RegisterFormat, AcceptsEveryPrequantizedDescription) {
+  for (const auto& [name, format] : PrequantizedFormats()) {
+    EXPECT_EQ(FindFormat(name), &format);
+    Format copy = format;
+    copy.name += "_again";
+    EXPECT_EQ(RegisterFormat(copy).status(), absl::OkStatus());
+  }
+}
+
 TEST(RegisterFormat, RefusesAnUnusedBit) {
   Format f = Simple("gap");
   ++f.block_bytes;
@@ -90,6 +100,31 @@ TEST(RegisterFormat, RefusesAScaleForTooFewWeights) {
   f.block_bytes += 4;
   f.scale = f.scale * f.Add("s", kUnsigned, 8, {Packed(18, 8)});
   ExpectRefused(f, "multiple of 16 weights");
+}
+
+TEST(RegisterFormat, RefusesATableThatItsIndexCanLeave) {
+  Format f = Simple("short_table");
+  f.code = Expression::Lookup({1, 2, 3}, f.code);
+  ExpectRefused(f, "one entry for each value of its index");
+}
+
+TEST(RegisterFormat, RefusesALargeTable) {
+  Format f = Simple("large_table", 32, 5);
+  f.code = Expression::Lookup(std::vector<int>(32), f.code);
+  ExpectRefused(f, "at most 16 values");
+}
+
+TEST(RegisterFormat, RefusesACodebookWhoseIndexHasAnotherPeriod) {
+  Format f = Simple("odd_codebook");
+  f.code = Expression::Lookup(std::vector<int>(64), f.code, 4);
+  ExpectRefused(f, "a plane of that period");
+}
+
+TEST(RegisterFormat, RefusesScatteredTrits) {
+  Format f = *FindFormat("tq1_0");
+  f.name = "scattered";
+  f.planes[0].power = [](int i) { return i % 2 == 0 ? 1 : 3; };
+  ExpectRefused(f, "must share a word and a power");
 }
 
 TEST(RegisterFormat, RefusesAScaledFloat) {
