@@ -25,16 +25,42 @@ constexpr int64_t kGenerated = 2;
 // in turn and one in the head, and the gate's product doubles its share. A wrong kernel gives 1.
 constexpr double kMostError = 0x1p-7 * 8;
 
-// Random blocks whose weights keep activations near 1, found without knowing the format's layout.
-std::string RandomWeights(const Format& format, int64_t values, std::mt19937& random) {
-  std::vector<std::string> blocks;
-  for (std::string block(format.block_bytes, '\0'); blocks.size() < 64;) {
-    for (char& byte : block) byte = random();
-    double squares = 0;
-    for (const double weight : format.Decode(AsBytes(block))) squares += weight * weight;
-    const double gain = squares / format.block_values * kWidth;
-    if (gain > 0.25 && gain < 2) blocks.push_back(block);
+// How far a block is from keeping activations near 1, in doublings of their variance.
+double Miss(const Format& format, const std::string& block) {
+  double squares = 0;
+  for (const double weight : format.Decode(AsBytes(block))) squares += weight * weight;
+  const double miss = std::abs(std::log2(squares / format.block_values * kWidth) + 0.5);
+  return std::isfinite(miss) ? miss : HUGE_VAL;
+}
+
+// Random bytes, whose floats are drawn again, one at a time, until the weights have the right size.
+std::string RandomBlock(const Format& format, std::mt19937& random) {
+  std::string block(format.block_bytes, '\0');
+  double miss = HUGE_VAL;
+  for (int draw = 0; miss > 1.5; ++draw) {
+    if (draw % 1024 == 0) {
+      for (char& byte : block) byte = random();
+      miss = Miss(format, block);
+    }
+    const Plane& plane = format.planes[random() % format.planes.size()];
+    if (plane.integer()) continue;
+    const int element = static_cast<int>(random() % (format.block_values / plane.period));
+    std::string other = block;
+    for (int bit = 0; bit < plane.bits; ++bit) {
+      const int at = plane.Position(element, bit);
+      other[at / 8] ^= random() % 2 << at % 8;
+    }
+    if (const double next = Miss(format, other); next <= miss) {
+      miss = next;
+      block = other;
+    }
   }
+  return block;
+}
+
+std::string RandomWeights(const Format& format, int64_t values, std::mt19937& random) {
+  std::vector<std::string> blocks(64);
+  for (std::string& block : blocks) block = RandomBlock(format, random);
   std::string bytes;
   while (std::ssize(bytes) < format.Bytes(values)) bytes += blocks[random() % blocks.size()];
   return bytes;
