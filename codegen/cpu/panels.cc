@@ -11,6 +11,8 @@ constexpr int kCacheLine = 64;
 // How far ahead of the weights to prefetch: about the bytes in flight at the memory's latency. It
 // runs on into the next panel, which is the same thread's next task.
 constexpr int kWeightLead = 4096;
+// Many rows' records outgrow the L2 cache.
+constexpr int kRecordLead = 2048;
 // Launches that do not stream have about this many tiles, or more.
 constexpr int kFewestTiles = 3;
 
@@ -103,6 +105,9 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
         carried.pop_back();
         for (int i = 0; i < prefetches; ++i, next = next + pace) Prefetch(next);
         const Val first = tile + run * (tile_rows * record_bytes);
+        for (int i = 0; fewest_passes > 1 && i < tile_rows * record_bytes; i += kCacheLine) {
+          Prefetch(first + (kRecordLead + i));
+        }
         Vals records;
         for (int row = 0; row < tile_rows; ++row) records.push_back(first + row * record_bytes);
         dot_->Accumulate(operands, records, carried);

@@ -1,6 +1,7 @@
 #include "codegen/choice.h"
 #include "codegen/cpu/dot.h"
 #include "codegen/cpu/kernels.h"
+#include "codegen/outputs.h"
 #include "codegen/passes.h"
 #include "ir/decisions.h"
 #include "support/arithmetic.h"
@@ -15,8 +16,12 @@ namespace {
 
 using cpu::Dot;
 
-// Enough rows to make unpacking a panel negligible.
-constexpr int kPrefillTaskRows = 512;
+// Many rows make unpacking a panel negligible, but a narrow matrix needs fewer to feed many cores.
+int64_t PrefillTaskRows(kernel::FusedMatmulOp matmul) {
+  const int64_t columns = emit::WeightTypeOf(matmul, 0).getRows();
+  return columns >= 8192 ? 512 : columns >= 2048 ? 256 : 128;
+}
+
 // For plain kernels.
 constexpr int kTaskRows = 16;
 // Two cache lines of each output row, and still many tasks for a narrow matrix.
@@ -63,7 +68,8 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {
       if (decode) return schedule(kCpuDecodeRows, kTaskColumns);
       const int tile = TileRows(matmul);
-      return schedule(RoundUp(kPrefillTaskRows, tile), kTaskColumns, tile, target_->registers / 2);
+      return schedule(RoundUp(PrefillTaskRows(matmul), tile), kTaskColumns, tile,
+                      target_->registers / 2);
     }
     if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core)) {
       return schedule(cpu::TaskRows(attention, *target_));
