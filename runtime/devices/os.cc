@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstring>
 #include <limits>
+#include <map>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -98,12 +99,29 @@ absl::StatusOr<Mapping> Mapping::ForCode(std::string_view code) {
   return mapping;
 }
 
-int AllowedCpuCount() {
+std::vector<int> AllowedCpus() {
   std::array<cpu_set_t, 8> mask{};  // One set ends at 1,024 CPUs.
-  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) {
-    return std::max<int>(1, std::thread::hardware_concurrency());
+  const bool known = sched_getaffinity(0, sizeof(mask), mask.data()) == 0;
+  const size_t end = known ? 8 * sizeof(mask) : std::max(1U, std::thread::hardware_concurrency());
+  std::vector<int> cpus;
+  for (size_t cpu = 0; cpu < end; ++cpu) {
+    if (!known || CPU_ISSET_S(cpu, sizeof(mask), mask.data()))
+      cpus.push_back(static_cast<int>(cpu));
   }
-  return CPU_COUNT_S(sizeof(mask), mask.data());
+  return cpus;
+}
+
+int CountCores(std::span<const int> cpus, const fs::path& root) {
+  std::map<std::string, int64_t> capacities;  // By the list of a core's CPUs.
+  int64_t best = 0;
+  for (const int cpu : cpus) {
+    const fs::path folder = root / "sys/devices/system/cpu" / Cat("cpu", cpu);
+    const std::string core = ReadFile(folder / "topology/thread_siblings_list").value_or(Cat(cpu));
+    capacities[core] = ReadLimit(folder / "cpu_capacity").value_or(1024);
+    best = std::max(best, capacities[core]);
+  }
+  return std::ranges::count_if(capacities,
+                               [&](const auto& core) { return core.second >= best / 3; });
 }
 
 int64_t MachineMemoryBytes() {

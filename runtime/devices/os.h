@@ -6,7 +6,9 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -31,7 +33,11 @@ class Mapping {
 };
 
 // The CPUs in this thread's affinity mask.
-int AllowedCpuCount();
+std::vector<int> AllowedCpus();
+
+// The cores that hold these CPUs, less any with under a third of the best one's capacity, whose
+// last task would keep all the others waiting. `root` is the folder that holds sys/.
+int CountCores(std::span<const int> cpus, const std::filesystem::path& root = "/");
 
 // Main memory and swap.
 int64_t MachineMemoryBytes();
