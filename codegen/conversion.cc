@@ -9,6 +9,8 @@
 namespace lathe::emit {
 namespace {
 
+constexpr int64_t kPieceBytes = 2048;
+
 // A row's first block, and its place in the panel that shares that block.
 struct RowStart {
   Val block;
@@ -43,8 +45,9 @@ void Decode(const Layout& layout, RowStart start, Val floats, int64_t width) {
       BlockReader reader(layout, p[0] + b * BlockStride(layout), p[1], 1);
       const Val out = p[2] + b * (4 * layout.values());
       for (int i = 0; i < layout.values(); i += 16) {
-        if (!format.quantized()) return Store(out, reader.Floats(format.code, 0, 16));
-        const Val codes = Convert(reader.Codes(format.code, i, 16), F32);
+        if (format.block_values == 1) return Store(out, reader.Floats(format.code, 0, 16));
+        const Val codes = format.quantized() ? Convert(reader.Codes(format.code, i, 16), F32)
+                                             : reader.Floats(format.code, i, 16);
         const Val scaled = codes * reader.Floats(format.scale, i);
         Store(out + 4 * i,
               format.offset.IsConstant(0) ? scaled : scaled + reader.Floats(format.offset, i));
@@ -53,8 +56,8 @@ void Decode(const Layout& layout, RowStart start, Val floats, int64_t width) {
   });
 }
 
-void Repack(const Layout& from, const Layout& to, RowStart source, RowStart start, int64_t width) {
-  const Vals arguments = {source.block, start.block, start.row, to.Blocks(width), source.row};
+void Repack(const Layout& from, const Layout& to, RowStart source, RowStart start, Val blocks) {
+  const Vals arguments = {source.block, start.block, start.row, blocks, source.row};
   Subroutine(Cat("pack_", from.name(), "_to_", to.name()), arguments, [&](const Vals& p) {
     std::map<int, std::vector<BitMove>> moves;  // By the offset of the word that they fill.
     for (const auto& [plane, description] : llvm::enumerate(to.format().planes)) {
@@ -112,14 +115,6 @@ void Quantize(const Layout& spread, Val floats, Val blocks, int64_t width) {
   });
 }
 
-}  // namespace
-
-void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch) {
-  const Layout layout = Layout::Of(type);
-  Decode(layout, LocateWholeBlocks(layout, type.getWidth(), weight, row, scratch), floats,
-         type.getWidth());
-}
-
 void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val destination, Val row,
                 Val rows, Scratch& scratch) {
   const int64_t width = from.getWidth();
@@ -137,7 +132,43 @@ void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val de
     }
   }
   const Layout packed = Layout::Of(to);
-  Repack(layout, packed, start, Locate(packed, width, destination, row), width);
+  Repack(layout, packed, start, Locate(packed, width, destination, row), packed.Blocks(width));
+}
+
+}  // namespace
+
+void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch) {
+  const Layout layout = Layout::Of(type);
+  Decode(layout, LocateWholeBlocks(layout, type.getWidth(), weight, row, scratch), floats,
+         type.getWidth());
+}
+
+void ConvertPanel(graph::WeightType from, graph::WeightType to, Val source, Val destination,
+                  Val first_row, Val rows, Scratch& scratch) {
+  const Layout stored = Layout::Of(from);
+  const Layout packed = Layout::Of(to);
+  const int64_t width = from.getWidth();
+  const int64_t panel = to.getPanel();
+  const int64_t blocks = stored.Blocks(width);
+  if (from.getFormatName() != to.getFormatName() || from.getPanel() > 0 ||
+      stored.RowBytes(width) != blocks * stored.bytes()) {
+    return For(first_row, first_row + panel, 1,
+               [&](Val row) { ConvertRow(from, to, source, destination, row, rows, scratch); });
+  }
+  // Every row writes to every cache line of the panel, so it is filled a piece at a time.
+  const int64_t piece = CeilDiv(kPieceBytes, stored.bytes());
+  const Val next_panel = source + (first_row + panel) * stored.RowBytes(width);
+  For(0, blocks, piece, [&](Val first) {
+    const Val count = Min(Val(blocks) - first, piece);
+    For(panel, [&](Val i) {
+      const Val ahead = next_panel + (first * panel + i * count) * stored.bytes();
+      For(0, count * stored.bytes(), 64, [&](Val offset) { Prefetch(ahead + offset); });
+      const RowStart in = Locate(stored, width, source, Min(first_row + i, rows - 1));
+      const RowStart out = Locate(packed, width, destination, first_row + i);
+      Repack(stored, packed, {in.block + first * stored.bytes(), in.row},
+             {out.block + first * BlockStride(packed), out.row}, count);
+    });
+  });
 }
 
 }  // namespace lathe::emit

@@ -10,9 +10,9 @@ namespace lathe::emit {
 // Writes one row of a weight as f32, padded to a multiple of 16 values.
 void DecodeRow(graph::WeightType type, Val weight, Val row, Val floats, Scratch& scratch);
 
-// Writes one row of a packed weight from the stored one, which may be packed otherwise. A row from
-// `rows` on pads the last panel.
-void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val destination, Val row,
-                Val rows, Scratch& scratch);
+// Writes one panel of a packed weight from the stored one, which may be packed otherwise. Rows from
+// `rows` on pad the last panel.
+void ConvertPanel(graph::WeightType from, graph::WeightType to, Val source, Val destination,
+                  Val first_row, Val rows, Scratch& scratch);
 
 }  // namespace lathe::emit

@@ -9,6 +9,8 @@ if(LATHE_COMPILER)
   file(GLOB commands CONFIGURE_DEPENDS cli/compiler/*.cc)
   add_executable(lathe lathe.cc ${commands})
   target_link_libraries(lathe PRIVATE lathe_cli lathe_compiler)
+  # The loader looks for their 57,000 symbols in each library that comes before them.
+  target_link_options(lathe PRIVATE $<TARGET_FILE:MLIR> $<TARGET_FILE:LLVM>)
 
   add_executable(lathe-opt lathe_opt.cc)
   target_link_libraries(lathe-opt PRIVATE lathe_driver)

@@ -56,9 +56,7 @@ Kernel EmitKernel(kernel::DefineOp define, const Target& target) {
 Kernel EmitLoad(const std::string& name, graph::WeightType from, graph::WeightType to) {
   Stage stage{.name = name, .rows_per_task = to.getPanel()};
   DefineStage(stage, std::array{Pointer, Pointer}, [&](Task& task, const Vals& bindings) {
-    For(task.first_row, task.first_row + to.getPanel(), 1, [&](Val row) {
-      ConvertRow(from, to, bindings[0], bindings[1], row, task.rows, task.scratch);
-    });
+    ConvertPanel(from, to, bindings[0], bindings[1], task.first_row, task.rows, task.scratch);
   });
   return {name, {stage}};
 }
