@@ -2,6 +2,10 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#define LATHE_IN_VECTOR "+x"
+#else
+#include <arm_neon.h>
+#define LATHE_IN_VECTOR "+w"
 #endif
 
 #include <algorithm>
@@ -51,9 +55,9 @@ void ReadLines(const std::byte* start, int64_t bytes) {
     Vector b = {};                                                 \
     for (int64_t round = 0; round < kRounds; ++round) {            \
       _Pragma("unroll") for (Vector& sum : sums) {                 \
-        asm volatile("" : "+x"(a), "+x"(b));                       \
+        asm volatile("" : LATHE_IN_VECTOR(a), LATHE_IN_VECTOR(b)); \
         sum = update;                                              \
-        asm volatile("" : "+x"(sum));                              \
+        asm volatile("" : LATHE_IN_VECTOR(sum));                   \
       }                                                            \
     }                                                              \
     return kRounds * std::ssize(sums) * (products) * 2;            \
@@ -64,21 +68,29 @@ LATHE_DOT_LOOP(PortableLoop, , Floats, 4, sum + a * b)
 
 #ifdef __x86_64__
 LATHE_DOT_LOOP(VnniLoop, [[gnu::target("avx512vnni")]], __m512i, 64, _mm512_dpbusd_epi32(sum, a, b))
+LATHE_DOT_LOOP(Vnni256Loop, [[gnu::target("avxvnni")]], __m256i, 32,
+               _mm256_dpbusd_avx_epi32(sum, a, b))
 LATHE_DOT_LOOP(MaddLoop, [[gnu::target("avx2")]], __m256i, 32,
                _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b)))
 LATHE_DOT_LOOP(Bf16Loop, [[gnu::target("avx512bf16")]], __m512, 32,
                _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b))
 LATHE_DOT_LOOP(Fma512Loop, [[gnu::target("avx512f")]], __m512, 16, _mm512_fmadd_ps(a, b, sum))
 LATHE_DOT_LOOP(Fma256Loop, [[gnu::target("avx2,fma")]], __m256, 8, _mm256_fmadd_ps(a, b, sum))
+#else
+LATHE_DOT_LOOP(SdotLoop, [[gnu::target("dotprod")]], int32x4_t, 16,
+               vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b))
 #endif
 
 auto DotLoop(std::string_view arithmetic) {
 #ifdef __x86_64__
   if (arithmetic == "int8" && HostHas("avx512vnni")) return VnniLoop;
+  if (arithmetic == "int8" && HostHas("avxvnni")) return Vnni256Loop;
   if (arithmetic == "int8" && HostHas("avx2")) return MaddLoop;
   if (arithmetic == "bf16" && HostHas("avx512bf16")) return Bf16Loop;
   if (HostHas("avx512f")) return Fma512Loop;
   if (HostHas("avx2") && HostHas("fma")) return Fma256Loop;
+#else
+  if (arithmetic == "int8" && HostHas("dotprod")) return SdotLoop;
 #endif
   return PortableLoop;
 }
