@@ -25,7 +25,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("library", type=Path, help="a build's libllama.so")
     library = parser.parse_args().library.resolve()
-    lib = _open_library(library)
+    lib = open_library(library)
     original = hub.download_smollm2()
     windows = smollm2_data.text_windows(original)
     model = reference.load_model(original)
@@ -33,7 +33,7 @@ def main():
     record = {"library": library.name}
     with tempfile.TemporaryDirectory() as folder:
         for recipe, path in smollm2_data.write_ggufs(original, Path(folder)).items():
-            actual = (_logits(lib, path, window) for window in windows)
+            actual = (logits(lib, path, window) for window in windows)
             record[recipe] = {
                 "inputs": smollm2_data.fingerprint(path, windows),
                 "kl": statistics.mean(map(reference.mean_kl, expected, actual)),
@@ -41,7 +41,7 @@ def main():
     smollm2_data.LLAMA_CPP_RECORD.write_text(json.dumps(record, indent=2) + "\n")
 
 
-def _logits(lib, path, tokens):
+def logits(lib, path, tokens):
     """llama.cpp's logits on its CPU back end, with its default settings, for up to 512 tokens.
 
     llama-perplexity would score only the second half of them.
@@ -76,7 +76,7 @@ class _Batch(ctypes.Structure):
     ]
 
 
-def _open_library(path):
+def open_library(path):
     lib = ctypes.CDLL(path)
     for name, result, *parameters in [
         ("ggml_backend_reg_by_name", POINTER, ctypes.c_char_p),

@@ -15,10 +15,10 @@ RECIPES = ["F16", "Q8_0", "Q4_0", "Q4_K_M"]
 WINDOWS, WINDOW_TOKENS = 16, 512
 
 
-def text_windows(original):
-    """8,192 tokens, as separate sequences from all through the text."""
+def text_windows(original, count=WINDOWS):
+    """Separate sequences from all through the text."""
     ids = tokenizers.Tokenizer.from_file(str(original / "tokenizer.json")).encode(manual()).ids
-    starts = (index * len(ids) // WINDOWS for index in range(WINDOWS))
+    starts = (index * len(ids) // count for index in range(count))
     return [ids[start : start + WINDOW_TOKENS] for start in starts]
 
 

@@ -98,7 +98,7 @@ def test_gdb_stops_in_a_kernel_where_the_perf_map_has_it(lathe_run, artifact):
     kernel = re.search(r" (\w*matmul\w*)\.prepare$", names, re.MULTILINE)[1]
     assert " decode_" in names  # A subroutine.
     commands = ["set breakpoint pending on", "break embed_q8_0", "run", "backtrace 1"]
-    commands += ["info inferiors", f"info address '{kernel}.prepare'"]
+    commands += ["info inferiors", f"info address {kernel}.prepare"]
     gdb = ["gdb", "-nx", "-batch", *(f"-ex={command}" for command in commands), "--args"]
     output = subprocess.check_output(
         [*gdb, lathe_run.program, "run", artifact, *ONE_TOKEN],

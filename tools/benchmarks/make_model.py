@@ -54,7 +54,7 @@ TYPES = {
     "mxfp4": Type(39, 32, 17),
     "nvfp4": Type(40, 64, 36),
     "q1_0": Type(41, 128, 18, {0: 2e-2}),
-    "q2_0": Type(42, 64, 18, {0: 1.6e-2}),
+    "q2_0": Type(42, 64, 18, {0: 1.65e-2}),
 }
 # These are mixed as llama-quantize mixes them. Any other has its one type in all the layers.
 MIXED_RECIPES = ["q4_0", "q4_k_m", "q8_0", "q6_k", "iq4_xs", "q2_k", "bf16"]
@@ -158,28 +158,35 @@ def write_model(path: Path, recipe: str, shape: Shape) -> None:
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_rope_dimension_count(HEAD_SIZE)
     writer.add_rope_freq_base(500_000)
-    contents: list[tuple[bytes | memoryview, int]] = []
+    contents: list[tuple[NDArray[np.uint8], int]] = []
 
-    def add(name: str, size: tuple[int, ...], kind: Type, pattern: bytes | memoryview) -> None:
+    def add(name: str, size: tuple[int, ...], kind: Type, blocks: NDArray[np.uint8]) -> None:
         if size[-1] % kind.weights:
             raise ValueError(f"the rows of {name} are not whole blocks of {kind.weights}")
         total = int(np.prod(size)) // kind.weights * kind.size
         # The gguf package does not know every type, but passes an id through.
         raw = cast(gguf.GGMLQuantizationType, kind.id)
         writer.add_tensor_info(f"{name}.weight", size, np.dtype(np.float32), total, raw)
-        contents.append((pattern, total))
+        contents.append((blocks, total))
 
     for name, size, kind in matrices(recipe, shape):
-        add(name, size, TYPES[kind], random_blocks(kind).reshape(-1).data)
+        add(name, size, TYPES[kind], random_blocks(kind))
     norms = [f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn")]
     for name in [*norms, "output"]:
-        add(f"{name}_norm", (shape.hidden,), TYPES["f32"], np.ones(shape.hidden, "f4").tobytes())
+        add(
+            f"{name}_norm",
+            (shape.hidden,),
+            TYPES["f32"],
+            np.ones((1, shape.hidden), "f4").view("u1"),
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
     with path.open("ab") as file:
-        for pattern, total in contents:
+        for index, (blocks, total) in enumerate(contents):
+            # Each tensor starts elsewhere, so that no two are equal.
+            pattern = np.roll(blocks, 1009 * index, axis=0).reshape(-1).data
             file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
             for done in range(0, total, len(pattern)):
                 file.write(pattern[: total - done])
