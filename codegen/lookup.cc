@@ -38,22 +38,18 @@ Val GatherWords(Val table, Val indices) {
   return Concatenate(words);
 }
 
-// vpermi2b picks among 128 bytes. Under a mask it leaves the other indices in place, so a chain of
-// them serves a larger table with no blends.
+// vpermi2b picks among 128 bytes, and each further bit of the index between two such results.
 Val PermuteBytes(Val table, int entries, Val low, std::optional<Val> high) {
-  Val bytes = Bitcast(low, I8);
-  const Val top = (low >> 7) & 0x01010101;
-  const Val part = Bitcast(high ? top | *high << 1 : top, I8);
-  for (int first = 0; first < entries; first += 128) {
-    const Val found =
-        Intrinsic("llvm.x86.avx512.vpermi2var.qi.512", I8[64],
-                  {Load(I8[64], table + first), bytes, Load(I8[64], table + (first + 64))});
-    const Val here = high         ? Equal(part, first / 128)
-                     : first == 0 ? Bitcast(low, I8) >= 0
-                                  : Bitcast(low, I8) < 0;
-    bytes = Select(here, found, bytes);
+  const Val bytes = Bitcast(low, I8);
+  if (entries == 128) {
+    return Intrinsic("llvm.x86.avx512.vpermi2var.qi.512", I8[64],
+                     {Load(I8[64], table), bytes, Load(I8[64], table + 64)});
   }
-  return Bitcast(bytes, I32);
+  const int half = entries / 2;
+  const Val first = PermuteBytes(table, half, low, high);
+  const Val second = PermuteBytes(table + half, half, low, high);
+  return Select(half == 128 ? bytes >= 0 : Equal(Bitcast(*high, I8) & half / 256, 0), first,
+                second);
 }
 
 }  // namespace
@@ -95,7 +91,7 @@ Entries::Entries(const Expression& codebook, Val low, std::optional<Val> high)
       const Val table = Table(entries / 4, bits, [&](int i) {
         return values[i / half * span_ + first + i % half] >> zeros;
       });
-      words_.push_back(PermuteBytes(table, entries, low, high));
+      words_.push_back(Bitcast(PermuteBytes(table, entries, low, high), I32));
     }
     return;
   }

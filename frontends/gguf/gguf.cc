@@ -152,6 +152,7 @@ absl::StatusOr<Checkpoint> OpenGguf(const fs::path& path) {
   ASSIGN_OR_RETURN(const int64_t drafts, first.Integer(Cat(name, ".nextn_predict_layers"), 0));
   SkipOtherParts(listed, drafts, checkpoint);
   for (const ListedTensor& tensor : listed) {
+    if (tensor.name.ends_with(".input_scale")) continue;  // For activations in NVFP4.
     RETURN_IF_ERROR(AddTensor(tensor, tensor.name, checkpoint));
   }
   RETURN_IF_ERROR(FoldRopeDivisors(checkpoint));

@@ -59,8 +59,12 @@ ProbeModel::Matrix RandomWeights(const Format& format) {
         if (plane.element == kF16) bits &= 0xBBFF;  // Below 1, subnormals included.
         if (plane.element == kBf16) bits = (bits & 0x81FF) | 0x3C00;
         if (plane.element == kF32) bits = (bits & 0x81FFFFFF) | 0x3C000000;
+        if (plane.element == kE8M0) bits = bits % 24 + 100;
+        if (plane.element == kUnsignedE4M3 && row == 4) bits = j % 2 == 0 ? 0x7F : bits;
+        if (plane.element == kTrit && plane.power(j) > 1) continue;
         for (int bit = 0; bit < plane.bits; ++bit) {
           const int at = plane.Position(j, bit);
+          if (at < 0) continue;  // A parity.
           bytes[block * format.block_bytes + at / 8] |= std::byte((bits >> bit & 1) << at % 8);
         }
       }
@@ -108,8 +112,20 @@ std::string Function(const std::string& assembly, const std::string& name) {
   return assembly.substr(begin, assembly.find(".Lfunc_end", begin) - begin);
 }
 
+// With the target's own instructions, if this CPU has them.
+CompileOptions Best(const std::string& target) {
+  return {.target = target, .emulate = !HostLacks(cpu::FindTarget(target)->features).empty()};
+}
+
 class FormatTest : public testing::TestWithParam<std::string> {
  protected:
+  void ExpectRightStreamedAndTiled(const std::string& target) const {
+    const bool to_bf16 = format_.name == "bf16" && cpu::FindTarget(target)->dots_bfloat_pairs();
+    const std::vector<float> tiled = model_.Logits(Best(target), kRows);
+    ExpectProducts(tiled, inputs_, decoded_, to_bf16 ? 0x1p-8 : 0);
+    for (const int rows : {1, 4}) EXPECT_EQ(model_.Logits(Best(target), rows), tiled) << rows;
+  }
+
   const Format& format_ = *FindFormat(GetParam());
   const ProbeModel::Matrix weights_ = RandomWeights(format_);
   const std::vector<float> decoded_ = format_.Decode(weights_.bytes);
@@ -117,26 +133,18 @@ class FormatTest : public testing::TestWithParam<std::string> {
   const ProbeModel model_{ProbeModel::Floats(inputs_), weights_};
 };
 
-TEST_P(FormatTest, ThePlainTwinIsRight) {
-  ExpectProducts(model_.Logits({.optimize = false}, kRows), inputs_, decoded_, 0);
+// A format for each kind of plane and expression also takes the paths that cost more to compile.
+class SampleFormatTest : public FormatTest {};
+
+TEST_P(FormatTest, TheGeneratedDecoderEqualsTheReferenceExactly) {
+  const ProbeModel::Matrix floats = ProbeModel::Floats(decoded_);
+  EXPECT_EQ(ProbeModel(weights_, weights_).Logits({.optimize = false}, kRows),
+            ProbeModel(floats, floats).Logits({.optimize = false}, kRows));
 }
 
-TEST_P(FormatTest, EveryTargetIsRightAndGivesTheSameBitsStreamedTiledAndEmulated) {
-  for (const cpu::Target& target : cpu::AllTargets()) {
-    SCOPED_TRACE(target.name);
-    const bool rounds_to_bf16 = format_.name == "bf16" && target.Has("avx512bf16");
-    const std::vector<float> tiled = model_.Logits({.target = target.name, .emulate = true}, kRows);
-    ExpectProducts(tiled, inputs_, decoded_, rounds_to_bf16 ? 0x1p-8 : 0);
-    const CompileOptions best = {.target = target.name,
-                                 .emulate = !HostLacks(target.features).empty()};
-    EXPECT_EQ(model_.Logits(best, 1), tiled);
-    if (!best.emulate) EXPECT_EQ(model_.Logits(best, kRows), tiled);
-  }
-}
+TEST_P(FormatTest, Avx2IsRight) { ExpectRightStreamedAndTiled("x86-64-v3"); }
 
-TEST_P(FormatTest, PrefillInF32IsRight) {
-  ExpectProducts(model_.Logits({.prefill_mode = "cpu-f32"}, kRows), inputs_, decoded_, 0);
-}
+TEST_P(FormatTest, Avx512IsRight) { ExpectRightStreamedAndTiled("x86-64-v4-vnni"); }
 
 // A matrix unit rounds both the inputs and the weights to f16.
 TEST_P(FormatTest, AGpuIsRightInBothPhases) {
@@ -145,16 +153,35 @@ TEST_P(FormatTest, AGpuIsRightInBothPhases) {
   ExpectProducts(model_.GpuLogits(options, "cuda:sm_80", true), inputs_, decoded_, 0);
 }
 
-TEST_P(FormatTest, TheGeneratedDecoderEqualsTheReferenceExactly) {
-  const ProbeModel::Matrix head = ProbeModel::Floats(inputs_);
-  EXPECT_EQ(ProbeModel(weights_, head).Logits({.optimize = false}, kRows),
-            ProbeModel(ProbeModel::Floats(decoded_), head).Logits({.optimize = false}, kRows));
+TEST_P(SampleFormatTest, ThePlainTwinIsRight) {
+  ExpectProducts(model_.Logits({.optimize = false}, kRows), inputs_, decoded_, 0);
 }
 
-TEST_P(FormatTest, InnerLoopsUseTheDotInstructions) {
+TEST_P(SampleFormatTest, TheBaselineTargetIsRight) { ExpectRightStreamedAndTiled("x86-64"); }
+
+TEST_P(SampleFormatTest, ArmsSignedBytesAreRight) {
+  ExpectProducts(model_.Logits(Best("aarch64-dotprod"), kRows), inputs_, decoded_, 0);
+}
+
+// Emulated lookups are slow to compile, and are those of the baseline target.
+TEST_P(SampleFormatTest, EmulationGivesTheSameBits) {
+  const bool looks_up = format_.code.kind() == Expression::Kind::kLookup;
+  for (const char* target : {"x86-64-v3", "x86-64-v4-vnni"}) {
+    EXPECT_EQ(model_.Logits({.target = target, .emulate = true}, kRows),
+              model_.Logits(Best(target), kRows))
+        << target;
+    if (looks_up) break;
+  }
+}
+
+TEST_P(SampleFormatTest, PrefillInF32IsRight) {
+  ExpectProducts(model_.Logits({.prefill_mode = "cpu-f32"}, kRows), inputs_, decoded_, 0);
+}
+
+TEST_P(SampleFormatTest, InnerLoopsUseTheDotInstructions) {
   const auto expect = [&](const std::string& target, const std::string& instruction) {
     const std::string assembly = model_.Assembly(target);
-    EXPECT_TRUE(model_.Links(target)) << target;
+    if (Best(target).emulate) EXPECT_TRUE(model_.Links(target)) << target;
     const std::string layout =
         format_.name + "x" + std::to_string(cpu::FindTarget(target)->panel());
     int loops = 0;
@@ -183,6 +210,10 @@ std::vector<std::string> FormatNames() {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, FormatTest, testing::ValuesIn(FormatNames()),
+                         [](const auto& test) { return test.param; });
+
+INSTANTIATE_TEST_SUITE_P(Some, SampleFormatTest,
+                         testing::Values("f16", "bf16", "q8_0", "q4_k", "nvfp4", "tq1_0", "iq2_xs"),
                          [](const auto& test) { return test.param; });
 
 TEST(OwnFormats, AreAmongThoseTested) {

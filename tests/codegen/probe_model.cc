@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <map>
 #include <numeric>
 
 #include "api/driver.h"
@@ -43,24 +44,14 @@ ProbeModel::ProbeModel(const Matrix& embedding, const Matrix& head) {
                         .vocabulary = kVocabulary,
                         .hidden_size = kWidth,
                         .ffn_size = kInner,
-                        .layers = 1,
+                        .layers = 0,
                         .heads = 1,
                         .kv_heads = 1,
                         .head_size = kInner,
                         .max_context = kVocabulary,
                         .norm_epsilon = 1e-20F,
                         .rope = {std::vector<float>(kInner / 2)}};
-  const Matrix ones = Floats(std::vector<float>(kWidth, 1));
-  const Matrix zeros = Floats(std::vector<float>(kWidth * kInner));
-  for (const char* name : {"blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"}) {
-    Add(name, {kWidth}, ones);
-  }
-  for (const char* name : {"attn_q", "attn_k", "attn_v", "ffn_gate", "ffn_up"}) {
-    Add(Cat("blk.0.", name), {kInner, kWidth}, zeros);
-  }
-  for (const char* name : {"attn_output", "ffn_down"}) {
-    Add(Cat("blk.0.", name), {kWidth, kInner}, zeros);
-  }
+  Add("output_norm", {kWidth}, Floats(std::vector<float>(kWidth, 1)));
   Add("token_embd", {kVocabulary, kWidth}, embedding);
   Add("output", {kVocabulary, kWidth}, head);
 }
@@ -92,8 +83,12 @@ std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chu
     setenv("LATHE_CUDA_LIBRARY", StandIn("libcuda.so.1").c_str(), /*overwrite=*/1);
     devices.push_back(OpenCudaDevice(0).value());
   }
-  const Program program =
-      Compilation::Import(checkpoint_, options, placement).value().Compile().value();
+  // Compiling is most of these tests' cost, and does not depend on the weights' values.
+  static std::map<std::string, Program> programs;
+  const Compilation compilation = Compilation::Import(checkpoint_, options, placement).value();
+  const auto [entry, is_new] = programs.try_emplace(compilation.CacheKey());
+  if (is_new) entry->second = compilation.Compile().value();
+  const Program& program = entry->second;
   WeightSources sources;
   for (const Weight& weight : program.weights) {
     sources.slices.push_back(checkpoint_.tensors.at(weight.source).data);

@@ -1,4 +1,4 @@
-// A model whose logits are one matmul: its layer adds nothing, so the head sees the embedding.
+// A model whose logits are one matmul: it has no layers, so the head sees the embedding.
 #pragma once
 
 #include <cstddef>

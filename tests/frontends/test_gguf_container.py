@@ -79,6 +79,8 @@ def test_other_types_are_refused_by_name(driver, tmp_path, kind):
         (4, "<2QI", [48, 8, Type.Q4_0], "not whole Q4_0 blocks"),
         (20, "<I", [Type.F16], "needs 1024 bytes and has 2048"),
         (20, "<I", [140], "ggml type 140"),
+        (20, "<I", [4], "unsupported type 'Q4_2'"),
+        (20, "<I", [37], "unsupported type 'IQ4_NL_4_8'"),
         (24, "<Q", [4], "not aligned"),
         (24, "<Q", [2**64 - 32], "ends before"),
         (24, "<Q", [2048], "has 0"),

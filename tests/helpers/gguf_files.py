@@ -1,8 +1,10 @@
 """Converts Llama checkpoints to GGUF, following the conventions of llama.cpp's converter."""
 
 import json
+import zlib
 
 import gguf
+import numpy as np
 import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
@@ -12,11 +14,11 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 from tests.helpers import llama_cpp
 
 
-def write_gguf(folder, path, formats="f32"):
+def write_gguf(folder, path, formats="f32", extra=()):
     """Converts the checkpoint in `folder`, with its tokenizer if it has one, and returns `path`.
 
     `formats` names the type of the matrices, such as "q4_k", or is a function from a matrix's
-    GGUF name to that.
+    GGUF name to that. `extra` holds further tensors, as pairs of a name and an array.
     """
     config = transformers.AutoConfig.from_pretrained(folder)
     writer = gguf.GGUFWriter(path, "llama")
@@ -34,6 +36,8 @@ def write_gguf(folder, path, formats="f32"):
         else:
             kind = Type[(formats if isinstance(formats, str) else formats(name)).upper()]
             writer.add_tensor(name, _encode(values, kind), raw_dtype=kind)
+    for name, values in extra:
+        writer.add_tensor(name, values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -75,9 +79,23 @@ def _transpose_heads(values, rows, columns):
 
 
 def _encode(values, kind):
-    if kind.name.endswith("_K"):  # The gguf package can only decode these.
+    if kind.name.startswith(("IQ1", "IQ2", "IQ3")):  # Their encoders take seconds to start.
+        return _random_blocks(values, kind)
+    try:
+        return gguf.quants.quantize(values, kind)
+    except NotImplementedError:
         return llama_cpp.quantize_matrix(values, kind)
-    return gguf.quants.quantize(values, kind)
+
+
+def _random_blocks(values, kind):
+    """A random matrix with the shape of `values`, and weights of about their size."""
+    random = np.random.default_rng(zlib.crc32(values.tobytes()))
+    count, size = gguf.GGML_QUANT_SIZES[kind]
+    blocks = random.integers(0, 256, (4096, size), np.uint8)
+    with np.errstate(all="ignore"):
+        ratio = gguf.quants.dequantize(blocks, kind).std(axis=1) / values.std()
+    fitting = blocks[(ratio > 0.5) & (ratio < 1.5)]
+    return random.choice(fitting, values.size // count).reshape(len(values), -1)
 
 
 def _add_hyperparameters(writer, config):

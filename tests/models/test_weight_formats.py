@@ -1,5 +1,6 @@
 """Every weight format on every target, against transformers on the decoded weights."""
 
+import numpy as np
 import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
@@ -70,6 +71,44 @@ def test_native_instructions_equal_their_portable_definitions(lathe, uniform):
 def test_formats_mix_in_a_layer(lathe, tmp_path, options):
     folder = tiny_checkpoint(tmp_path / "model", **WIDE)
     Subject.gguf(folder, lambda name: MIXED[name.split(".")[-2]]).check(lathe, *options)
+
+
+@plain_and_tuned
+@pytest.mark.parametrize(
+    "kinds",
+    [
+        "iq4_xs q4_1 q5_1 q2_k q3_k iq4_nl mxfp4 tq1_0 tq2_0",
+        "iq3_s iq2_xxs iq2_xs iq2_s iq3_xxs iq1_s iq1_m nvfp4 iq3_s",
+    ],
+    ids=["tables", "codebooks"],
+)
+def test_the_rarer_formats_mix_in_a_layer(lathe, tmp_path, kinds, options):
+    folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **WIDE)
+    by_part = dict(zip(MIXED, kinds.split(), strict=True))
+    Subject.gguf(folder, lambda name: by_part[name.split(".")[-2]]).check(lathe, *options)
+
+
+@plain_and_tuned
+def test_a_companion_scale_multiplies_its_matrix(lathe, tmp_path, options):
+    folder = tiny_checkpoint(
+        tmp_path / "model", intermediate_size=128, attention_bias=True, tie_word_embeddings=True
+    )
+    subject = Subject.gguf(folder, "nvfp4")
+    scales = {"token_embd": 1.5, "blk.0.attn_k": 0.7, "blk.1.attn_v": 3, "blk.1.ffn_down": 0.3}
+    extra = [(f"{name}.scale", np.float32([scale])) for name, scale in scales.items()]
+    extra.append(("blk.0.attn_k.input_scale", np.float32([9])))
+    write_gguf(folder, subject.path, "nvfp4", extra)
+    body = subject.model.model
+    first, second = body.layers
+    modules = (
+        body.embed_tokens,
+        first.self_attn.k_proj,
+        second.self_attn.v_proj,
+        second.mlp.down_proj,
+    )
+    for module, scale in zip(modules, scales.values(), strict=True):
+        module.weight.data *= scale
+    subject.check(lathe, *options)
 
 
 def test_formats_differ_between_layers(lathe, tmp_path):
