@@ -26,16 +26,20 @@ class Attention {
         strands_(Strands(heads_)),
         task_rows_(emitter.schedule().getTaskRows()) {}
 
+  // Where the rows are of many sequences, several tasks take turns at them.
   void EmitWhole() {
-    emitter_.AddStage({"", heads_.cached, task_rows_}, [&](Task& task) {
+    constexpr int kTurns = 8;
+    emitter_.AddStage({"", heads_.cached * kTurns, task_rows_}, [&](Task& task) {
       TakeScratch(task);
       const Val totals = task.scratch.Take(task_rows_ * heads_.row_states());
       const Val states = task.scratch.Take(task_rows_ * heads_.row_states());
-      ForSequences(task, task.unit, [&](const Rows& rows) {
-        ScaleQueries(task, rows);
-        Total(task, rows, totals, [&](Val strand) {
-          Attend(task, rows, strand, states);
-          return states;
+      ForSequences(task, task.unit / kTurns, [&](const Rows& rows) {
+        If(Equal(rows.number % kTurns, task.unit % kTurns), [&] {
+          ScaleQueries(task, rows);
+          Total(task, rows, totals, [&](Val strand) {
+            Attend(task, rows, strand, states);
+            return states;
+          });
         });
       });
     });
@@ -72,22 +76,21 @@ class Attention {
     Val first;
     Val count;
     Val position;  // Of the first.
+    Val number;    // Counts the task's sequences, from the number of its group of rows.
 
     Val end_block() const { return (position + count + (kBlock - 1)) / kBlock; }
   };
 
   void ForSequences(const Task& task, Val head, llvm::function_ref<void(const Rows&)> body) {
     const auto table = [&](Val row) { return Load(I64, task.pages + row * 8); };
-    Vals first = {task.first_row};
-    For(task.first_row + 1, task.end_row + 1, 1, first, [&](Val end) {
+    Vals run = {task.first_row, task.first_row / task_rows_};
+    For(task.first_row + 1, task.end_row + 1, 1, run, [&](Val end) {
+      const Val first = run[0];
       const Val goes_on =
-          (end < task.end_row) & Equal(table(Min(end, task.rows - 1)), table(first[0]));
-      If(
-          goes_on, [] {},
-          [&] {
-            body({head, first[0], end - first[0], task.Index(op_.getPositions(), first[0])});
-          });
-      first[0] = Select(goes_on, first[0], end);
+          (end < task.end_row) & Equal(table(Min(end, task.rows - 1)), table(first));
+      If(Equal(goes_on, 0),
+         [&] { body({head, first, end - first, task.Index(op_.getPositions(), first), run[1]}); });
+      run = {Select(goes_on, first, end), Select(goes_on, run[1], run[1] + 1)};
     });
   }
 
@@ -173,7 +176,7 @@ class Attention {
         const Softmax total = heads_.StateOf(totals, query);
         const Softmax part = heads_.StateOf(states, query);
         const Val top = Load(F32, part.maximum());
-        const Val old_factor = total.Raise(top);
+        const Val old_factor = Exp2(total.Raise(top));
         const Val new_factor = Exp2(top - Load(F32, total.maximum()));
         const auto add = [&](Type type, Val to, Val from) {
           Store(to, Fma(Load(type, from), new_factor, Load(type, to) * old_factor));

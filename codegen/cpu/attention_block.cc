@@ -36,6 +36,8 @@ class BlockAttention {
       queries_ = (tiled_ ? p[6] : rows) * heads_.sharing;
       slots_ = tiled_ ? slots : Slots{p[7], p[8]};
       Score();
+      // As one loop, its chain of dependencies would be too long for queries to overlap.
+      For(queries_, [&](Val query) { RaiseMaximum(query); });
       For(queries_, [&](Val query) { Weigh(query); });
       Mix();
     });
@@ -75,32 +77,39 @@ class BlockAttention {
               [](Val, Val, Type type) { return Val(0).As(type); }});
   }
 
-  // Turns scores into shares. Slots that the row cannot see are replaced, not multiplied away.
-  void Weigh(Val query) const {
-    const Type vector = heads_.vector;
-    const Softmax state = heads_.StateOf(job_.states, query);
-    const auto scaled = [&](const CacheView& cache, Val head, int64_t slot, Val x) {
-      return cache.quantized() ? x * Load(vector, cache.Scale(head, slot)) : x;
-    };
-    Vals scores;
+  Val Scaled(const CacheView& cache, Val head, int64_t slot, Val x) const {
+    return cache.quantized() ? x * Load(heads_.vector, cache.Scale(head, slot)) : x;
+  }
+
+  // Slots that the row cannot see are replaced, not multiplied away.
+  void RaiseMaximum(Val query) const {
     Val top;
-    for (int64_t slot = 0; slot < kBlock; slot += vector.lanes) {
-      Val score = scaled(keys_, job_.keys, slot, Load(vector, Shares(query) + 4 * slot));
+    for (int64_t slot = 0; slot < kBlock; slot += heads_.vector.lanes) {
+      const Val address = Shares(query) + 4 * slot;
+      Val score = Scaled(keys_, job_.keys, slot, Load(heads_.vector, address));
       if (!tiled_) {
-        const Val index = Iota(I32[vector.lanes]) + slot;
+        const Val index = Iota(I32[score.lanes()]) + slot;
         score = Select((index >= Convert(slots_.begin, I32)) & (index < Convert(slots_.end, I32)),
                        score, -std::numeric_limits<double>::infinity());
       }
-      scores.push_back(score);
+      if (!tiled_ || keys_.quantized()) Store(address, score);
       top = slot == 0 ? score : Max(top, score);
     }
-    const Val factor = state.Raise(Fold(top, Max));
-    Store(state.factor(), factor);
+    const Softmax state = heads_.StateOf(job_.states, query);
+    Store(state.factor(), state.Raise(Fold(top, Max)));
+  }
+
+  // Turns scores into shares.
+  void Weigh(Val query) const {
+    const Softmax state = heads_.StateOf(job_.states, query);
     const Val maximum = Load(F32, state.maximum());
-    Val sums = Load(vector, state.sums()) * factor;
-    for (int64_t slot = 0; slot < kBlock; slot += vector.lanes) {
-      const Val share = Exp2(scores[slot / vector.lanes] - maximum);
-      Store(Shares(query) + 4 * slot, scaled(values_, job_.values, slot, share));
+    const Val factor = Exp2(Load(F32, state.factor()));
+    Store(state.factor(), factor);
+    Val sums = Load(heads_.vector, state.sums()) * factor;
+    for (int64_t slot = 0; slot < kBlock; slot += heads_.vector.lanes) {
+      const Val address = Shares(query) + 4 * slot;
+      const Val share = Exp2(Load(heads_.vector, address) - maximum);
+      Store(address, Scaled(values_, job_.values, slot, share));
       sums = sums + share;
     }
     Store(state.sums(), sums);
@@ -221,7 +230,7 @@ Val Softmax::Raise(Val candidate) const {
   const Val old = Load(F32, maximum());
   const Val raised = Max(old, candidate);
   Store(maximum(), raised);
-  return Exp2(old - raised);
+  return old - raised;
 }
 
 HeadShape::HeadShape(kernel::AttentionOp op, const Target& target)

@@ -24,7 +24,7 @@ struct Softmax {
   Val maximum() const { return address + 64; }
   Val factor() const { return address + 68; }  // What the outputs have yet to be multiplied by.
   Val outputs() const { return address + kHeaderBytes; }
-  // Raises the maximum, and gives the factor for what has been summed so far.
+  // Raises the maximum, and gives the logarithm of the factor for what has been summed so far.
   Val Raise(Val candidate) const;
 };
 

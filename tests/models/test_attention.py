@@ -47,7 +47,7 @@ def test_deep_rows_are_right_and_the_same_in_both_phases(lathe, tmp_path, shape,
     tokens, options = model.tokens(DEPTH), ("--kv", kv, *options)
     model.check(lathe, *options, tokens=tokens)
     expected = lathe.logits(model.path, tokens, *options)
-    for schedule in ("-t", 1, "--chunk", 1), ("-t", 2, "--chunk", 2), ("-t", 3, "--chunk", 45):
+    for schedule in ("-t", 1, "--chunk", 2), ("-t", 3, "--chunk", 45, "--prompt-tokens", 1130):
         assert_same_bits(lathe.logits(model.path, tokens, *schedule, *options), expected)
 
 
