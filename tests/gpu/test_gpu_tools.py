@@ -63,7 +63,9 @@ def test_inspect_refuses_the_stage_of_another_api(lathe, small):
 
 def test_bench_gives_shares_only_of_measured_ceilings(cuda, deep):
     bench = "bench", deep.path, "-p", 4, "-n", 2, "-r", 1, "-c", 64
-    result = cuda.json(*bench)
+    result = cuda.json(*bench, "--profile")
+    kernels = [kernel for profile in result["profile"] for kernel in profile["kernels"]]
+    assert {kernel["bound"] for kernel in kernels if kernel["operations"]} == {"bandwidth"}
     assert result["device"] == "cuda:0" and result["prefill_tok_s"] > 0
     assert result["compute_share"] is result["dot_peak_ops_s"] is None
     reached = result["decode_tok_s"] * result["bytes_per_token"]

@@ -79,7 +79,8 @@ class Benchmark:
         if not args.ik_llama_cpp or case.name == "v3":
             return peers
         forms = {f"{IK} -rtr {rtr}": Peer(args.ik_llama_cpp, args.threads, rtr) for rtr in (0, 1)}
-        past = self.results.get("q4_0" if case.name == "depth" else case.name, {})
+        known = "q4_0" if case.name == "depth" and "q4_0" in self.results else case.name
+        past = self.results.get(known, {})
         if not all(past.get(name) for name in forms):
             return peers | forms
         first = {name: [past[name][0][phase] for phase in ("prefill", "decode")] for name in forms}

@@ -51,11 +51,8 @@ class Line:
     holds: bool | None = None  # None if a peer is missing.
 
     def cells(self) -> list[str]:
-        values = (self.measured.get(engine) for engine in ENGINES)
-        numbers = [
-            f"{value:.{3 if value < 100 else 4 if value < 1e4 else 6}g}" if value else ""
-            for value in values
-        ]
+        values = (self.measured.get(engine, 0) for engine in ENGINES)
+        numbers = [f"{x:.0f}" if x >= 100 else f"{x:.3g}" if x else "" for x in values]
         verdict = {True: "yes", False: "**no**", None: "no peer"}[self.holds]
         return [self.case, *numbers, self.figure, self.target, verdict]
 
