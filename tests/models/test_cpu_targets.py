@@ -1,4 +1,4 @@
-"""The targets that the other tests leave out, on one model. Arm's code runs under qemu."""
+"""The targets that the other tests leave out, on one small model. Arm's code runs under qemu."""
 
 import re
 from pathlib import Path
@@ -24,21 +24,16 @@ X86_FLAGS = {
 HOST_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 RUNNABLE = [target for target, flags in X86_FLAGS.items() if flags <= HOST_FLAGS]
 
-# Codes with a zero point, with a minimum, with two scales for 32, and of all 8 bits; and floats.
-FORMATS = {"attn_output": "bf16", "ffn_down": "q6_k", "output": "q8_0", "token_embd": "f16"}
-FORMATS |= {"ffn_gate": "q4_0", "ffn_up": "q4_0"}
+# Codes with a zero point, with a minimum, of all 8 bits, and from a table; and floats.
+FORMATS = {"attn_output": "bf16", "ffn_down": "iq4_nl", "output": "q8_0", "token_embd": "f16"}
+FORMATS |= {"ffn_gate": "q4_1", "ffn_up": "q4_1"}
 
 
 @pytest.fixture(scope="module")
 def subject(tmp_path_factory):
-    folder = tiny_checkpoint(
-        tmp_path_factory.mktemp("targets") / "model",
-        hidden_size=256,
-        intermediate_size=256,
-        num_hidden_layers=1,
-        tokenizer=True,
-    )
-    return Subject.gguf(folder, lambda name: FORMATS.get(name.split(".")[-2], "q4_k"))
+    folder = tmp_path_factory.mktemp("targets") / "model"
+    tiny_checkpoint(folder, num_hidden_layers=1, tokenizer=True)
+    return Subject.gguf(folder, lambda name: FORMATS.get(name.split(".")[-2], "q4_0"))
 
 
 @pytest.fixture(scope="module")
@@ -135,14 +130,13 @@ def test_arm_generates_the_text_of_its_emulation(lathe, arm, subject, compiled):
 
 
 def test_each_machine_picks_its_target_and_repacks(
-    lathe, arm, arm_without_dotprod, subject, tokens, compiled
+    lathe, arm, arm_without_dotprod, subject, tokens, compiled, assert_right
 ):
-    artifact = compiled("x86-64-v3", "aarch64", "aarch64-dotprod")
+    artifact = compiled("x86-64-v3-vnni", "aarch64", "aarch64-dotprod")
     for machine, target in (arm, "aarch64-dotprod"), (arm_without_dotprod, "aarch64"):
         expected = lathe.logits(subject.path, tokens[:9], "--cpu", target, "--emulate")
         assert_same_bits(machine.logits(artifact, tokens[:9]), expected)
-    expected = lathe.logits(subject.path, tokens[:9], "--cpu", "x86-64")
-    assert_same_bits(lathe.logits(compiled("aarch64-dotprod", "x86-64"), tokens[:9]), expected)
+    assert_right(lathe.logits(compiled("aarch64-dotprod", "host"), tokens))
 
 
 def test_code_for_another_cpu_is_refused(lathe, arm, arm_without_dotprod, subject, compiled):
@@ -151,5 +145,5 @@ def test_code_for_another_cpu_is_refused(lathe, arm, arm_without_dotprod, subjec
         assert "needs an aarch64 CPU, and this machine is x86-64" in lathe.error(
             "run", *model, *run
         )
-    assert "needs an x86-64 CPU" in arm.error("run", compiled("x86-64"), *run)
+    assert "needs an x86-64 CPU" in arm.error("run", compiled("x86-64-v3-vnni"), *run)
     assert "needs dotprod" in arm_without_dotprod.error("run", compiled("aarch64-dotprod"), *run)

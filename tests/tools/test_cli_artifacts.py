@@ -80,7 +80,8 @@ def test_any_target_compiles_and_runs_where_the_cpu_allows(lathe, bare_model, tm
         env={"LATHE_CPU": "x86-64"},
     )
     assert lathe.json("inspect", artifact)["target"] == "x86-64-v4-vnni"
-    able = {"avx512_vnni", "avx512_bf16"} <= set(Path("/proc/cpuinfo").read_text().split())
+    needed = {"avx512_vnni", "avx512_bf16", "avx512vbmi", "gfni"}
+    able = needed <= set(Path("/proc/cpuinfo").read_text().split())
     for model in ([artifact], [bare_model, "--cpu", "x86-64-v4-vnni"]):
         result = lathe("run", *model, "--tokens", 1, "-n", 1, status=0 if able else 1)
         assert able or "--emulate" in result.stderr
