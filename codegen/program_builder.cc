@@ -26,7 +26,8 @@ class ProgramBuilder {
     for (kernel::DefineOp define : plan_.getOps<kernel::DefineOp>()) {
       if (define.getDevice() != 0) continue;
       Add(cpu::EmitKernel(define, target_)).cost = CostOf(define);
-      program_.row_multiple = std::lcm(program_.row_multiple, cpu::RowMultiple(define.getScheduleAttr()));
+      program_.row_multiple =
+          std::lcm(program_.row_multiple, cpu::RowMultiple(define.getScheduleAttr()));
       program_.phases_differ |= define.getArithmetic().has_value();
     }
   }
