@@ -83,12 +83,15 @@ class Packer {
   void Assemble(int64_t first_task, int64_t tasks, std::byte* out, CpuDevice& device) const {
     const int64_t first = first_task * task_rows_;
     const int64_t rows = std::min(tasks * task_rows_, weight_.rows - first);
-    device.pool().Run(CeilDiv(rows, Assembly::kTileRows), [&](int64_t tile, int /*thread*/) {
-      const int64_t done = tile * Assembly::kTileRows;
-      assembly_->Write(first + done, std::min(Assembly::kTileRows, rows - done),
-                       out + done * assembly_->row_bytes());
-    });
-    assembly_->Release();
+    const int64_t passes = assembly_->Passes(kSliceBytes);
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      device.pool().Run(CeilDiv(rows, Assembly::kTileRows), [&](int64_t tile, int /*thread*/) {
+        const int64_t done = tile * Assembly::kTileRows;
+        assembly_->Write(pass, passes, first + done, std::min(Assembly::kTileRows, rows - done),
+                         out + done * assembly_->row_bytes());
+      });
+      assembly_->Release();
+    }
   }
 
   const Weight& weight_;

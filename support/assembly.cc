@@ -4,12 +4,14 @@
 #include <array>
 #include <cstring>
 
+#include "support/arithmetic.h"
+
 namespace lathe {
 namespace {
 
-// Fills one part's share of up to kTileRows rows.
+// Fills one part's share of the blocks from `begin` to `end`, in up to kTileRows rows.
 void Gather(const Assembly& whole, const Assembly::Part& part, int64_t first, int64_t rows,
-            uint8_t* out) {
+            int64_t begin, int64_t end, uint8_t* out) {
   std::array<uint64_t, Assembly::kTileRows> starts;
   for (int64_t r = 0; r < rows; ++r) {
     const int64_t row = (first + r) / part.rows_sharing;
@@ -22,7 +24,7 @@ void Gather(const Assembly& whole, const Assembly::Part& part, int64_t first, in
   const int bits = part.bits;
   // Calls `move` with a destination and a position in bits, for every `step`-th element.
   const auto each = [&](int step, auto move) {
-    for (int64_t block = 0; block < whole.blocks; ++block) {
+    for (int64_t block = begin; block < end; ++block) {
       for (int j = 0; j < part.count; j += step) {
         uint8_t* to = out + block * whole.block_bytes + part.byte + j * bits / 8;
         const uint64_t column = (block / part.blocks_sharing * part.count + j) * next;
@@ -70,13 +72,22 @@ void Reorder(const Assembly& whole, uint8_t* row, uint8_t* codes) {
 
 }  // namespace
 
-void Assembly::Write(int64_t first, int64_t count, std::byte* out) const {
+int64_t Assembly::Passes(int64_t bytes) const {
+  const Part& codes = parts.front();
+  if (codes.column_stride <= codes.row_stride) return 1;
+  return std::min(blocks, CeilDiv(std::ssize(codes.data.bytes), bytes));
+}
+
+void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count,
+                     std::byte* out) const {
+  const int64_t begin = blocks * pass / passes;
+  const int64_t end = blocks * (pass + 1) / passes;
   std::vector<uint8_t> codes(order.size());
   for (int64_t done = 0; done < count; done += kTileRows) {
     const int64_t tile_rows = std::min(kTileRows, count - done);
     auto* tile = reinterpret_cast<uint8_t*>(out) + done * row_bytes();
-    for (const Part& part : parts) Gather(*this, part, first + done, tile_rows, tile);
-    if (order.empty()) continue;
+    for (const Part& part : parts) Gather(*this, part, first + done, tile_rows, begin, end, tile);
+    if (order.empty() || end < blocks) continue;
     for (int64_t r = 0; r < tile_rows; ++r) Reorder(*this, tile + r * row_bytes(), codes.data());
   }
 }

@@ -28,8 +28,11 @@ struct Assembly {
   static constexpr int64_t kTileRows = 128;
 
   int64_t row_bytes() const { return blocks * block_bytes; }
-  // Writes `count` rows, from `first` on, to the start of `out`.
-  void Write(int64_t first, int64_t count, std::byte* out) const;
+  // Any row of a transposed tensor lies all over it. Such rows are written in passes, in order,
+  // each of which reads about `bytes` of the tensor.
+  int64_t Passes(int64_t bytes) const;
+  // Writes one pass's share of `count` rows, from `first` on, to the start of `out`.
+  void Write(int64_t pass, int64_t passes, int64_t first, int64_t count, std::byte* out) const;
   // Takes the parts out of this process's resident memory.
   void Release() const;
 

@@ -78,17 +78,12 @@ class ScaledBytes final : public Floats {
     const Val scale = reader.Floats(scale_, first_weight);
     if (pairs_ && operand == shape_.run / 2) return Bitcast(scale, I32);
     const Val word = reader.Elements(plane_, first_weight + operand / (pairs_ ? 2 : 4) * 4, 4, 8);
-    const int lanes = word.lanes();
+    const Val two = Widen(operand % 2 == 0 ? Bitcast(word, I16) << 8 : Bitcast(word, I16));
     if (pairs_) {
-      const Val upper = operand % 2 == 0 ? Bitcast(word, I16) << 8 : Bitcast(word, I16);
-      const Val floats = HalfToFloat(AsHalves(ShiftRightSigned(upper, 1)));
-      return Bitcast(Convert(Bitcast(floats, I32) >> 16, I16), I32);
+      return Bitcast(Permute(Bitcast(two, I16), two.lanes(), [](int i) { return 2 * i + 1; }), I32);
     }
-    const Val two = Permute(Bitcast(word, I8), 2 * lanes,
-                            [&](int i) { return i % lanes * 4 + (operand & 2) + i / lanes; });
-    const Val halves = Permute(AsHalves(Convert(two, I16) << 7), lanes,
-                               [&](int i) { return operand % 2 * lanes + i; });
-    return Bitcast(HalfToFloat(halves) * scale, I32);
+    const Val codes = Permute(two, word.lanes(), [&](int i) { return 2 * i + operand % 4 / 2; });
+    return Bitcast(codes * scale, I32);
   }
 
   void Accumulate(Operands operands, const Vals& records, Vals& sums) const override {
@@ -102,10 +97,10 @@ class ScaledBytes final : public Floats {
   }
 
  private:
-  // From bits 7 to 13, under the sign. Only NaN's code carries into bit 14, which keeps it NaN.
-  static Val AsHalves(Val shifted) {
-    const Val finite = shifted & ~0x407F;
-    return finite | ((finite + 0x80) & 0x4000);
+  // The upper byte of each I16. Only NaN's code carries into bit 14, which keeps it NaN.
+  static Val Widen(Val bytes) {
+    const Val half = ShiftRightSigned(bytes, 1) & ~0x407F;
+    return HalfToFloat(half | ((half + 0x80) & 0x4000));
   }
 
   int plane_;

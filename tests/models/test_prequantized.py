@@ -106,8 +106,8 @@ def test_every_fp8_code(lathe, probe, tmp_path, options):
 
 def test_a_matrix_of_several_slices(lathe, probe, tmp_path):
     """More than 16 MiB, packed, left unpacked, and streamed into an artifact."""
-    copies = 230
-    subject = quantize(shutil.copytree(probe, tmp_path / "model"), {"lm_head": Gptq(8, 64)})
+    copies, scheme = 230, Gptq(8, 64, desc_act=True)
+    subject = quantize(shutil.copytree(probe, tmp_path / "model"), {"lm_head": scheme})
     with edited_tensors(subject.path) as tensors:
         for name in "lm_head.qweight", "lm_head.qzeros", "lm_head.scales":
             tensors[name] = tensors[name].repeat(1, copies)
@@ -123,6 +123,11 @@ def test_a_matrix_of_several_slices(lathe, probe, tmp_path):
 @parametrize_options({"O0": ("-O0",)} | {t: TUNED[t] for t in ("x86-64-v3", "x86-64-v4-vnni")})
 def test_logits_match_the_reference(lathe, model, options):
     model.check(lathe, *options)
+
+
+def test_phases_give_the_same_bits(lathe, model):
+    arguments = model.path, model.tokens(23), *TUNED["x86-64-v4-vnni"]
+    assert_same_bits(lathe.logits(*arguments), lathe.logits(*arguments, "--prompt-tokens", 3))
 
 
 def test_matmuls_use_the_dot_instruction(lathe, model):
