@@ -65,11 +65,18 @@ Val LookUpBytes(const std::vector<int>& table, Val indices) {
     return Bitcast(
         Intrinsic(shuffle, I8[bytes], {ConstantBytes(bytes, entry), Bitcast(indices, I8)}), I32);
   }
-  const Val pairs =
-      Table(256, 32, [&](int i) { return (entry(i) & 255) | (entry(i / 16) & 255) << 8; });
-  const Val joined = indices | indices >> 4;
-  const Val low = GatherWords(pairs, joined & 255);
-  return low | GatherWords(pairs, (joined >> 16) & 255) << 16;
+  // Each bit of the indices, as a mask of whole bytes, halves the candidates.
+  Vals left;
+  for (const int value : table) left.push_back(Val((value & 255) * 0x01010101U).As(indices.type()));
+  for (int bit = 0; left.size() > 1; ++bit) {
+    const Val ones = (indices >> bit) & 0x01010101;
+    const Val mask = (ones << 8) - ones;
+    for (size_t i = 0; i < left.size(); i += 2) {
+      left[i / 2] = i + 1 == left.size() ? left[i] : left[i] ^ ((left[i] ^ left[i + 1]) & mask);
+    }
+    left.resize((left.size() + 1) / 2);
+  }
+  return left[0];
 }
 
 Val RepeatByte(Val words, int n) {

@@ -1,5 +1,5 @@
 // Table lookups, in the best way that the instruction set has. All ways give the same values, and
-// the plainest, one load for each lane, is the others' portable definition.
+// the plainest is the others' portable definition.
 #pragma once
 
 #include <optional>

@@ -76,6 +76,7 @@ class Emitter : Writer {
     const Id nothing = Type(OpTypeVoid);
     const Id entry = Define(kCode, OpFunction, nothing, {0, Type(OpTypeFunction, {nothing})});
     Begin(NewId());
+    CollectLargeTables();
     LoadArguments(body);
     EmitBlock(body);
     Do(OpReturn);
@@ -112,6 +113,8 @@ class Emitter : Writer {
     // The driver takes these two out for a device that lacks them.
     Require(CapabilitySignedZeroInfNanPreserve);
     Add(kPreamble, OpExecutionMode, {entry, ExecutionModeSignedZeroInfNanPreserve, 32});
+    if (!letters_.empty())
+      Add(kPreamble, OpSourceExtension, Literal(std::string(kTablesMark) + letters_));
   }
 
   Id Type(spv::Op op, const Words& operands = {}) { return Unique(op, 0, operands); }
@@ -161,15 +164,19 @@ class Emitter : Writer {
   }
 
   void LoadArguments(mlir::Block& body) {
-    if (body.args_empty()) return;
-    const uint32_t slots = std::min(body.getNumArguments(), kPushedArguments + 1);
+    const uint32_t first = letters_.empty() ? 0 : 1;
+    const uint32_t slots = std::min(first + body.getNumArguments(), kPushedArguments + 1);
+    if (slots == 0) return;
     const Id all = Variable(StorageClassPushConstant, BlockOf(OpTypeArray, {pair_, Int(slots)}, 8));
-    for (const mlir::BlockArgument argument : body.getArguments()) {
-      const uint32_t number = argument.getArgNumber();
+    const auto read = [&](uint32_t number) {
       const Id slot = Make(OpAccessChain, PointerTo(StorageClassPushConstant, pair_),
                            {all, Int(0), Int(std::min(number, kPushedArguments))});
-      Id bits = Make(OpLoad, pair_, {slot});
-      if (number >= kPushedArguments) bits = Load({bits, 8 * (number - kPushedArguments)}, 2);
+      const Id bits = Make(OpLoad, pair_, {slot});
+      return number < kPushedArguments ? bits : Load({bits, 8 * (number - kPushedArguments)}, 2);
+    };
+    if (first == 1) large_tables_ = read(0);
+    for (const mlir::BlockArgument argument : body.getArguments()) {
+      const Id bits = read(first + argument.getArgNumber());
       ids_[argument] = argument.getType().isInteger(32) ? Part(bits, 0) : bits;
     }
   }
@@ -247,9 +254,24 @@ class Emitter : Writer {
     return Make(OpBitcast, float_, {IntOp(OpBitwiseOr, size, sign)});
   }
 
-  Id Lookup(llvm::ArrayRef<int32_t> table, Id index) {
+  // A driver may expand a private array into a branch for each entry, at each place that reads it.
+  void CollectLargeTables() {
+    kernel_.walk([&](simt::LookupOp op) {
+      if (op.getTable().size() <= 128) return;
+      if (!table_offsets_.try_emplace(op.getTableAttr(), letters_.size() / 2).second) return;
+      for (const uint32_t entry : op.getTable()) {
+        for (int bit = 0; bit < 32; bit += 4) letters_.push_back('a' + (entry >> bit & 15));
+      }
+    });
+  }
+
+  Id Lookup(mlir::DenseI32ArrayAttr table, Id index) {
+    if (table_offsets_.contains(table)) {
+      const Id bytes = IntOp(OpShiftLeftLogical, index, Int(2));
+      return Load({Add64(large_tables_, bytes, Int(0)), table_offsets_[table]}, 1);
+    }
     Words entries;
-    for (const int32_t entry : table) entries.push_back(Int(entry));
+    for (const int32_t entry : table.asArrayRef()) entries.push_back(Int(entry));
     const Id type = Type(OpTypeArray, {int_, Int(table.size())});
     const Id constant = Unique(OpConstantComposite, type, entries);
     Id& variable = tables_[constant];
@@ -500,7 +522,7 @@ class Emitter : Writer {
               Make(OpCompositeConstruct, floats_, {RoundToHalf(in[0]), RoundToHalf(in[1])});
           return Glsl(GLSLstd450PackHalf2x16, type, {both});
         })
-        .Case([&](simt::LookupOp op) { return Lookup(op.getTable(), in[0]); })
+        .Case([&](simt::LookupOp op) { return Lookup(op.getTableAttr(), in[0]); })
         .Case([&](simt::TileZeroOp) { return Unique(OpConstantComposite, type, {Float(0)}); })
         .Case([&](simt::TileLoadOp op) {
           return Make(OpCooperativeMatrixLoadNV, type,
@@ -568,6 +590,9 @@ class Emitter : Writer {
   Id shared_ = 0;
   std::map<BuiltIn, Id> built_ins_;
   std::map<Id, Id> tables_;
+  llvm::DenseMap<mlir::Attribute, int64_t> table_offsets_;  // From large_tables_, in bytes.
+  std::string letters_;                                     // Of those tables.
+  Id large_tables_ = 0;
 
   Id label_ = 0;
   bool in_short_branch_ = false;

@@ -178,6 +178,16 @@ TEST_P(SampleFormatTest, PrefillInF32IsRight) {
   ExpectProducts(model_.Logits({.prefill_mode = "cpu-f32"}, kRows), inputs_, decoded_, 0);
 }
 
+// What is new to an emitter is a codebook's table. The rest is plain arithmetic.
+class VulkanFormatTest : public FormatTest {};
+
+TEST_P(VulkanFormatTest, IsRight) {
+  ExpectProducts(model_.GpuLogits({.head = "logits"}, "vulkan:dot", true), inputs_, decoded_, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Some, VulkanFormatTest, testing::Values("iq1_m"),
+                         [](const auto& test) { return test.param; });
+
 TEST_P(SampleFormatTest, InnerLoopsUseTheDotInstructions) {
   const auto expect = [&](const std::string& target, const std::string& instruction) {
     const std::string assembly = model_.Assembly(target);

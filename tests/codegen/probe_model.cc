@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "api/driver.h"
+#include "runtime/devices/registry.h"
 #include "support/status.h"
 #include "tests/devices/backend.h"
 
@@ -81,7 +82,8 @@ std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chu
   if (!gpu.empty()) {
     placement = {{{GpuTarget::Parse(gpu).value()}}, 1, 1};
     setenv("LATHE_CUDA_LIBRARY", StandIn("libcuda.so.1").c_str(), /*overwrite=*/1);
-    devices.push_back(OpenCudaDevice(0).value());
+    setenv("VK_DRIVER_FILES", "/usr/share/vulkan/icd.d/lvp_icd.x86_64.json", /*overwrite=*/1);
+    devices.push_back(OpenGpu(placement.gpus[0].target.api, 0).value());
   }
   // Compiling is most of these tests' cost, and does not depend on the weights' values.
   static std::map<std::string, Program> programs;

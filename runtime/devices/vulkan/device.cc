@@ -1,6 +1,7 @@
 // The Vulkan driver: one queue, in which a barrier precedes every dispatch and copy.
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <optional>
 
 #include "runtime/devices/vulkan/memory.h"
@@ -95,7 +96,13 @@ class VulkanDevice : public Device {
 
   absl::StatusOr<int64_t> Load(const Stage& stage) override {
     RETURN_IF_ERROR(lost_);
-    return Watch(pipelines_->Load(stage));
+    ASSIGN_OR_RETURN(const int64_t kernel, Watch(pipelines_->Load(stage)));
+    if (const std::string tables = spirv::Tables(spirv::ToWords(stage.code)); !tables.empty()) {
+      ASSIGN_OR_RETURN(const DeviceAddress address, Allocate(std::ssize(tables)));
+      RETURN_IF_ERROR(Upload(address, AsBytes(tables)));
+      constants_[kernel] = address;
+    }
+    return kernel;
   }
 
   absl::StatusOr<std::unique_ptr<Recording>> Record(std::span<const Dispatch> dispatches) override {
@@ -109,7 +116,10 @@ class VulkanDevice : public Device {
       if (!pipeline || dispatch.groups < 0 || dispatch.groups > INT32_MAX) {
         return Invalid("cannot run ", dispatch.groups, " groups of kernel ", dispatch.kernel);
       }
-      ASSIGN_OR_RETURN(const spirv::PushConstants pushed, Pass(dispatch.arguments, *recording));
+      std::vector<uint64_t> arguments(dispatch.arguments.begin(), dispatch.arguments.end());
+      if (constants_.contains(dispatch.kernel))
+        arguments.insert(arguments.begin(), constants_[dispatch.kernel]);
+      ASSIGN_OR_RETURN(const spirv::PushConstants pushed, Pass(arguments, *recording));
       const int64_t work = std::clamp<int64_t>(dispatch.work, 1, budget);
       for (int64_t first = 0; first < dispatch.groups;) {
         if (room < work) {
@@ -271,9 +281,10 @@ class VulkanDevice : public Device {
   VkCommandPool pool_ = nullptr;
   std::optional<Memory> memory_{std::in_place, *vk_, adapter_, device_};
   std::optional<Pipelines> pipelines_{std::in_place, *vk_, adapter_, device_};
-  Commands copies_;       // Since the last wait.
-  bool copying_ = false;  // The last of them is still open.
-  int64_t staged_ = 0;    // The bytes of the staging buffer that they read.
+  std::map<int64_t, DeviceAddress> constants_;  // The large tables of each kernel that has any.
+  Commands copies_;                             // Since the last wait.
+  bool copying_ = false;                        // The last of them is still open.
+  int64_t staged_ = 0;                          // The bytes of the staging buffer that they read.
   absl::Status lost_;
 };
 

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <span>
 #include <spirv/unified1/spirv.hpp>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,9 @@ namespace lathe::spirv {
 // and that is all that every device has room for.
 inline constexpr uint32_t kPushedArguments = 15;
 using PushConstants = std::array<uint64_t, kPushedArguments + 1>;
+// SPIR-V has no constant memory. So large tables travel as text in an OpSourceExtension, each
+// nibble as a letter from 'a' on, and their address comes before the kernel's own arguments.
+inline constexpr std::string_view kTablesMark = "lathe tables ";
 // Workgroups are numbered along rows of this length, which every device allows.
 inline constexpr uint32_t kGroupsPerRow = 65535;
 
@@ -47,6 +51,20 @@ Words Rewrite(const Words& module, Function rewrite) {
     rest = rest.subspan(size);
   }
   return out;
+}
+
+// The bytes of the module's large tables.
+inline std::string Tables(const Words& module) {
+  std::string bytes;
+  Rewrite(module, [&](Words&, uint32_t op, std::span<const uint32_t> operands) {
+    const std::string_view text(reinterpret_cast<const char*>(operands.data()),
+                                operands.size_bytes());
+    if (op != spv::OpSourceExtension || !text.starts_with(kTablesMark)) return;
+    for (size_t i = kTablesMark.size(); i + 1 < text.size() && text[i] != 0; i += 2) {
+      bytes.push_back(static_cast<char>(text[i] - 'a' + 16 * (text[i + 1] - 'a')));
+    }
+  });
+  return bytes;
 }
 
 }  // namespace lathe::spirv
