@@ -156,7 +156,8 @@ absl::StatusOr<std::vector<float>> Run(const Checkpoint& model, const DeviceInfo
 absl::StatusOr<std::vector<Decision>> CheckDevice(const DeviceInfo& device) {
   const std::vector<const Format*> formats = AllFormats();
   std::vector<Decision> findings;
-  for (size_t next = 0; next < formats.size();) {
+  for (size_t next = 0;
+       next < formats.size() && std::ranges::none_of(findings, &Decision::fallback);) {
     // The first model has the device's usual attention, and the others the form that all have.
     const CompileOptions options = {.attention = next == 0 ? "auto" : "tiled"};
     ASSIGN_OR_RETURN(const Checkpoint model, MakeModel(formats, next));

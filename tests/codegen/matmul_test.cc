@@ -223,7 +223,7 @@ INSTANTIATE_TEST_SUITE_P(All, FormatTest, testing::ValuesIn(FormatNames()),
                          [](const auto& test) { return test.param; });
 
 INSTANTIATE_TEST_SUITE_P(Some, SampleFormatTest,
-                         testing::Values("f16", "bf16", "q8_0", "q4_k", "nvfp4", "tq1_0", "iq2_xs"),
+                         testing::Values("bf16", "q8_0", "q4_k", "nvfp4", "tq1_0", "iq2_xs"),
                          [](const auto& test) { return test.param; });
 
 TEST(OwnFormats, AreAmongThoseTested) {
