@@ -84,7 +84,8 @@ absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoi
       return absl::InternalError(Cat(checkpoint.path, " lacks ", weight.source,
                                      ", which its program needs; try `lathe cache clear`"));
     }
-    if (tensor->second.assembly) weights.assemblies[weights.slices.size()] = tensor->second.assembly;
+    if (tensor->second.assembly)
+      weights.assemblies[weights.slices.size()] = tensor->second.assembly;
     weights.slices.push_back(tensor->second.data);
   }
   return weights;

@@ -17,8 +17,10 @@ def Schedule : AttrDef<KernelDialect, "Schedule"> {
   let summary = "How a kernel's work is divided";
   let description = [{
     A task covers `task_rows` rows and about `task_columns` columns. A matmul keeps the sums of
-    `tile_rows` rows in registers, unless the launch has at most `stream_rows` rows, which go one
-    by one straight over the packed weights. On a CPU, no schedule changes a result. On a GPU, tasks
+    `tile_rows` rows in registers, unless the launch has at most `stream_rows` rows, which go a few
+    at a time straight over the packed weights.
+
+    On a CPU, no schedule changes a result. On a GPU, tasks
     of one row split their sums among threads, and so round differently from tasks of many.
   }];
   let parameters = (ins "int64_t":$task_rows,

@@ -9,7 +9,7 @@ namespace lathe {
 
 // What changes the generated code. Names ignore letter case, and `_` equals `-`.
 struct CompileOptions {
-  // "host", "x86-64", "x86-64-v3" or "x86-64-v4-vnni". For Compile and PrintIr also a GPU's, such
+  // "host", or one of docs/cpu.md, such as "x86-64-v3". For Compile and PrintIr also a GPU's, such
   // as "cuda:sm_90", "vulkan" or "metal".
   std::string target = "host";
   // Keeps the target's schedules and arithmetic, but expands its special instructions to their
@@ -17,7 +17,7 @@ struct CompileOptions {
   bool emulate = false;
   // False is -O0: no fusion, plain f32 kernels and an f32 cache.
   bool optimize = true;
-  // "f16" or "f32". Empty means f16, or f32 without `optimize`.
+  // "f16", "f32" or "q8". Empty means f16, or f32 without `optimize`.
   std::string kv;
   // "q8_0" or "q4_0". Empty runs the weights as they are stored.
   std::string quantize;
