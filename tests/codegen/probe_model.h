@@ -28,7 +28,8 @@ class ProbeModel {
   bool Links(const std::string& target) const;
   // The logits of tokens 0, 1, 2, ..., in steps of `chunk`.
   std::vector<float> Logits(const CompileOptions& options, int chunk) const;
-  // On the CUDA stand-in or lavapipe, as the code for `target`. Every kernel must agree with its twin.
+  // On the CUDA stand-in or lavapipe, as the code for `target`. Every kernel must agree with its
+  // twin.
   std::vector<float> GpuLogits(const CompileOptions& options, const std::string& target,
                                bool generated) const;
   // Those of the fused head, for the first `tokens` tokens. With a `target`, as GpuLogits.
