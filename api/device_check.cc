@@ -154,7 +154,14 @@ absl::StatusOr<std::vector<float>> Run(const Checkpoint& model, const DeviceInfo
 }  // namespace
 
 absl::StatusOr<std::vector<Decision>> CheckDevice(const DeviceInfo& device) {
-  const std::vector<const Format*> formats = AllFormats();
+  // A software device would take many minutes to compile all formats, so it gets one model.
+  std::vector<const Format*> formats = AllFormats();
+  if (device.software) {
+    formats.clear();
+    for (const char* name : {"q4_k", "q4_k", "q6_k", "bf16", "q4_0", "q4_0", "q8_0", "q6_k"}) {
+      formats.push_back(FindFormat(name));
+    }
+  }
   std::vector<Decision> findings;
   for (size_t next = 0;
        next < formats.size() && std::ranges::none_of(findings, &Decision::fallback);) {

@@ -58,7 +58,8 @@ struct NamedRange {
 // A function ends where the next one starts.
 std::vector<NamedRange> RangesOf(const Functions& functions, uint64_t end) {
   std::vector<NamedRange> ranges;
-  for (auto [name, offset] : functions) ranges.push_back({static_cast<uint64_t>(offset), 0, name});
+  for (const auto& [name, offset] : functions)
+    ranges.push_back({static_cast<uint64_t>(offset), 0, name});
   std::ranges::sort(ranges, std::greater(), &NamedRange::offset);
   for (NamedRange& range : ranges) {
     range.size = std::exchange(end, range.offset) - range.offset;

@@ -17,7 +17,9 @@ from tests.frontends.model_files import (
     write_split_gguf,
 )
 
-SUPPORTED = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"]
+NOT_WEIGHTS = ["I8", "I16", "I32", "I64", "F64"]
+# The gguf package gives Q8_1 another size than ggml does.
+SUPPORTED = [kind.name for kind in Type if kind.name not in [*NOT_WEIGHTS, "Q8_1"]]
 SPLIT_VALUES = {"token_embd.weight": 1, "output.weight": 2, "output_norm.weight": 3}
 
 
@@ -63,7 +65,7 @@ def test_sizes_and_offsets_pass_32_bits(driver, tmp_path):
     assert first_values(checkpoint)["after"] == 7
 
 
-@pytest.mark.parametrize("kind", [t for t in Type if t.name not in SUPPORTED], ids=lambda t: t.name)
+@pytest.mark.parametrize("kind", [Type[name] for name in NOT_WEIGHTS], ids=lambda t: t.name)
 def test_other_types_are_refused_by_name(driver, tmp_path, kind):
     path = write_gguf(tmp_path / "m.gguf")
     patch(path, record(path) + 20, "<I", kind)
