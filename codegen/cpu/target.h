@@ -21,8 +21,6 @@ struct Target {
   bool dots_signed_bytes() const { return Has("dotprod"); }
   bool dots_byte_pairs() const { return Has("avx2"); }
   bool dots_bfloat_pairs() const { return Has("avx512bf16"); }
-  bool permutes_bytes() const { return Has("avx512vbmi"); }
-  bool permutes_bits() const { return Has("gfni"); }
   bool fuses_multiply_add() const { return Has("fma") || Has("neon"); }
   // A packed weight interleaves two vectors' worth of rows, so that each broadcast is used twice.
   int panel() const { return 2 * lanes; }

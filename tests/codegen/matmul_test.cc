@@ -159,6 +159,12 @@ TEST_P(SampleFormatTest, ThePlainTwinIsRight) {
 
 TEST_P(SampleFormatTest, TheBaselineTargetIsRight) { ExpectRightStreamedAndTiled("x86-64"); }
 
+TEST_P(SampleFormatTest, TheLesserVnniTargetsAreRight) {
+  for (const char* target : {"x86-64-v3-vnni", "x86-64-v4-int8"}) {
+    ExpectProducts(model_.Logits(Best(target), kRows), inputs_, decoded_, 0);
+  }
+}
+
 TEST_P(SampleFormatTest, ArmsSignedBytesAreRight) {
   ExpectProducts(model_.Logits(Best("aarch64-dotprod"), kRows), inputs_, decoded_, 0);
 }

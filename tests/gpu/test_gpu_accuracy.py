@@ -28,6 +28,14 @@ def test_quantized_formats(gpu, quantized):
     assert int(agreed) == int(checked) >= 10
 
 
+@on("vulkan", "metal")
+def test_tables_and_codebooks(gpu, tmp_path):
+    formats = {"attn_output": "iq2_xs", "ffn_down": "tq1_0", "output": "nvfp4"}
+    sizes = {"hidden_size": 256, "intermediate_size": 256}
+    folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **sizes)
+    gpu.check(Subject.gguf(folder, lambda name: formats.get(name.split(".")[-2], "iq4_nl")))
+
+
 def test_float_formats(gpu, floats):
     gpu.check(floats)
 

@@ -5,6 +5,7 @@ saved as it comes, so the same command goes on where it stopped, and more --roun
 """
 
 import argparse
+import hashlib
 import itertools
 import json
 import math
@@ -58,17 +59,23 @@ class Benchmark:
     def __init__(self, args: argparse.Namespace, setup: dict[str, Any]) -> None:
         self.args, self.setup = args, setup
         self.results: dict[str, Rounds] = {}
+        built = args.lathe.read_bytes() if args.lathe.is_file() else b""
+        self.build = hashlib.sha256(built).hexdigest()
         if args.results.exists():
             saved = json.loads(args.results.read_text())
             if saved["setup"] != setup:
                 sys.exit(
                     f"{args.results} is for {saved['setup']}; delete it, or pass other --results"
                 )
-            self.results = saved["cases"]
+            if args.rounds == 0 or saved.get("build") == self.build:
+                self.results = saved["cases"]
+            else:
+                print("lathe has changed, so every case starts again", file=sys.stderr)
 
     def save(self) -> None:
         draft = self.args.results.with_suffix(".draft")
-        draft.write_text(json.dumps({"setup": self.setup, "cases": self.results}, indent=1) + "\n")
+        saved = {"setup": self.setup, "build": self.build, "cases": self.results}
+        draft.write_text(json.dumps(saved, indent=1) + "\n")
         draft.replace(self.args.results)
 
     def peers(self, case: Case) -> dict[str, Peer]:
