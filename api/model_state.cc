@@ -113,7 +113,7 @@ absl::Status ModelState::Reject(const absl::Status& failure) {
 
 absl::Status ModelState::Settle(bool weights) {
   for (;;) {
-    const absl::Status status = TryRoute(weights);
+    absl::Status status = TryRoute(weights);
     if (status.ok()) return status;
     if (!choice_.has_next()) return choice_.WithFaults(status);
     RETURN_IF_ERROR(Reject(status));
@@ -123,7 +123,7 @@ absl::Status ModelState::Settle(bool weights) {
 absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
   for (;;) {
     if (!engine) RETURN_IF_ERROR(Settle(/*weights=*/true));
-    const absl::Status status = work();
+    absl::Status status = work();
     // The fault may be that of a GPU which the user named, beside one which they did not.
     if (status.ok() || std::ranges::any_of(choice_.route().Gpus(), &Site::named)) return status;
     RETURN_IF_ERROR(Reject(status));

@@ -79,7 +79,7 @@ class Legalizer {
   }
 
   Words Lanes(Value value, bool sign = false) {
-    const Words words = words_.at(value);
+    Words words = words_.at(value);
     if (!IsPacked(value.getType())) return words;
     const int bits = Bits(value.getType());
     Words lanes;
