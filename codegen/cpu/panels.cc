@@ -10,7 +10,7 @@ namespace {
 constexpr int kCacheLine = 64;
 // How far ahead of the weights to prefetch: about the bytes in flight at the memory's latency. It
 // runs on into the next panel, which is the same thread's next task.
-constexpr int kWeightLead = 4096;
+constexpr int kWeightLead = 8192;
 // Many rows' records outgrow the L2 cache.
 constexpr int kRecordLead = 2048;
 // Launches that do not stream have about this many tiles, or more.
