@@ -42,13 +42,7 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
       if (define.getDevice() != 0) return;
       const bool decode = call->getParentOfType<mlir::func::FuncOp>().getName() != "prefill";
       if (!define.getSchedule()) define.setScheduleAttr(Choose(define.core(), decode));
-      auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core());
-      define.setWorkspace(matmul ? cpu::WorkspaceBytes(matmul, *target_)
-                                 : emit::NomineeBytes(define));
-      if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(define.core());
-          attention && decode) {
-        define.setWorkspace(cpu::WorkspaceBytes(attention, *target_));
-      }
+      define.setWorkspace(WorkspaceBytes(define.core(), decode));
     });
     for (const auto& [format, shape] : dots_) {
       Record(getOperation(),
@@ -76,6 +70,16 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     }
     if (mlir::isa<graph::MatmulOp>(core)) return schedule(64, kTaskColumns);
     return schedule(kTaskRows);
+  }
+
+  int64_t WorkspaceBytes(mlir::Operation* core, bool decode) const {
+    if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {
+      return cpu::WorkspaceBytes(matmul, *target_);
+    }
+    if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core); attention && decode) {
+      return cpu::WorkspaceBytes(attention, *target_);
+    }
+    return emit::NomineeBytes(core);
   }
 
   int TileRows(kernel::FusedMatmulOp matmul) {

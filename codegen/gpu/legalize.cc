@@ -2,8 +2,7 @@
 // so a bitcast costs nothing; an op that needs the lanes apart takes them apart.
 #include "codegen/gpu/legalize.h"
 
-#include <bit>
-
+#include "codegen/gpu/accesses.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/Dominance.h"
@@ -161,14 +160,6 @@ class Legalizer {
     return simt::AdvanceOp::create(b_, base.getType(), base, index, static_cast<uint32_t>(stride));
   }
 
-  static void ForAccesses(Type type, function_ref<void(int first, int count)> access) {
-    const int words = Bits(type) * LaneCount(type) / 32;
-    for (int first = 0, count = 0; first < words; first += count) {
-      count = static_cast<int>(std::bit_floor<unsigned>(std::min(words - first, 4)));
-      access(first, count);
-    }
-  }
-
   void LookUp(LLVM::LoadOp load, LLVM::AddressOfOp name, Value offset) {
     auto global =
         SymbolTable::lookupNearestSymbolFrom<LLVM::GlobalOp>(name, name.getGlobalNameAttr());
@@ -197,7 +188,7 @@ class Legalizer {
     } else if (Bits(type) * LaneCount(type) == 16) {
       words = {simt::LoadHalfOp::create(b_, b_.getI32Type(), Address(load.getAddr()))};
     } else {
-      ForAccesses(type, [&](int first, int count) {
+      ForAccesses(Bits(type) * LaneCount(type) / 32, [&](int first, int count) {
         const SmallVector<Type> types(count, b_.getI32Type());
         auto access = simt::LoadOp::create(b_, types, Address(load.getAddr(), 4 * first));
         for (const Value word : access.getWords()) words.push_back(Cast(word, WordType(type)));
@@ -213,7 +204,7 @@ class Legalizer {
     if (Bits(type) * LaneCount(type) == 16) {
       simt::StoreHalfOp::create(b_, Address(store.getAddr()), words[0]);
     }
-    ForAccesses(type, [&](int first, int count) {
+    ForAccesses(Bits(type) * LaneCount(type) / 32, [&](int first, int count) {
       simt::StoreOp::create(b_, Address(store.getAddr(), 4 * first),
                             ArrayRef(words).slice(first, count));
     });

@@ -1,8 +1,7 @@
 #include "codegen/gpu/threads.h"
 
-#include <bit>
-
 #include "codegen/emitter.h"
+#include "codegen/gpu/accesses.h"
 #include "ir/simt/simt.h"
 
 namespace lathe::gpu {
@@ -27,13 +26,6 @@ Val Word(Val index) { return Convert(index.value(), I32); }
 
 mlir::NamedAttribute Stride(Tile tile) {
   return {"stride", Builder().getI32IntegerAttr(tile.stride)};
-}
-
-void ForAccesses(int words, llvm::function_ref<void(int first, int count)> access) {
-  for (int first = 0, count = 0; first < words; first += count) {
-    count = static_cast<int>(std::bit_floor<unsigned>(std::min(words - first, kQuad)));
-    access(first, count);
-  }
 }
 
 }  // namespace
