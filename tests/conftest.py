@@ -7,12 +7,16 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.cli import Lathe
-from tests.helpers.hub import download_smollm2
+from tests.helpers.hub import download
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN_DIR = Path(os.environ.get("LATHE_BIN_DIR", ROOT / "build/release/bin")).resolve()
 
-pytest.register_assert_rewrite("tests.models.oracle", "tests.gpu.gpus")
+pytest.register_assert_rewrite("tests.models.oracle", "tests.gpu.gpus", "tests.families.subjects")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--llama-cpp", type=Path, help="a libllama.so, for -m newer_llama_cpp")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,7 +46,7 @@ def lathe(bin_dir):
 @pytest.fixture(scope="session")
 def smollm2():
     """The folder of SmolLM2-135M-Instruct in the Hugging Face cache, downloaded if need be."""
-    return download_smollm2()
+    return download()
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
+from torch.overrides import TorchFunctionMode
+from transformers.masking_utils import eager_mask
 
 from tests.helpers import reference
 from tests.helpers.cli import Lathe
@@ -56,35 +58,31 @@ class Rounding:
 
     def check(self, subject, tokens, actual, prompt):
         exact = reference.logits(subject.model, tokens)
-        simulated = exact if self.plain else reference.logits(self._model(subject, prompt), tokens)
-        for phase in slice(prompt), slice(prompt, None):
-            assert_as_close(actual[phase], exact[phase], simulated[phase])
+        assert_phases_as_close(actual, exact, self.logits(subject, tokens, prompt), prompt)
 
-    def _model(self, subject, prompt):
-        model = copy.deepcopy(subject.model)
-        embedding = subject.types.get("model.embed_tokens.weight", Type.F32)  # For a tied head.
-        for name, module in model.named_modules():
-            if isinstance(module, torch.nn.Linear):
-                kind = subject.types.get(f"{name}.weight", embedding)
-                module.forward = lambda x, m=module, kind=kind: self._linear(m, x, kind, prompt)
+    def logits(self, subject, tokens, prompt):
+        """The reference's, with these roundings."""
+        if self.plain:
+            return reference.logits(subject.model, tokens)
+        transformers.AttentionMaskInterface.register("rounded", eager_mask)
         transformers.AttentionInterface.register(
             "rounded", lambda *args, **kwargs: self._attention(prompt, *args, **kwargs)
         )
+        model = copy.deepcopy(subject.model)
         model.config._attn_implementation = "rounded"
-        return model
+        with _Products(model, subject.types, lambda *args: self._product(prompt, *args)):
+            return reference.logits(model, tokens)
 
-    def _linear(self, module, x, kind, prompt):
-        def product(x, weight=module.weight):
-            return torch.nn.functional.linear(x, weight, module.bias)
-
-        y = product(x if kind in FLOATS and not self.cpu else round_activations(x, kind))
+    def _product(self, prompt, product, x, weight, kind, positions):
+        y = product(x if kind in FLOATS and not self.cpu else round_activations(x, kind), weight)
         if self.f32_prefill:
-            y[:, :prompt] = product(x[:, :prompt])
-        elif self.matrix:
-            y[:, :prompt] = product(_scaled_half(x[:, :prompt]), module.weight.half().float())
+            return product(x, weight).where(positions[:, None] < prompt, y)
+        if self.matrix:
+            halves = _scaled_half(x), weight.half().float()
+            return product(*halves).where(positions[:, None] < prompt, y)
         return y
 
-    def _attention(self, prompt, module, q, k, v, _mask, scaling, sliding_window=None, **_):
+    def _attention(self, prompt, _module, q, k, v, mask, scaling, s_aux=None, **_):
         def round_prompt(x):
             if self.matrix_attention:
                 x[:, :, :prompt] = x[:, :, :prompt].half().float()
@@ -92,11 +90,50 @@ class Rounding:
 
         if not self.f32_cache:
             k, v = k.half().float(), v.half().float()
-        k, v = (x.repeat_interleave(module.num_key_value_groups, 1) for x in (k, v))
-        age = torch.arange(q.shape[2])[:, None] - torch.arange(q.shape[2])
-        hidden = (age < 0) | (age >= (sliding_window or q.shape[2]))
-        scores = (round_prompt(q) @ k.mT * scaling).masked_fill(hidden, -torch.inf)
-        return (round_prompt(scores.softmax(-1)) @ v).transpose(1, 2), None
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+        scores = round_prompt(q) @ k.mT * scaling + mask
+        shares = scores.softmax(-1)
+        if s_aux is not None:  # A sink takes a share, and has no value.
+            shares *= (scores.logsumexp(-1, True) - s_aux[:, None, None]).sigmoid()
+        return (round_prompt(shares) @ v).transpose(1, 2), None
+
+
+def assert_phases_as_close(actual, exact, simulated, prompt):
+    for phase in slice(prompt), slice(prompt, None):
+        assert_as_close(actual[phase], exact[phase], simulated[phase])
+
+
+class _Products(TorchFunctionMode):
+    """Hands every product with a weight to `replacement`, with its type and its rows' positions."""
+
+    PLACES = {  # Of the rows and the weight among the arguments.
+        torch.nn.functional.linear: (0, 1),
+        torch.Tensor.matmul: (0, 1),
+        torch.addmm: (1, 2),
+    }
+
+    def __init__(self, model, types, replacement):
+        super().__init__()
+        self.types = {id(p): types.get(name, Type.F32) for name, p in model.named_parameters()}
+        self.replacement = replacement
+        self.routed = None
+
+    def __torch_function__(self, function, _types, args=(), kwargs=None):
+        if function is torch.where and len(args) == 1:  # An expert finds its slots and its rows.
+            _, self.routed = found = function(*args)
+            return found
+        if function in self.PLACES:
+            at, after = self.PLACES[function]
+            x, weight = args[at], args[after]
+            stack = weight._base  # That of an expert's matrix.
+            if (kind := self.types.get(id(weight if stack is None else stack))) is not None:
+
+                def product(*operands):
+                    return function(*args[:at], *operands, *args[after + 1 :])
+
+                positions = torch.arange(x.shape[-2]) if stack is None else self.routed
+                return self.replacement(product, x, weight, kind, positions)
+        return function(*args, **(kwargs or {}))
 
 
 def _scaled_half(x):

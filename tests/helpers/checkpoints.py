@@ -9,6 +9,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from tests.helpers import reference
 from tests.helpers.prose import manual
 
 TINY_CONFIG = {
@@ -41,13 +42,19 @@ def tiny_checkpoint(
     or else its number of tokens.
     """
     config = transformers.AutoConfig.for_model(family, **(TINY_CONFIG | config))
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    _randomize(model, seed)
-    model.to(dtype).save_pretrained(folder)
+    save_random(config, folder, dtype, seed)
     if tokenizer:
         tiny_tokenizer(config.vocab_size if tokenizer is True else tokenizer).save_pretrained(
             folder
         )
+    return Path(folder)
+
+
+def save_random(config, folder, dtype=torch.float32, seed=0, spreads=None):
+    """`spreads` has the mean and deviation of the tensors whose names end with its keys."""
+    model = reference.model_class(config).from_config(config)
+    _randomize(model, seed, spreads or {})
+    model.to(dtype).save_pretrained(folder)
     return Path(folder)
 
 
@@ -89,15 +96,16 @@ def edited_tensors(folder):
     save_file(tensors, path, metadata={"format": "pt"})
 
 
-@torch.no_grad()
-def _randomize(model, seed):
+def _randomize(model, seed, spreads):
     """Keeps activations, scores and logits near unit size, so that every weight shows in them.
 
     The default initialization has uniform attention, unit norms and zero biases, which hide bugs.
     """
     generator = torch.Generator().manual_seed(seed)
-    for name, parameter in model.named_parameters():
-        if parameter.ndim == 2:
-            parameter.normal_(0, parameter.shape[1] ** -0.5, generator=generator)
-        else:
-            parameter.normal_(0 if name.endswith("bias") else 1, 0.25, generator=generator)
+    for name, weight in reference.weights(model).items():
+        if weight.ndim >= 2 and not name.endswith("bias"):
+            usual = 0, weight.shape[-1] ** -0.5
+        else:  # A norm that starts at zero has 1 added to it.
+            usual = int(weight.any() and not name.endswith("bias")), 0.25
+        spread = next((spreads[end] for end in spreads if name.endswith(end)), usual)
+        weight.normal_(*spread, generator=generator)

@@ -1,6 +1,7 @@
-"""Converts Llama checkpoints to GGUF, following the conventions of llama.cpp's converter."""
+"""Converts checkpoints to GGUF, following the conventions of llama.cpp's converter."""
 
 import json
+import re
 import zlib
 
 import gguf
@@ -9,9 +10,10 @@ import torch
 import transformers
 from gguf import GGMLQuantizationType as Type
 from safetensors.torch import load_file
-from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
-from tests.helpers import llama_cpp
+from tests.helpers import gguf_layouts, llama_cpp, reference
+
+ALWAYS_F32 = re.compile(r"bias|ffn_gate_inp|conv1d|position_embd")
 
 
 def write_gguf(folder, path, formats="f32", extra=()):
@@ -21,21 +23,25 @@ def write_gguf(folder, path, formats="f32", extra=()):
     GGUF name to that. `extra` holds further tensors, as pairs of a name and an array.
     """
     config = transformers.AutoConfig.from_pretrained(folder)
-    writer = gguf.GGUFWriter(path, "llama")
-    _add_hyperparameters(writer, config)
-    _add_rope(writer, config)
+    writer = gguf.GGUFWriter(path, gguf_layouts.ARCHITECTURES[config.model_type])
+    for key, value in gguf_layouts.settings(config).items():
+        kind = gguf.GGUFValueType.UINT32 if type(value) is int else None
+        writer.add_key_value(
+            f"{writer.arch}.{key}", value, kind or gguf.GGUFValueType.get_type(value)
+        )
     _add_tokenizer(writer, folder, config)
-    names = _name_map(config)
-    for original, tensor in load_file(folder / "model.safetensors").items():
-        name = names.get_name(original, try_suffixes=(".weight", ".bias"))
-        values = tensor.float().numpy()
-        if _is_rotated(name):
-            values = _transpose_heads(values, 2, config.head_dim // 2)
-        if values.ndim == 1:
-            writer.add_tensor(name, values)
-        else:
-            kind = Type[(formats if isinstance(formats, str) else formats(name)).upper()]
-            writer.add_tensor(name, _encode(values, kind), raw_dtype=kind)
+    if (divisors := gguf_layouts.rope_divisors(config)) is not None:
+        writer.add_tensor("rope_freqs.weight", divisors)
+    for original, tensor in _tensors(folder, config).items():
+        converted = gguf_layouts.converted(config, original, tensor.float().numpy())
+        for name, values in gguf_layouts.arranged(config, original, converted).items():
+            values = np.ascontiguousarray(values)
+            if values.ndim == 1 or ALWAYS_F32.search(name):
+                writer.add_tensor(name, values)
+            else:
+                kind = Type[(formats if isinstance(formats, str) else formats(name)).upper()]
+                rows = _encode(values.reshape(-1, values.shape[-1]), kind)
+                writer.add_tensor(name, rows.reshape(*values.shape[:-1], -1), raw_dtype=kind)
     for name, values in extra:
         writer.add_tensor(name, values)
     writer.write_header_to_file()
@@ -45,37 +51,29 @@ def write_gguf(folder, path, formats="f32", extra=()):
     return path
 
 
-@torch.no_grad()
 def load_gguf_weights(model, path):
-    """Gives a transformers model the file's weights, as the gguf package decodes them.
+    """Gives a transformers model the file's matrices, as the gguf package decodes them.
 
-    Returns the type of each parameter, by the model's name for it.
+    Returns the type of each, by the model's name for it.
     """
-    names = _name_map(model.config)
     stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
     types = {}
-    for original, parameter in model.named_parameters():
-        tensor = stored[names.get_name(original, try_suffixes=(".weight", ".bias"))]
-        values = gguf.quants.dequantize(tensor.data, tensor.tensor_type)
-        if _is_rotated(tensor.name):
-            values = _transpose_heads(values, model.config.head_dim // 2, 2)
-        parameter.copy_(torch.tensor(values))
-        types[original] = tensor.tensor_type
+    for original, weight in reference.weights(model).items():
+        if weight.ndim == 1:
+            continue
+        places = np.arange(weight.numel()).reshape(weight.shape)
+        for name, part in gguf_layouts.arranged(model.config, original, places).items():
+            types[original] = kind = stored[name].tensor_type
+            values = gguf.quants.dequantize(stored[name].data, kind)
+            weight.view(-1)[part.ravel()] = torch.tensor(values).ravel()
     return types
 
 
-def _name_map(config):
-    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-
-
-def _is_rotated(name):
-    return ".attn_q." in name or ".attn_k." in name
-
-
-def _transpose_heads(values, rows, columns):
-    """Rope pairs a head's halves in Hugging Face layout, and neighbouring rows in GGUF."""
-    heads = values.reshape(-1, rows, columns, *values.shape[1:])
-    return heads.swapaxes(1, 2).reshape(values.shape)
+def _tensors(folder, config):
+    """A Llama's come straight from the file, so that a test may leave one out or add one."""
+    if config.model_type in ("llama", "mistral"):
+        return load_file(folder / "model.safetensors")
+    return reference.weights(reference.load_model(folder))
 
 
 def _encode(values, kind):
@@ -96,37 +94,6 @@ def _random_blocks(values, kind):
         ratio = gguf.quants.dequantize(blocks, kind).std(axis=1) / values.std()
     fitting = blocks[(ratio > 0.5) & (ratio < 1.5)]
     return random.choice(fitting, values.size // count).reshape(len(values), -1)
-
-
-def _add_hyperparameters(writer, config):
-    writer.add_vocab_size(config.vocab_size)
-    writer.add_context_length(config.max_position_embeddings)
-    writer.add_embedding_length(config.hidden_size)
-    writer.add_feed_forward_length(config.intermediate_size)
-    writer.add_block_count(config.num_hidden_layers)
-    writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_key_length(config.head_dim)
-    writer.add_value_length(config.head_dim)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
-
-
-def _add_rope(writer, config):
-    rope = config.rope_parameters
-    writer.add_rope_dimension_count(config.head_dim)
-    writer.add_rope_freq_base(rope["rope_theta"])
-    match rope["rope_type"]:
-        case "default":
-            pass
-        case "llama3":
-            scaled, _ = ROPE_INIT_FUNCTIONS["llama3"](config)
-            plain = rope["rope_theta"] ** -(torch.arange(0, config.head_dim, 2) / config.head_dim)
-            writer.add_tensor("rope_freqs.weight", (plain / scaled).numpy())
-        case kind:
-            writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
-            writer.add_rope_scaling_factor(rope["factor"])
-            if kind == "yarn":
-                writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
 
 
 def _add_tokenizer(writer, folder, config):

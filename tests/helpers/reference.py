@@ -4,8 +4,25 @@ import torch
 import transformers
 
 
+def model_class(config):
+    if getattr(config, "vision_config", None):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
 def load_model(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+    loader = model_class(transformers.AutoConfig.from_pretrained(folder))
+    return loader.from_pretrained(
+        folder, dtype=torch.float32, experts_implementation="eager"
+    ).eval()
+
+
+def weights(model):
+    """The parameters and the saved buffers by name, tied ones once. They share its memory."""
+    saved = model.state_dict()
+    return {name: saved[name] for name, _ in model.named_parameters()} | {
+        name: saved[name] for name, _ in model.named_buffers() if name in saved
+    }
 
 
 @torch.no_grad()

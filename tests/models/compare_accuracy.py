@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.helpers import hub, llama_cpp, reference
 from tests.helpers.cli import Lathe
 from tests.helpers.gguf_files import write_gguf
-from tests.models import record_llama_cpp, smollm2_data
+from tests.models import smollm2_data
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 
@@ -32,9 +32,9 @@ def main(arguments=None):
     add("--lathe", type=Path, default=BUILD / "release/bin/lathe")
     add("--folder", type=Path, default=BUILD, help="holds the GGUF files meanwhile")
     args = parser.parse_args(arguments)
-    library = record_llama_cpp.open_library(args.library.resolve())
-    engines = Lathe(args.lathe).logits, functools.partial(record_llama_cpp.logits, library)
-    original = Path(args.model) if Path(args.model).is_dir() else hub.download_smollm2(args.model)
+    library = llama_cpp.open_library(args.library.resolve())
+    engines = Lathe(args.lathe).logits, functools.partial(llama_cpp.logits, library)
+    original = Path(args.model) if Path(args.model).is_dir() else hub.download(args.model)
     windows = smollm2_data.text_windows(original, args.windows)
     model = reference.load_model(original)
     expected = [reference.logits(model, window) for window in windows]
