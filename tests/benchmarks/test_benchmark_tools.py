@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 
 from tests.helpers import llama_cpp
-from tools.benchmarks import engines, make_model, targets
+from tools.benchmarks import engines, make_model, shapes, targets
 from tools.benchmarks.targets import LATHE, LLAMA
 
-TINY = make_model.SHAPES["tiny"]
+TINY = shapes.SHAPES["tiny"]
 FAKE_PEER = Path(__file__).with_name("fake_peer.py")
 
 
 @pytest.mark.parametrize("recipe", make_model.MIXED_RECIPES)
 def test_types_are_those_of_llama_quantize(tmp_path, recipe):
-    shape = make_model.Shape(256, 256, 256, layers=16, heads=4, kv_heads=1)
+    shape = shapes.Shape(256, 256, 256, layers=16, heads=4, kv_heads=1)
     make_model.write_model(tmp_path / "f32.gguf", "f32", shape)
     command = [llama_cpp.PREFIX / "bin/llama-quantize", "--dry-run", tmp_path / "f32.gguf", recipe]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
@@ -50,6 +50,14 @@ def test_a_real_llama_bench_reads_the_models_and_is_understood(tmp_path):
     for figures in peer.bench(model, 20, 2, thorough=False), peer.deep(model, 20, 2):
         assert figures.keys() == {"prefill", "decode"} and min(figures.values()) > 0
     assert peer.launch(model)["warm"] > 0
+
+
+@pytest.mark.parametrize("name", shapes.FAMILY_SHAPES)
+def test_each_family_s_shape_is_a_model_of_1_to_4_gb(lathe, tmp_path, name):
+    model = tmp_path / "hollow.gguf"
+    make_model.write_model(model, "q4_k_m", shapes.SHAPES[name], hollow=True)
+    assert 1e9 < model.stat().st_size < 4e9
+    assert "graph.matmul" in lathe("inspect", model, "--stage", "import").stdout
 
 
 def verdicts(name, cpu, ours, llama=None, *ik):
@@ -82,6 +90,9 @@ def test_prefill_is_held_against_both_peers(name, cpu, rates, holds):
         ("q4_0", 100, 110, False),
         ("q2_k", 76, 60, True),
         ("q2_k", 74, 60, False),
+        ("iq3_s", 74, 60, False),
+        ("glm5.2", 86, 60, True),
+        ("glm5.2", 84, 60, False),
     ],
 )
 def test_decode_is_held_against_the_bandwidth(name, ours, peer, holds):

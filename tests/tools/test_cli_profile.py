@@ -11,7 +11,7 @@ import pytest
 from tools.benchmarks import make_model
 
 SHAPE = make_model.SHAPES["tiny"]
-KV_WIDTH = SHAPE.kv_heads * make_model.HEAD_SIZE
+KV_WIDTH = SHAPE.kv_heads * SHAPE.head_size
 WEIGHTS = sum(rows * width for _, (rows, width), _ in make_model.matrices("q8_0", SHAPE))
 ONE_TOKEN = "--tokens", "1,2,3", "-n", "1", "-t", "1"
 

@@ -14,13 +14,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tools.benchmarks import chart, make_model, targets
 from tools.benchmarks.engines import Failure, Figures, Lathe, Peer
+from tools.benchmarks.shapes import FAMILY_SHAPES, SHAPES
 from tools.benchmarks.targets import IK, LATHE, LLAMA, Rounds
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
@@ -50,6 +51,11 @@ def all_cases(args: argparse.Namespace) -> list[Case]:
         Case("135m", "SmolLM2-135M Q8_0", "135m-q8_0"),
         case("q8_0", "q8_0"),
         case("launch-q8_0", "q8_0"),
+        *(Case(name, name, f"{name}-q4_k_m") for name in FAMILY_SHAPES),
+        *(
+            Case(f"compile-{name}", f"{name}, {shape.full_depth} layers", f"hollow-{name}-q4_k_m")
+            for name, shape in FAMILY_SHAPES.items()
+        ),
         *(case(recipe, recipe) for recipe in make_model.RECIPES[3:]),
         *(Case(path.name, path.name, str(path.resolve())) for path in args.files),
     ]
@@ -104,6 +110,8 @@ class Benchmark:
         peers = self.peers(case)
         if case.name == "rows":
             return {LATHE: partial(lathe.bench, model, "-p", 0, "-n", 0, "--rows", "1,4,8")}
+        if case.name.startswith("compile"):
+            return {LATHE: partial(lathe.compile, model)}
         if case.name.startswith("launch"):
             return {LATHE: partial(lathe.launch, model)} | {
                 name: partial(peer.launch, model) for name, peer in peers.items() if name == LLAMA
@@ -156,8 +164,11 @@ class Benchmark:
 
 
 def write_model(path: Path) -> None:
-    shape, recipe = path.stem.split("-")
-    make_model.write_model(path, recipe, make_model.SHAPES[shape])
+    name, _, recipe = path.stem.removeprefix("hollow-").rpartition("-")
+    shape, hollow = SHAPES[name], path.stem.startswith("hollow-")
+    if hollow:
+        shape = replace(shape, layers=shape.full_depth)
+    make_model.write_model(path, recipe, shape, hollow)
     with path.open("rb") as file:  # Or else the system would write it out during a measurement.
         os.fsync(file.fileno())
 

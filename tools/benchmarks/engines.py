@@ -79,6 +79,12 @@ class Lathe:
         figures |= {f"rows_{step['rows']}": step["seconds"] for step in report["steps"]}
         return {key: value for key, value in figures.items() if value is not None}
 
+    def compile(self, model: Path) -> Figures:
+        """Seconds to open the model and generate all its code, with an empty compile cache."""
+        with tempfile.TemporaryDirectory(dir=self.cache.parent) as folder:
+            command = [self.program, "explain", model, "--device", "cpu", "-c", 4096, "--json"]
+            return {"compile": seconds_to_output(command, LATHE_CACHE_DIR=folder)}
+
     def launch(self, model: Path) -> Figures:
         """Seconds to the first token: with an empty compile cache, a warm one, and an artifact."""
         tokens = ",".join(map(str, range(SHORT_PROMPT)))

@@ -1,4 +1,4 @@
-"""Writes GGUF files with the shapes of Llama 3.2 1B and random weights, for measuring speed.
+"""Writes GGUF files with the shapes of real models and random weights, for measuring speed.
 
 Speed does not depend on the values, so the blocks are random bytes under sane scales, and a few
 megabytes of them repeat.
@@ -6,8 +6,9 @@ megabytes of them repeat.
 
 import argparse
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -15,7 +16,9 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-HEAD_SIZE, CONTEXT, DEVIATION = 64, 131_072, 0.02
+from tools.benchmarks.shapes import SHAPES, Shape
+
+DEVIATION = 0.02
 
 
 class Type(NamedTuple):
@@ -61,23 +64,6 @@ MIXED_RECIPES = ["q4_0", "q4_k_m", "q8_0", "q6_k", "iq4_xs", "q2_k", "bf16"]
 RECIPES = MIXED_RECIPES + [name for name in TYPES if name not in [*MIXED_RECIPES, "q4_k"]]
 
 
-@dataclass(frozen=True)
-class Shape:
-    vocabulary: int = 128_256
-    hidden: int = 2048
-    ffn: int = 8192
-    layers: int = 16
-    heads: int = 32
-    kv_heads: int = 8
-
-
-SHAPES = {
-    "1b": Shape(),
-    "135m": Shape(49_152, 576, 1536, 30, 9, 3),  # SmolLM2's. Only blocks of up to 64 fit.
-    "tiny": Shape(512, 256, 256, 2, 4, 1),
-}
-
-
 def head_type(recipe: str) -> str:
     if recipe in ("f32", "f16", "bf16", "q8_0"):
         return recipe
@@ -98,26 +84,23 @@ def layer_types(recipe: str, layer: int, layers: int) -> dict[str, str]:
     return {}
 
 
-def matrices(recipe: str, shape: Shape) -> Iterator[tuple[str, tuple[int, int], str]]:
-    """The name, shape and type of each matrix."""
-    yield "token_embd", (shape.vocabulary, shape.hidden), head_type(recipe)
-    sizes = {
-        "attn_q": (shape.heads * HEAD_SIZE, shape.hidden),
-        "attn_k": (shape.kv_heads * HEAD_SIZE, shape.hidden),
-        "attn_v": (shape.kv_heads * HEAD_SIZE, shape.hidden),
-        "attn_output": (shape.hidden, shape.heads * HEAD_SIZE),
-        "ffn_gate": (shape.ffn, shape.hidden),
-        "ffn_up": (shape.ffn, shape.hidden),
-        "ffn_down": (shape.hidden, shape.ffn),
-    }
-    for layer in range(shape.layers):
-        types = layer_types(recipe, layer, shape.layers)
-        for name, size in sizes.items():
-            yield (
-                f"blk.{layer}.{name}",
-                size,
-                types.get(name, "q4_k" if recipe == "q4_k_m" else recipe),
-            )
+def matrices(recipe: str, shape: Shape) -> Iterator[tuple[str, tuple[int, ...], str]]:
+    """The name, shape and type of each matrix, or stack of them."""
+    for name, size in shape.tensors():
+        if len(size) == 1:
+            continue
+        kind = "q4_k" if recipe == "q4_k_m" else recipe
+        if name.endswith(("ffn_gate_inp", "ssm_conv1d", "indexer.proj")):
+            kind = "f32"
+        elif name.startswith("blk."):
+            _, layer, module = name.split(".", 2)
+            module = module.removesuffix("_exps").removesuffix("_shexp").replace("qkv", "v")
+            kind = layer_types(recipe, int(layer), shape.layers).get(module, kind)
+        elif name in ("output", "per_layer_token_embd") or (name == "token_embd" and shape.tied):
+            kind = head_type(recipe)
+        if recipe == "q4_k_m" and size[-1] % TYPES[kind].weights:
+            kind = {"q4_k": "q5_0", "q6_k": "q8_0"}[kind]
+        yield name, size, kind
 
 
 @functools.cache
@@ -145,19 +128,17 @@ def random_blocks(name: str) -> NDArray[np.uint8]:
     return blocks
 
 
-def write_model(path: Path, recipe: str, shape: Shape) -> None:
-    writer = gguf.GGUFWriter(path, "llama")
+def write_model(path: Path, recipe: str, shape: Shape, hollow: bool = False) -> None:
+    """A hollow file has holes for matrices. It takes no disk, and serves to time compiling."""
+    writer = gguf.GGUFWriter(path, shape.architecture)
     writer.add_tokenizer_model("none")
-    writer.add_vocab_size(shape.vocabulary)
-    writer.add_context_length(CONTEXT)
-    writer.add_embedding_length(shape.hidden)
-    writer.add_feed_forward_length(shape.ffn)
-    writer.add_block_count(shape.layers)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_rope_dimension_count(HEAD_SIZE)
-    writer.add_rope_freq_base(500_000)
+    adders: dict[type, Callable[..., None]] = {
+        int: writer.add_uint32,
+        float: writer.add_float32,
+        list: writer.add_array,
+    }
+    for key, value in shape.settings().items():
+        adders[type(value)](f"{shape.architecture}.{key}", value)
     contents: list[tuple[NDArray[np.uint8], int]] = []
 
     def add(name: str, size: tuple[int, ...], kind: Type, blocks: NDArray[np.uint8]) -> None:
@@ -166,28 +147,30 @@ def write_model(path: Path, recipe: str, shape: Shape) -> None:
         total = int(np.prod(size)) // kind.weights * kind.size
         # The gguf package does not know every type, but passes an id through.
         raw = cast(gguf.GGMLQuantizationType, kind.id)
-        writer.add_tensor_info(f"{name}.weight", size, np.dtype(np.float32), total, raw)
+        name += "" if name.endswith((".bias", ".scale", "ssm_a")) else ".weight"
+        writer.add_tensor_info(name, size, np.dtype(np.float32), total, raw)
         contents.append((blocks, total))
 
     for name, size, kind in matrices(recipe, shape):
         add(name, size, TYPES[kind], random_blocks(kind))
-    norms = [f"blk.{layer}.{part}" for layer in range(shape.layers) for part in ("attn", "ffn")]
-    for name in [*norms, "output"]:
-        add(
-            f"{name}_norm",
-            (shape.hidden,),
-            TYPES["f32"],
-            np.ones((1, shape.hidden), "f4").view("u1"),
-        )
+    first_vector = len(contents)
+    for name, size in shape.tensors():
+        if len(size) == 1:
+            ones = np.full((1, *size), -1 if name.endswith("ssm_a") else 1, "f4")
+            add(name, size, TYPES["f32"], ones.view("u1"))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    with path.open("ab") as file:
+    with path.open("r+b") as file:
+        file.seek(0, os.SEEK_END)
         for index, (blocks, total) in enumerate(contents):
+            file.seek(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT, os.SEEK_CUR)
+            if hollow and index < first_vector:
+                file.seek(total, os.SEEK_CUR)
+                continue
             # Each tensor starts elsewhere, so that no two are equal.
             pattern = np.roll(blocks, 1009 * index, axis=0).reshape(-1).data
-            file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
             for done in range(0, total, len(pattern)):
                 file.write(pattern[: total - done])
 
@@ -211,6 +194,7 @@ def main() -> None:
         metavar="N",
         help="in place of the shape's own count",
     )
+    parser.add_argument("--hollow", action="store_true", help="leave holes in place of matrices")
     args = parser.parse_args()
     shape = SHAPES[args.shape]
     shape = replace(shape, layers=args.layers or shape.layers)
@@ -219,7 +203,7 @@ def main() -> None:
         layers = f"-{args.layers}-layers" if args.layers else ""
         path = args.folder / f"{args.shape}{layers}-{recipe}.gguf"
         try:
-            write_model(path, recipe, shape)
+            write_model(path, recipe, shape, args.hollow)
         except ValueError as error:
             parser.error(f"{recipe}: {error}")
         print(path)

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tools.benchmarks.engines import Figures
+from tools.benchmarks.make_model import TYPES
+from tools.benchmarks.shapes import FAMILY_SHAPES, Latent
 
 # For each engine, its figures in each round. An engine that failed has no rounds.
 type Rounds = dict[str, list[Figures]]
 
 LATHE, LLAMA, IK = ENGINES = "lathe", "llama.cpp", "ik_llama.cpp"
 LAUNCH_SECONDS = {"cold": 3.0, "artifact": 0.15}
+COMPILE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -20,24 +23,27 @@ class Targets:
     prefill: dict[str, float]
     prefill_over_llama: dict[str, float]
     decode: dict[str, float]
-    bandwidth_share: float  # For WIDE_RECIPES.
+    bandwidth_share: dict[str, float]  # Of decode. The rest have none.
     most_steps: dict[int, float]  # What a step of so many rows may cost, in steps of one.
 
 
 WIDE_RECIPES = ["q4_0", "q4_k_m", "q8_0", "q6_k", "iq4_xs", "bf16"]
+NARROW_RECIPES = [name for name, kind in TYPES.items() if 8 * kind.size < 4 * kind.weights]
+UNCOMPRESSED = [name for name, shape in FAMILY_SHAPES.items() if not isinstance(shape, Latent)]
 VNNI = Targets(
     prefill={"q4_0": 1.45, "q4_k_m": 1.45, "bf16": 1.15, "depth": 1.6, "135m": 1.3, "v3": 1.5}
-    | dict.fromkeys(["q8_0", "q6_k", "iq4_xs", "q2_k"], 1.3),
+    | dict.fromkeys(["q8_0", "q6_k", "iq4_xs", "q2_k", *UNCOMPRESSED], 1.3),
     prefill_over_llama={"q4_0": 2.4, "q4_k_m": 2.4},
-    decode={"q2_k": 1.25, "depth": 1.6, "135m": 1.3},
-    bandwidth_share=0.9,
+    decode={"depth": 1.6, "135m": 1.3} | dict.fromkeys(NARROW_RECIPES, 1.25),
+    bandwidth_share=dict.fromkeys(WIDE_RECIPES, 0.9) | dict.fromkeys(FAMILY_SHAPES, 0.85),
     most_steps={4: 1.15, 8: 1.45},
 )
 AVX2 = Targets(
-    prefill={"q4_0": 1.4, "q4_k_m": 1.1, "depth": 1.2, "135m": 1.15},
+    prefill={"q4_0": 1.4, "q4_k_m": 1.1, "depth": 1.2, "135m": 1.15}
+    | dict.fromkeys(UNCOMPRESSED, 1.05),
     prefill_over_llama={"q4_0": 2.0, "q4_k_m": 1.5},
-    decode={"q2_k": 1.2, "depth": 1.6, "135m": 1.15},
-    bandwidth_share=0.85,
+    decode={"depth": 1.6, "135m": 1.15} | dict.fromkeys(NARROW_RECIPES, 1.2),
+    bandwidth_share=dict.fromkeys(WIDE_RECIPES, 0.85) | dict.fromkeys(FAMILY_SHAPES, 0.8),
     most_steps={4: 1.8, 8: 3.3},
 )
 
@@ -93,7 +99,7 @@ def decode_line(name: str, label: str, rounds: Rounds, targets: Targets) -> Line
     # A ceiling is never lower than a rate that was reached.
     limit = max(medians(rounds, "decode_limit")[LATHE], *rates.values())
     share, peer = rates[LATHE] / limit, faster_peer(rates)
-    least_share = targets.bandwidth_share if name in WIDE_RECIPES else 0
+    least_share = targets.bandwidth_share.get(name, 0)
     target = f"{least:.2f}" + (f", {least_share:.0%}" if least_share else "")
     if peer > 0.9 * limit:
         least, least_share, target = 0.95, 0, f"0.95, as a peer is at {peer / limit:.0%}"
@@ -121,6 +127,14 @@ def launch_lines(label: str, rounds: Rounds) -> Iterator[Line]:
         yield Line(
             f"{label}, first token, {how}, s", seconds, f"{seconds[LATHE]:.2f} s", target, holds
         )
+
+
+def compile_line(label: str, rounds: Rounds) -> Line:
+    seconds = medians(rounds, "compile")
+    figure, target = f"{seconds[LATHE]:.2f} s", f"under {COMPILE_SECONDS} s"
+    return Line(
+        f"{label}, cold compile, s", seconds, figure, target, seconds[LATHE] < COMPILE_SECONDS
+    )
 
 
 def memory_lines(cases: dict[str, Rounds]) -> Iterator[Line]:
@@ -155,6 +169,8 @@ def lines(cases: dict[str, Rounds], labels: dict[str, str], targets: Targets) ->
             yield decode_line(name, label, rounds, targets)
         if "rows_1" in keys:
             yield from row_lines(label, rounds, targets)
+        if "compile" in keys:
+            yield compile_line(label, rounds)
         if "cold" in keys:
             yield from launch_lines(label, rounds)
     yield from memory_lines({label: cases[name] for name, label in measured.items()})

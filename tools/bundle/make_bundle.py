@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tools.benchmarks.make_model import Shape, write_model
+from tools.benchmarks.make_model import write_model
+from tools.benchmarks.shapes import Shape
 
 MOST_BYTES = 60_000_000
 # A later CUDA GPU runs the code of sm_80. The matrix units are NVIDIA's and AMD's.
