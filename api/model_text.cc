@@ -30,7 +30,9 @@ absl::StatusOr<Prompt> ModelText::Chat(std::string_view request_json,
                                        const PromptOptions& options) const {
   RETURN_IF_ERROR(RequireTokenizer());
   const ChatOptions settings = {.template_source = options.chat_template,
-                                .control_tokens_in_messages = options.control_tokens_in_messages};
+                                .control_tokens_in_messages = options.control_tokens_in_messages,
+                                .thinking = options.thinking,
+                                .reasoning_effort = options.reasoning_effort};
   ASSIGN_OR_RETURN(ChatPrompt prompt, RenderChatJson(chat, request_json, settings));
   ASSIGN_OR_RETURN(std::vector<int32_t> tokens, EncodeChat(*tokenizer, prompt));
   return Prompt{std::move(prompt.text), std::move(tokens)};

@@ -1,20 +1,26 @@
 #include "frontends/text_assets.h"
 
 #include <algorithm>
+#include <map>
 
 #include "frontends/gguf/gguf.h"
 #include "frontends/tokenizer/gguf_tokenizer.h"
+#include "frontends/tokenizer/vocabulary.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-constexpr int64_t kControlType = 3;
-
 // A GGUF has no list of end tokens, so those beyond its three keys are known by their spelling.
-constexpr std::string_view kEndSpellings[] = {"</s>",       "<eos>",         "<end_of_turn>",
-                                              "<|end|>",    "<|endoftext|>", "<|end_of_text|>",
-                                              "<|eom_id|>", "<|eot_id|>",    "<|im_end|>"};
+struct EndSpelling {
+  std::string_view text;
+  std::string_view unless;  // A token of the vocabularies in which it means something else.
+};
+constexpr EndSpelling kEndSpellings[] = {
+    {"</s>", "<turn|>"},     {"<eos>"},           {"<end_of_turn>"}, {"<turn|>"},
+    {"<|end|>", "<|call|>"}, {"<|return|>"},      {"<|call|>"},      {"<|tool_response>"},
+    {"<|endoftext|>"},       {"<|end_of_text|>"}, {"<|eom_id|>"},    {"<|eot_id|>"},
+    {"<|im_end|>"}};
 
 struct SpecialToken {
   std::string_view key;       // Under "tokenizer.ggml.".
@@ -43,9 +49,14 @@ absl::Status ReadSpecialTokens(const GgufFile& file, TextAssets& assets) {
       assets.chat.special_tokens.emplace(token.variable, tokens[id]);
     }
   }
+  std::map<std::string_view, int64_t> special;
   for (int64_t id = 0; id < std::min(std::ssize(tokens), std::ssize(types)); ++id) {
-    if (types[id] == kControlType && std::ranges::count(kEndSpellings, tokens[id]) > 0)
-      ends.push_back(id);
+    if (types[id] == kControlToken || types[id] == kUserDefinedToken) special[tokens[id]] = id;
+  }
+  for (const auto& [text, unless] : kEndSpellings) {
+    if (special.contains(text) && (unless.empty() || !special.contains(unless))) {
+      ends.push_back(special[text]);
+    }
   }
   AddTokenIds(ends, assets.generation.end_tokens);
   ASSIGN_OR_RETURN(const auto suppressed, file.Integers("tokenizer.ggml.suppress_tokens"));

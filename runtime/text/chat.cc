@@ -26,7 +26,7 @@ absl::StatusOr<std::string_view> ChooseSource(const ChatTemplates& templates, bo
                  "chat template; pass --raw to use the prompt as it is");
 }
 
-// The request's own variables come last, and so win.
+// Later variables win.
 Dict Variables(const ChatTemplates& templates, const Dict& request, const ChatOptions& options) {
   Dict variables = {{"tools", jinja::None{}},
                     {"documents", jinja::None{}},
@@ -35,6 +35,14 @@ Dict Variables(const ChatTemplates& templates, const Dict& request, const ChatOp
     variables.emplace_back(Text(name), Text(token));
   }
   variables.insert(variables.end(), request.begin(), request.end());
+  if (options.thinking) {
+    for (const char* name : {"enable_thinking", "thinking"}) {  // The second is DeepSeek's.
+      variables.emplace_back(name, *options.thinking);
+    }
+  }
+  if (options.reasoning_effort) {
+    variables.emplace_back("reasoning_effort", Text(*options.reasoning_effort));
+  }
   return variables;
 }
 
@@ -114,10 +122,21 @@ absl::StatusOr<ChatPrompt> RenderChatJson(const ChatTemplates& templates, std::s
                                                       : ChooseSource(templates, has_tools));
   const auto chat_template = jinja::Template::Parse(source);
   RETURN_IF_ERROR(WithContext(chat_template.status(), "chat template"));
-  const Renderer renderer(*chat_template, Variables(templates, parsed->AsDict(), options),
-                          *messages->If<List>());
-  const Rendering text = renderer.RenderBest(found);
+  const auto render = [&](const ChatOptions& with) {
+    Dict variables = Variables(templates, parsed->AsDict(), with);
+    return Renderer(*chat_template, std::move(variables), *messages->If<List>()).RenderBest(found);
+  };
+  const Rendering text = render(options);
   RETURN_IF_ERROR(WithContext(text.status(), "chat template"));
+  if (ChatOptions flipped = options; options.thinking) {
+    flipped.thinking = !*options.thinking;
+    if (AreSame(text, render(flipped))) {
+      return Invalid("the chat template has no thinking switch; leave out --thinking");
+    }
+  }
+  if (options.reasoning_effort && source.find("reasoning_effort") == std::string_view::npos) {
+    return Invalid("the chat template takes no reasoning effort; leave out --reasoning-effort");
+  }
 
   ChatPrompt prompt = {.text = std::string(text->view())};
   if (!options.control_tokens_in_messages) {

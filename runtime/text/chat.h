@@ -20,6 +20,10 @@ struct ChatOptions {
 
   // Lets messages spell control tokens, as transformers does. Otherwise only the template can.
   bool control_tokens_in_messages = false;
+
+  // These win over the request. One that the template has no use for is an error.
+  std::optional<bool> thinking;
+  std::optional<std::string> reasoning_effort;
 };
 
 struct ChatPrompt {

@@ -125,6 +125,19 @@ def test_gguf_metadata(driver, tmp_path):
     assert text["end_tokens"] == [4, 5]
 
 
+@pytest.mark.parametrize(
+    ("controls", "ends"),
+    [
+        (["<|end|>", "</s>", "<|user|>"], [0, 1]),
+        (["<|end|>", "<|return|>", "<|call|>"], [1, 2]),  # gpt-oss ends a channel with the first.
+        (["</s>", "<turn|>", "<|tool_response>"], [1, 2]),  # For Gemma 4, the first is HTML.
+    ],
+)
+def test_a_gguf_ends_at_its_family_s_tokens(driver, tmp_path, controls, ends):
+    keys = {"tokenizer.ggml.tokens": controls, "tokenizer.ggml.token_type": [3, 3, 3]}
+    assert driver.read("text", write_gguf(tmp_path / "m.gguf", keys))["end_tokens"] == ends
+
+
 def test_a_converted_model_keeps_its_text_assets(driver, tmp_path):
     folder = tiny_checkpoint(tmp_path / "hf", tokenizer=True)
     text = driver.read("text", gguf_files.write_gguf(folder, tmp_path / "m.gguf"))

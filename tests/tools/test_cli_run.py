@@ -105,6 +105,26 @@ def test_own_template_and_control_tokens(lathe, chat_model, tmp_path):
     assert lathe.json(*command, "--control-tokens")["prompt_tokens"] == 1
 
 
+@pytest.mark.parametrize("switch", ["enable_thinking", "thinking"])
+def test_thinking_switches_reach_the_template(lathe, chat_model, tmp_path, switch):
+    template = tmp_path / "t.jinja"
+    template.write_text(f"{{{{ {switch} }}}} {{{{ reasoning_effort }}}}")
+    request = '{"messages": [{"role": "user", "content": "Hi"}], "reasoning_effort": "high"}'
+    command = ["tokenize", chat_model, request, "--chat", "--chat-template", template]
+    assert lathe.json(*command)["prompt"] == " high"
+    assert lathe.json(*command, "--thinking", "on")["prompt"] == "True high"
+    options = ["--thinking", "off", "--reasoning-effort", "low"]
+    assert lathe.json(*command, *options)["prompt"] == "False low"
+
+
+def test_what_the_model_cannot_take_is_refused_by_name(lathe, chat_model):
+    assert "no thinking switch" in lathe.error("run", chat_model, "Hi", "--thinking", "off")
+    assert "no reasoning effort" in lathe.error(
+        "run", chat_model, "Hi", "--reasoning-effort", "low"
+    )
+    assert "image input" in lathe.error("run", chat_model, "Hi", "--image", "a.png", status=2)
+
+
 def test_a_model_without_a_template_says_that_it_runs_raw(lathe, editable_model):
     (editable_model / "chat_template.jinja").unlink()
     assert "no chat template" in lathe("run", editable_model, "Hi", "-n", 1).stderr

@@ -123,11 +123,16 @@ void TemplateInput::Declare(Options& options) {
   options.push_back({"--chat-template", "FILE", "A Jinja template in place of the model's",
                      Path(file_), "LATHE_CHAT_TEMPLATE"});
   options.push_back({"--control-tokens", "", "Let messages spell control tokens",
-                     Switch(control_tokens_), "LATHE_CONTROL_TOKENS"});
+                     Switch(options_.control_tokens_in_messages), "LATHE_CONTROL_TOKENS"});
+  options.push_back({"--thinking", "MODE", "Whether the model thinks first: auto, on or off",
+                     Choice(thinking_, {"auto", "on", "off"})});
+  options.push_back({"--reasoning-effort", "LEVEL", "For templates that take one, such as low",
+                     String(options_.reasoning_effort)});
 }
 
 absl::StatusOr<PromptOptions> TemplateInput::Read() const {
-  PromptOptions options = {.control_tokens_in_messages = control_tokens_};
+  PromptOptions options = options_;
+  if (thinking_ != "auto") options.thinking = thinking_ == "on";
   if (!file_.empty()) {
     ASSIGN_OR_RETURN(options.chat_template, ReadTextFile(file_));
   }

@@ -40,7 +40,7 @@ class TokenInput {
   std::string file_;
 };
 
-// --chat-template and --control-tokens.
+// --chat-template, and the options that a template takes.
 class TemplateInput {
  public:
   void Declare(Options& options);
@@ -48,7 +48,8 @@ class TemplateInput {
 
  private:
   std::string file_;
-  bool control_tokens_ = false;
+  std::string thinking_ = "auto";
+  PromptOptions options_;
 };
 
 }  // namespace lathe::cli

@@ -27,12 +27,18 @@ class Generation : public ModelCommand {
     text_.Declare(options);
     options.push_back({"--system", "TEXT", "The system message", String(system_)});
     template_.Declare(options);
+    const std::vector<std::string> chat_options = {"--system", "--chat-template", "--thinking",
+                                                   "--reasoning-effort"};
     options.push_back({.names = "--raw",
                        .help = "Apply no chat template",
                        .parse = Switch(raw_),
-                       .excludes = {"--system", "--chat-template"}});
+                       .excludes = chat_options});
     options.push_back(tokens_.Declare());
-    options.back().excludes = {"PROMPT", "-p", "-f", "--system", "--chat-template"};
+    options.back().excludes = chat_options;
+    options.back().excludes.insert(options.back().excludes.begin(), {"PROMPT", "-p", "-f"});
+    options.push_back({"--image", "FILE", "", [](std::string_view) {
+                         return Invalid("image input is not supported; send only text");
+                       }});
     DeclareSampling(options);
     DeclareRunOptions(options);
   }
@@ -88,7 +94,8 @@ class Generation : public ModelCommand {
     RETURN_IF_ERROR(WithContext(raw.status(), model.info().has_tokenizer ? text_.name() : model_));
     if (raw_) return raw;
     if (text.empty()) return Invalid(text_.name(), " is empty; give PROMPT, -p or -f");
-    if (!model.info().has_chat_template && !chat.chat_template && !system_) {
+    const bool wants_chat = chat.chat_template || chat.thinking || chat.reasoning_effort || system_;
+    if (!model.info().has_chat_template && !wants_chat) {
       RETURN_IF_ERROR(
           source.FallBack("the model has no chat template, so the prompt runs as --raw"));
       return raw;

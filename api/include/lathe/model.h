@@ -21,8 +21,8 @@ namespace lathe {
 
 struct ModelState;
 
-// Some tokens, and the KV cache that a model has computed for them. It may outlive its model, which
-// frees the cache and leaves the tokens.
+// Some tokens, and the KV cache and recurrent state that a model has computed for them. It may
+// outlive its model, which frees the cache and leaves the tokens.
 class Sequence {
  public:
   Sequence(Sequence&&) noexcept = default;
@@ -34,17 +34,20 @@ class Sequence {
 
   // A copy, which shares the cache's memory until either of the two changes.
   Sequence Fork() const;
-  // Keeps the first `length` tokens, or all of them if there are fewer.
+  // Keeps the first `length` tokens, or all of them if there are fewer. A recurrent state or a
+  // sliding window cannot be wound back, so the next step first computes those again that follow
+  // the nearest snapshot. Taking back just the last step costs nothing.
   void Truncate(int64_t length);
 
  private:
   friend class Model;
   friend struct ModelState;
-  Sequence(std::weak_ptr<ModelState> model, int64_t id, std::vector<int32_t> tokens);
+  Sequence(std::weak_ptr<ModelState> model, int64_t id);
 
   std::weak_ptr<ModelState> model_;
   int64_t id_;
   std::vector<int32_t> tokens_;
+  std::vector<bool> generated_;  // For each token, as StepInput had it.
 };
 
 // New tokens for one sequence of a batch.
@@ -66,6 +69,9 @@ struct PromptOptions {
   std::optional<std::string> chat_template;  // Jinja source, in place of the model's.
   // Lets messages spell control tokens, as transformers does. Otherwise only the template can.
   bool control_tokens_in_messages = false;
+  // Unset, these are the template's choice. One that the template has no use for is an error.
+  std::optional<bool> thinking;
+  std::optional<std::string> reasoning_effort;  // Such as "low", "medium" or "high".
 };
 
 struct Prompt {
@@ -85,7 +91,8 @@ struct GenerateOptions {
   std::vector<std::string> stop_strings;           // Added to the model's.
   std::optional<std::vector<int32_t>> end_tokens;  // An empty list runs on past the model's.
   // Keeps the cache between calls. What it has in common with the start of the prompt is not
-  // computed again, and the rest of it is replaced.
+  // computed again, as far as Sequence::Truncate allows, and the rest of it is replaced. Generate
+  // leaves a snapshot near the end of the prompt.
   Sequence* sequence = nullptr;
 };
 
@@ -100,7 +107,7 @@ struct Reply {
   std::vector<int32_t> tokens;  // With them.
   FinishReason finish_reason = FinishReason::kLength;
   uint64_t seed = 0;
-  int64_t prefill_tokens = 0;  // Those of the prompt that had to be computed.
+  int64_t prefill_tokens = 0;  // Those of the prompt that had to be computed, or computed again.
   double prefill_seconds = 0;
   int64_t decode_tokens = 0;  // Those of the reply after the first, which prefill gives.
   double decode_seconds = 0;  // Without the time spent in the callback.
@@ -140,6 +147,14 @@ class Model {
   // Extends several sequences in one batch. For each input it returns `logit_rows` rows of logits,
   // end to end, whose bits do not depend on the batch. After an error no sequence has changed.
   absl::StatusOr<std::vector<std::vector<float>>> Step(std::span<const StepInput> batch);
+
+  // Keeps the sequence's recurrent state and sliding windows as they are now, for Truncate to
+  // return to. A sequence has at most four snapshots, and loses them if memory runs out; a fork
+  // keeps its state for good. In a model with neither state nor windows, this does nothing.
+  absl::Status Snapshot(Sequence& sequence);
+
+  // One for each recurrent state of each layer, in the model's order, after the sequence's tokens.
+  absl::StatusOr<std::vector<StateMagnitude>> StateMagnitudes(Sequence& sequence);
 
   // Adds the BOS that the model asks for. The text may spell control tokens.
   absl::StatusOr<std::vector<int32_t>> Tokenize(std::string_view text) const;
