@@ -85,15 +85,15 @@ absl::StatusOr<Checkpoint> MakeModel(std::span<const Format* const> formats, siz
                       .config = {.family = "llama",
                                  .vocabulary = kVocabulary,
                                  .hidden_size = kWidth,
-                                 .ffn_size = kWidth,
-                                 .layers = 1,
-                                 .heads = kWidth / kHeadSize,
-                                 .kv_heads = 2,
-                                 .head_size = kHeadSize,
                                  .max_context = 256,
-                                 .norm_epsilon = 1e-5}};
+                                 .norm_epsilon = 1e-5,
+                                 .layers = {{.ffn_size = kWidth}},
+                                 .attention = {.heads = kWidth / kHeadSize,
+                                               .kv_heads = 2,
+                                               .head_size = kHeadSize,
+                                               .scale = 1 / std::sqrt(float{kHeadSize})}}};
   for (int pair = 0; pair < kHeadSize / 2; ++pair) {
-    model.config.rope.frequencies.push_back(std::pow(0.75F, pair));
+    model.config.attention.rope.frequencies.push_back(std::pow(0.75F, pair));
   }
   const auto add = [&](const std::string& part, std::vector<int64_t> shape, const Format* format,
                        std::string_view bytes) -> absl::Status {

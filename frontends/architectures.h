@@ -1,65 +1,51 @@
-// What each kind of checkpoint calls things, and what it may leave unsaid.
+// The kinds of checkpoint that lathe reads: what each is called, and what it may leave unsaid.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <span>
 #include <string_view>
 
-#include "frontends/config.h"
 #include "frontends/settings.h"
 
 namespace lathe {
 
-// A module's two names. Each `#` stands for the layer's number.
-struct ModuleName {
-  std::string_view hugging_face;  // Without the leading "model.".
-  std::string_view gguf;
-};
-
-// The defaults of a transformers config class. Zero means derived, or none.
-struct Defaults {
-  int64_t vocabulary = 0;
-  int64_t hidden_size = 0;
-  int64_t ffn_size = 0;
-  int64_t layers = 0;
-  int64_t heads = 0;
-  int64_t kv_heads = 0;
-  int64_t head_size = 0;
-  int64_t max_context = 0;
-  int64_t sliding_window = 0;  // Zero also means that the class ignores the key.
-  double norm_epsilon = 1e-6;
-  double rope_theta = 1e4;
-  bool tied_head = false;
-  int32_t end_token = 0;
-};
-
 struct Architecture {
+  // The defaults as one object.
+  Settings Defaults() const;
+
   std::string_view model_type;  // In config.json.
-  std::string_view gguf_name;
-  std::string_view family;  // ModelConfig::family.
-  bool adjacent_pairs_in_gguf = false;
-  std::span<const ModuleName> modules;
-  Defaults defaults;
+  std::string_view gguf_name;   // Empty if its GGUFs go by another architecture's name.
+  std::string_view family;      // ModelConfig::family.
+  // Those of its transformers class, as members of a JSON object; a later one replaces an earlier.
+  // They also say which mechanisms it has: as in transformers, other keys have no effect.
+  std::array<std::string_view, 3> defaults;
+
+  // What no key says.
+  bool adjacent_pairs_in_gguf = false;  // The converter has permuted the rows of Q and K.
+  bool learned_positions = false;
+  bool qk_norms = false;
+  bool zero_centred_norms = false;  // In safetensors; the converter adds the 1.
+  bool scaled_embedding = false;    // By the root of the hidden size.
+  bool unscaled_scores = false;
+  bool gated_attention = false;      // Each head's rows of attn_q are followed by its gate's.
+  bool post_attention_norm = false;  // GGUF's name for post_attention_layernorm, not ffn_norm.
+  bool interleaved_experts = false;  // In safetensors, the rows of gate and up alternate.
+  std::string_view biased;           // The modules that must have a bias, between spaces.
+  std::string_view transposed;       // How the names end of the matrices stored as [in, out].
 };
 
-// Null if none has that `name`.
-const Architecture* FindArchitecture(std::string_view wanted,
-                                     std::string_view Architecture::* name);
+// Of a config.json's text model. Null if it is unknown.
+const Architecture* FindArchitecture(const Settings& root);
 
-// The architecture whose `name` is the value of `key`. If none is, `settings` records why.
-const Architecture* ReadArchitecture(const Settings& settings, std::string_view key,
-                                     std::string_view Architecture::* name);
+// Likewise, but the settings record why there is none.
+const Architecture* ReadArchitecture(const Settings& root);
+const Architecture* ReadGgufArchitecture(const Settings& general);
 
-// The keys under which a container states the sizes that every family has.
-struct SizeKeys {
-  std::string_view hidden_size, ffn_size, layers, heads, kv_heads, head_size, max_context,
-      norm_epsilon, experts;
-};
-
-// Reads and checks those sizes. Errors go to `settings`.
-ModelConfig ReadSizes(const Settings& settings, const SizeKeys& keys, const Defaults& defaults);
+// The object in a config.json that describes the text model.
+Settings TextSettings(const Settings& root);
 
 inline constexpr int64_t kWidest = 1 << 24;  // Of any tensor's side.
 inline constexpr int64_t kDeepest = 4096;    // Layers.
+inline constexpr int64_t kMostExperts = 1 << 16;
 
 }  // namespace lathe

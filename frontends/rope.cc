@@ -40,10 +40,14 @@ float YarnKept(const RopeSettings& s, double head_size, double pair) {
   return 1 - std::clamp((F32(pair) - F32(low)) / F32(high - low), 0.0F, 1.0F);
 }
 
+double Gain(const RopeSettings& s, double k) {
+  return 1 + 0.1 * k * std::log(std::max(s.factor, 1.0));
+}
+
 double YarnMagnitude(const RopeSettings& s) {
-  const auto gain = [&](double k) { return 1 + 0.1 * k * std::log(std::max(s.factor, 1.0)); };
   const bool ratio = s.mscale != 0 && s.mscale_all_dim != 0;
-  return s.attention_factor.value_or(ratio ? gain(s.mscale) / gain(s.mscale_all_dim) : gain(1));
+  return s.attention_factor.value_or(ratio ? Gain(s, s.mscale) / Gain(s, s.mscale_all_dim)
+                                           : Gain(s, 1));
 }
 
 float Frequency(const RopeSettings& s, double head_size, double pair) {
@@ -68,13 +72,16 @@ float Frequency(const RopeSettings& s, double head_size, double pair) {
 
 }  // namespace
 
-RopeConfig ComputeRope(const RopeSettings& settings, int64_t head_size) {
+RopeConfig ComputeRope(const RopeSettings& s) {
   RopeConfig rope;
-  for (int pair = 0; pair < head_size / 2; ++pair) {
-    rope.frequencies.push_back(Frequency(settings, static_cast<double>(head_size), pair));
+  for (int pair = 0; pair < s.size / 2; ++pair) {
+    const bool turns = pair < s.turning_pairs;
+    rope.frequencies.push_back(turns ? Frequency(s, static_cast<double>(s.size), pair) : 0);
   }
-  if (settings.kind == RopeSettings::Kind::kYarn) rope.magnitude = F32(YarnMagnitude(settings));
+  rope.magnitude = F32(s.magnitude * (s.kind == RopeSettings::Kind::kYarn ? YarnMagnitude(s) : 1));
   return rope;
 }
+
+double LatentScoreGain(const RopeSettings& s) { return std::pow(Gain(s, s.mscale_all_dim), 2); }
 
 }  // namespace lathe

@@ -12,6 +12,9 @@ struct RopeSettings {
   enum class Kind : uint8_t { kDefault, kLinear, kLlama3, kYarn };
 
   Kind kind = Kind::kDefault;
+  int64_t size = 0;                   // How many dimensions have a pair.
+  int64_t turning_pairs = INT32_MAX;  // The others stand still, as in the proportional kind.
+  double magnitude = 1;
   double theta = 0;
   double factor = 1;
   int64_t original_context = 0;
@@ -35,6 +38,9 @@ inline constexpr double kLeastRopeFactor = 1e-3;
 inline constexpr double kGreatestRopeFactor = 1e15;
 
 // Rounds to f32 where transformers does, since late positions magnify the last bit.
-RopeConfig ComputeRope(const RopeSettings& settings, int64_t head_size);
+RopeConfig ComputeRope(const RopeSettings& settings);
+
+// What latent attention multiplies its scores by, since most of a head does not rotate.
+double LatentScoreGain(const RopeSettings& settings);
 
 }  // namespace lathe

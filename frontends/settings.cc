@@ -31,14 +31,14 @@ std::string Describe(const SortedJson& value) {
 template <typename T>
 SortedJson Collapsed(const std::vector<T>& list) {
   const bool uniform = !list.empty() && std::equal(list.begin() + 1, list.end(), list.begin());
-  return uniform ? SortedJson(list[0]) : SortedJson(list);
+  return uniform ? SortedJson(T{list[0]}) : SortedJson(list);
 }
 
 SortedJson GgufValue(const GgufFile& file, std::string_view key) {
   if (const auto integers = file.Integers(key); integers.ok()) return Collapsed(*integers);
   if (const auto reals = file.Reals(key); reals.ok()) return Collapsed(*reals);
   if (const auto text = file.String(key); text.ok()) return std::string(*text);
-  if (const auto flag = file.Bool(key); flag.ok()) return *flag;
+  if (const auto flags = file.Bools(key); flags.ok()) return Collapsed(*flags);
   return SortedJson::array();
 }
 
@@ -92,7 +92,9 @@ std::vector<std::string> Settings::Keys() const {
 }
 
 bool Settings::Has(std::string_view key) const { return !Find(key).is_null(); }
-bool Settings::IsNull(std::string_view key) const { return object_->contains(key) && !Has(key); }
+bool Settings::Contains(std::string_view key) const { return object_->contains(key); }
+bool Settings::IsNull(std::string_view key) const { return Contains(key) && !Has(key); }
+bool Settings::IsNumber(std::string_view key) const { return Find(key).is_number(); }
 bool Settings::IsString(std::string_view key) const { return Find(key).is_string(); }
 bool Settings::IsObject(std::string_view key) const { return Find(key).is_object(); }
 
@@ -125,6 +127,8 @@ std::string Settings::String(std::string_view key, std::optional<std::string_vie
   return std::string(fallback.value_or(""));
 }
 
+std::string Settings::Text(std::string_view key) const { return Describe(Find(key)); }
+
 Settings Settings::Child(std::string_view key, const SortedJson& value) const {
   if (!value.is_object() && !value.is_null()) Refuse(key, "it must hold an object");
   Settings child = *this;
@@ -140,6 +144,15 @@ std::vector<const SortedJson*> Settings::Elements(std::string_view key) const {
   std::vector<const SortedJson*> elements;
   for (const SortedJson& element : Find(key)) elements.push_back(&element);
   return elements;
+}
+
+std::vector<bool> Settings::Bools(std::string_view key) const {
+  std::vector<bool> flags;
+  for (const SortedJson* element : Elements(key)) {
+    if (!element->is_boolean()) Refuse(key, "it must hold true or false");
+    flags.push_back(*element == true);
+  }
+  return flags;
 }
 
 std::vector<int64_t> Settings::Integers(std::string_view key) const {

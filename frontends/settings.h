@@ -24,11 +24,13 @@ class Settings {
   static absl::StatusOr<Settings> Parse(std::string_view text, const std::string& source);
   static absl::StatusOr<Settings> Read(const std::filesystem::path& path);
   static absl::StatusOr<Settings> ReadIfPresent(const std::filesystem::path& path);
-  // A list of equal numbers, as some files give for each layer, reads as that number.
+  // A list of equal values, as some files give for each layer, reads as that value.
   static Settings FromGguf(const GgufFile& file, const std::string& prefix);
 
   std::vector<std::string> Keys() const;
+  bool Contains(std::string_view key) const;  // Even as null.
   bool Has(std::string_view key) const;
+  bool IsNumber(std::string_view key) const;
   bool IsNull(std::string_view key) const;
   bool IsString(std::string_view key) const;
   bool IsObject(std::string_view key) const;
@@ -39,10 +41,13 @@ class Settings {
               std::optional<double> fallback = {}) const;
   bool Bool(std::string_view key, bool fallback) const;
   std::string String(std::string_view key, std::optional<std::string_view> fallback = {}) const;
+  // Any value, as messages show it: 7, true or 'silu'.
+  std::string Text(std::string_view key) const;
   // Empty if absent. Its errors are this object's too.
   Settings Object(std::string_view key) const;
 
   // An absent key gives no elements, and a scalar gives one.
+  std::vector<bool> Bools(std::string_view key) const;
   std::vector<int64_t> Integers(std::string_view key) const;
   std::vector<std::string> Strings(std::string_view key) const;
   std::vector<Settings> Objects(std::string_view key) const;

@@ -26,6 +26,7 @@ constexpr std::pair<std::string_view, std::string_view> kOtherParts[] = {
     {"vision_model", "vision"},
     {"visual", "vision"},
     {"embed_vision", "vision"},
+    {"vision_embedder", "vision"},
     {"multi_modal_projector", "vision"},
     {"mm_projector", "vision"},
     {"connector", "vision"},
@@ -93,11 +94,16 @@ absl::Status AddTensor(const ListedTensor& listed, const std::string& name,
   return absl::OkStatus();
 }
 
+StoredTensor VectorTensor(std::string name, std::vector<float> values) {
+  return {std::move(name), {std::ssize(values)}, FindFormat("f32"), InMemory(std::move(values))};
+}
+
 void SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
                     Checkpoint& checkpoint) {
   std::map<std::string_view, int64_t> skipped;
   std::erase_if(tensors, [&](const ListedTensor& tensor) {
-    const std::string_view part = PartOf(tensor.name, checkpoint.config.layers, draft_layers);
+    const std::string_view part =
+        PartOf(tensor.name, std::ssize(checkpoint.config.layers), draft_layers);
     if (!part.empty()) ++skipped[part];
     return !part.empty();
   });

@@ -29,6 +29,16 @@ absl::Status AddTensor(const ListedTensor& listed, const std::string& name, Chec
 void SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
                     Checkpoint& checkpoint);
 
+// A slice that has no file, and keeps the values alive in its place.
+template <typename T>
+FileSlice InMemory(std::vector<T> values) {
+  const auto kept = std::make_shared<std::vector<T>>(std::move(values));
+  return {std::shared_ptr<const MappedFile>(kept, nullptr), std::as_bytes(std::span(*kept))};
+}
+
+// Numbers that lie in no file.
+StoredTensor VectorTensor(std::string name, std::vector<float> values);
+
 inline constexpr const char* kEmbeddingName = "token_embd.weight";
 inline constexpr const char* kHeadName = "output.weight";
 

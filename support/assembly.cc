@@ -3,18 +3,34 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <span>
 
 #include "support/arithmetic.h"
 
 namespace lathe {
 namespace {
 
-// Fills one part's share of the blocks from `begin` to `end`, in up to kTileRows rows.
-void Gather(const Assembly& whole, const Assembly::Part& part, int64_t first, int64_t rows,
+// A row's number among those of all the matrices.
+int64_t SourceRow(const Assembly::Selection& s, int64_t row) {
+  return row / s.count * s.period + s.first + row % s.count;
+}
+
+void SetNibblesApart(const uint8_t* from, uint8_t* to) {
+  std::array<uint8_t, 16> in;
+  std::memcpy(in.data(), from, in.size());
+  for (int i = 0; i < 8; ++i) {
+    to[2 * i] = (in[i] & 15) | in[i + 8] << 4;
+    to[2 * i + 1] = in[i] >> 4 | (in[i + 8] & 0xF0);
+  }
+}
+
+// Fills one part's share of the blocks from `begin` to `end`, in up to kTileRows of its rows.
+void Gather(const Assembly& whole, const Assembly::Part& part, std::span<const int64_t> wanted,
             int64_t begin, int64_t end, uint8_t* out) {
+  const int64_t rows = std::ssize(wanted);
   std::array<uint64_t, Assembly::kTileRows> starts;
   for (int64_t r = 0; r < rows; ++r) {
-    const int64_t row = (first + r) / part.rows_sharing;
+    const int64_t row = wanted[r] / part.rows_sharing;
     const int64_t place = part.even_rows_first ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row;
     starts[r] = place * part.row_stride;
   }
@@ -32,8 +48,12 @@ void Gather(const Assembly& whole, const Assembly::Part& part, int64_t first, in
       }
     }
   };
-  if (bits == 32) {  // GPTQ's words are many, and a size that is known makes each a plain move.
+  if (part.nibbles_apart) {
+    each(1, [=](uint8_t* to, uint64_t at) { SetNibblesApart(data + at / 8, to); });
+  } else if (bits == 32) {  // Such elements are many, and a known size makes each a plain move.
     each(1, [=](uint8_t* to, uint64_t at) { std::memcpy(to, data + at / 8, 4); });
+  } else if (bits == 16) {
+    each(1, [=](uint8_t* to, uint64_t at) { std::memcpy(to, data + at / 8, 2); });
   } else if (bits >= 8) {
     each(1, [=](uint8_t* to, uint64_t at) { std::memcpy(to, data + at / 8, bits / 8); });
   } else if (part.count == 1) {
@@ -50,7 +70,8 @@ void Gather(const Assembly& whole, const Assembly::Part& part, int64_t first, in
 // Goes by eight codes, which fill whole bytes. `codes` has room for a row's.
 void Reorder(const Assembly& whole, uint8_t* row, uint8_t* codes) {
   const int64_t per_block = std::ssize(whole.order) / whole.blocks;
-  const int64_t bits = whole.parts[0].count * int64_t{whole.parts[0].bits} / per_block;
+  const Assembly::Part& part = whole.matrices[0][0];
+  const int64_t bits = part.count * int64_t{part.bits} / per_block;
   const auto each = [&](auto visit) {
     for (int64_t block = 0; block < whole.blocks; ++block) {
       for (int64_t i = 0; i < per_block / 8; ++i) {
@@ -73,27 +94,38 @@ void Reorder(const Assembly& whole, uint8_t* row, uint8_t* codes) {
 }  // namespace
 
 int64_t Assembly::Passes(int64_t bytes) const {
-  const Part& codes = parts.front();
-  if (codes.column_stride <= codes.row_stride) return 1;
+  const Part& codes = matrices[0][0];
+  if (compute || codes.column_stride <= codes.row_stride) return 1;
   return std::min(blocks, CeilDiv(std::ssize(codes.data.bytes), bytes));
 }
 
 void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count,
                      std::byte* out) const {
+  if (compute) return compute(first, count, out);
   const int64_t begin = blocks * pass / passes;
   const int64_t end = blocks * (pass + 1) / passes;
   std::vector<uint8_t> codes(order.size());
-  for (int64_t done = 0; done < count; done += kTileRows) {
-    const int64_t tile_rows = std::min(kTileRows, count - done);
-    auto* tile = reinterpret_cast<uint8_t*>(out) + done * row_bytes();
-    for (const Part& part : parts) Gather(*this, part, first + done, tile_rows, begin, end, tile);
+  std::vector<int64_t> tile;  // Rows of one matrix.
+  for (int64_t done = 0; done < count; done += std::ssize(tile)) {
+    const int64_t matrix = SourceRow(selection, first + done) / matrix_rows;
+    tile.clear();
+    for (int64_t r = done; r < std::min(count, done + kTileRows); ++r) {
+      const int64_t row = SourceRow(selection, first + r) - matrix * matrix_rows;
+      if (row < matrix_rows) tile.push_back(row);
+    }
+    auto* to = reinterpret_cast<uint8_t*>(out) + done * row_bytes();
+    for (const Part& part : matrices[matrix]) Gather(*this, part, tile, begin, end, to);
     if (order.empty() || end < blocks) continue;
-    for (int64_t r = 0; r < tile_rows; ++r) Reorder(*this, tile + r * row_bytes(), codes.data());
+    for (size_t r = 0; r < tile.size(); ++r) Reorder(*this, to + r * row_bytes(), codes.data());
   }
 }
 
-void Assembly::Release() const {
-  for (const Part& part : parts) part.data.file->Release(part.data.bytes);
+void Assembly::Release(int64_t first, int64_t count) const {
+  const auto matrix_of = [&](int64_t row) { return SourceRow(selection, row) / matrix_rows; };
+  const int64_t last = compute ? std::ssize(matrices) - 1 : matrix_of(first + count - 1);
+  for (int64_t matrix = compute ? 0 : matrix_of(first); matrix <= last; ++matrix) {
+    for (const Part& part : matrices[matrix]) part.data.file->Release(part.data.bytes);
+  }
 }
 
 }  // namespace lathe

@@ -1,9 +1,11 @@
-// A matrix that a model's files spread over several tensors, such as codes, scales and zeros, and
-// the moves that put it together as rows of blocks. No value is changed on the way.
+// A weight that does not lie in one piece in a model's files, and the moves that put it together as
+// rows of blocks. Its codes, scales and zeros may be apart, it may be a stack of matrices, be
+// transposed, or be some of the rows of a fused one. No value is changed on the way.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "support/files.h"
@@ -22,6 +24,16 @@ struct Assembly {
     int64_t rows_sharing = 1;   // Neighbours that take the same elements.
     int64_t blocks_sharing = 1;
     bool even_rows_first = false;  // In each eight rows, as in AWQ.
+    bool nibbles_apart = false;    // Of an element's 32 nibbles, byte j gets j and j + 16.
+  };
+  // The first part fills the start of each block with a stream of codes, if they are reordered.
+  using Matrix = std::vector<Part>;
+
+  // `count` rows from `first` on, in every `period` of them.
+  struct Selection {
+    int64_t first = 0;
+    int64_t count = 1;
+    int64_t period = 1;
   };
 
   // Rows go fastest in tiles of this many, which use whole cache lines of a transposed tensor.
@@ -33,15 +45,19 @@ struct Assembly {
   int64_t Passes(int64_t bytes) const;
   // Writes one pass's share of `count` rows, from `first` on, to the start of `out`.
   void Write(int64_t pass, int64_t passes, int64_t first, int64_t count, std::byte* out) const;
-  // Takes the parts out of this process's resident memory.
-  void Release() const;
+  // Takes what those rows are made of out of this process's resident memory.
+  void Release(int64_t first, int64_t count) const;
 
   int64_t rows = 0;
   int64_t blocks = 0;  // In a row.
   int block_bytes = 0;
-  std::vector<Part> parts;  // The first fills the start of each block with a stream of codes.
+  std::vector<Matrix> matrices;  // One below the other.
+  int64_t matrix_rows = 0;
+  Selection selection;  // Of all the matrices' rows.
   // If not empty, code i of a row is the one that the file has in column order[i].
   std::vector<int32_t> order;
+  // If set, it writes the rows, for which moves are not enough, from all of `matrices`.
+  std::function<void(int64_t first, int64_t count, std::byte* out)> compute;
 };
 
 }  // namespace lathe

@@ -1,64 +1,66 @@
-#include "frontends/architectures.h"
 #include "frontends/gguf/gguf.h"
-#include "frontends/rope.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-constexpr SizeKeys kSizeKeys = {
-    .hidden_size = "embedding_length",
-    .ffn_size = "feed_forward_length",
-    .layers = "block_count",
-    .heads = "attention.head_count",
-    .kv_heads = "attention.head_count_kv",
-    .head_size = "attention.key_length",
-    .max_context = "context_length",
-    .norm_epsilon = "attention.layer_norm_rms_epsilon",
-    .experts = "expert_count",
-};
-
-RopeConfig ReadRope(const Settings& keys, const ModelConfig& config, const Defaults& defaults) {
-  if (keys.Integer("rope.dimension_count", 0, kWidest, config.head_size) != config.head_size) {
-    keys.Refuse("rope.dimension_count",
-                Cat("partial rotary embedding is not supported; it must equal the head size, ",
-                    config.head_size));
-  }
+RopeSettings ReadRope(const Hyperparameters& h, bool sliding, int64_t head_size,
+                      int64_t max_context) {
+  const Settings& keys = h.stated();
   // Writers put zero for a factor that is not set.
   const auto factor = [&](std::string_view key, double fallback) {
     if (keys.Real(key, 0, kGreatestRopeFactor, 0) == 0) return fallback;
     return keys.Real(key, kLeastRopeFactor, kGreatestRopeFactor);
   };
+  const auto theta = [&](std::string_view key, double fallback) {
+    return keys.Real(key, kLeastRopeTheta, kGreatestRopeFactor, fallback);
+  };
   RopeSettings rope;
-  rope.theta =
-      keys.Real("rope.freq_base", kLeastRopeTheta, kGreatestRopeFactor, defaults.rope_theta);
+  const bool own_heads = sliding && keys.Has("attention.key_length_swa");
+  const char* size = own_heads ? "rope.dimension_count_swa" : "rope.dimension_count";
+  rope.size = keys.Integer(size, 2, head_size, head_size);
+  if (rope.size % 2 != 0) keys.Refuse(size, "it must be even");
+  if (rope.size != head_size && !h.Knows("partial_rotary_factor")) {
+    keys.Refuse(size, Cat("this architecture has no partial rotary embedding; it must equal the ",
+                          "head size, ", head_size));
+  }
+  // Gemma's sliding layers have a rope of their own, which is never scaled.
+  const bool local = sliding && h.Knows("rope_local_base_freq");
+  rope.theta = local ? 1e4 : theta("rope.freq_base", 1e4);
+  if (sliding) rope.theta = theta("rope.freq_base_swa", rope.theta);
+  if (local) return rope;
+
   rope.factor = factor("rope.scaling.factor", factor("rope.scale_linear", 1));
+  rope.magnitude = factor("rope.scaling.attn_factor", 1);
   const std::string kind = keys.String("rope.scaling.type", "linear");
   if (kind == "linear") {
     rope.kind = RopeSettings::Kind::kLinear;
   } else if (kind == "yarn") {
     rope.kind = RopeSettings::Kind::kYarn;
     rope.original_context =
-        keys.Integer("rope.scaling.original_context_length", 1, INT32_MAX, config.max_context);
+        keys.Integer("rope.scaling.original_context_length", 1, INT32_MAX, max_context);
     rope.beta_fast = factor("rope.scaling.yarn_beta_fast", rope.beta_fast);
     rope.beta_slow = factor("rope.scaling.yarn_beta_slow", rope.beta_slow);
+    rope.truncate = h.defaults().Object("rope_parameters").Bool("truncate", true);
     if (const double stated = factor("rope.scaling.yarn_attn_factor", 0); stated != 0) {
       rope.attention_factor = stated;
     }
-    if (factor("rope.scaling.yarn_log_multiplier", 0) != 0) {
-      keys.Refuse("rope.scaling.yarn_log_multiplier", "this architecture has no such setting");
+    // The converter keeps a tenth of mscale_all_dim, and drops mscale, which is the same.
+    constexpr std::string_view kMultiplier = "rope.scaling.yarn_log_multiplier";
+    rope.mscale = rope.mscale_all_dim = 10 * factor(kMultiplier, 0);
+    if (rope.mscale != 0 && !h.Knows("kv_lora_rank")) {
+      keys.Refuse(kMultiplier, "this architecture has no such setting");
     }
+    h.Allow("rope.scaling.yarn_ext_factor", {"1", "-1"});
   } else if (kind != "none") {
     keys.Refuse("rope.scaling.type", "the supported kinds are: none, linear, yarn");
   }
-  RopeConfig result = ComputeRope(rope, config.head_size);
-  result.magnitude *= static_cast<float>(factor("rope.scaling.attn_factor", 1));
-  return result;
+  return rope;
 }
 
 }  // namespace
 
-absl::StatusOr<ModelConfig> ReadGgufConfig(const GgufFile& file) {
+absl::StatusOr<GgufConfig> ReadGgufConfig(const GgufFile& file) {
   const Settings general = Settings::FromGguf(file, "general.");
   const std::string type = general.String("type", "model");
   if (type == "mmproj" || general.String("architecture", "") == "clip") {
@@ -71,26 +73,21 @@ absl::StatusOr<ModelConfig> ReadGgufConfig(const GgufFile& file) {
   if (type == "imatrix") {
     return Invalid(file.path(), " is an importance matrix; give the model's file");
   }
-  const Architecture* architecture =
-      ReadArchitecture(general, "architecture", &Architecture::gguf_name);
+  const Architecture* architecture = ReadGgufArchitecture(general);
   RETURN_IF_ERROR(general.status());
 
-  // Unlike config.json, a GGUF never leaves out a size because it is the usual one.
-  const Settings keys = Settings::FromGguf(file, Cat(architecture->gguf_name, "."));
-  ModelConfig config =
-      ReadSizes(keys, kSizeKeys, {.norm_epsilon = architecture->defaults.norm_epsilon});
-  config.family = architecture->family;
-  config.layers -= keys.Integer("nextn_predict_layers", 0, config.layers - 1, 0);
-  config.sliding_window = keys.Integer("attention.sliding_window", 0, INT32_MAX, 0);
-  if (keys.Integer("attention.value_length", 1, kWidest, config.head_size) != config.head_size) {
-    keys.Refuse("attention.value_length", Cat("it must equal the key length, ", config.head_size));
+  const Hyperparameters keys(*architecture,
+                             Settings::FromGguf(file, Cat(architecture->gguf_name, ".")),
+                             /*gguf=*/true);
+  keys.Allow("attention.causal", {"true"});
+  for (const char* key : {"attn_logit_softcapping", "attention.temperature_scale",
+                          "attention.clamp_kqv", "attention.max_alibi_bias"}) {
+    keys.Allow(key, {"0"});
   }
-  if (!keys.Bool("attention.causal", true)) {
-    keys.Refuse("attention.causal", "only causal language models are supported");
-  }
-  config.rope = ReadRope(keys, config, architecture->defaults);
-  config.rope.adjacent_pairs = architecture->adjacent_pairs_in_gguf;
-  RETURN_IF_ERROR(keys.status());
+  // In Granite's files this switches the rope off.
+  if (keys.Knows("attention_multiplier")) keys.Allow("rope.scaling.finetuned", {"true"});
+  GgufConfig config = {keys, ReadModelConfig(keys, ReadRope)};
+  RETURN_IF_ERROR(keys.stated().status());
   return config;
 }
 

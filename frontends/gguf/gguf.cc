@@ -5,9 +5,10 @@
 #include <iterator>
 #include <utility>
 
-#include "frontends/architectures.h"
+#include "frontends/arrange.h"
 #include "frontends/gguf/parts.h"
 #include "frontends/model_file.h"
+#include "frontends/rotation.h"
 #include "frontends/tensors.h"
 #include "support/status.h"
 
@@ -27,6 +28,7 @@ constexpr std::string_view kTypeNames[] = {
     "Q2_0"};
 
 std::string TypeName(uint32_t id) {
+  if (id == 142 || id == 143) return id == 142 ? "PQ2_0" : "PTQ1_0";  // Of Prism's fork.
   return id < std::size(kTypeNames) ? std::string(kTypeNames[id]) : Cat("ggml type ", id);
 }
 
@@ -92,35 +94,50 @@ absl::Status ListTensors(const GgufFile& part, std::vector<ListedTensor>& listed
   return absl::OkStatus();
 }
 
-// The converter stores Llama 3's rope scaling as a tensor that divides each frequency.
-absl::Status FoldRopeDivisors(Checkpoint& checkpoint) {
+// The converter stores Llama 3's rope scaling as a tensor that divides each frequency, and so too
+// Gemma 4's proportional rope, with a huge number for the pairs that stand still.
+absl::Status FoldRopeDivisors(const Hyperparameters& keys, Checkpoint& checkpoint) {
   const auto node = checkpoint.tensors.extract("rope_freqs.weight");
   if (node.empty()) return absl::OkStatus();
   const StoredTensor& tensor = node.mapped();
-  std::vector<float>& frequencies = checkpoint.config.rope.frequencies;
+  std::vector<float>& frequencies = checkpoint.config.attention.rope.frequencies;
   if (tensor.shape != std::vector<int64_t>{std::ssize(frequencies)}) {
     return Damaged(checkpoint.path,
                    Cat(node.key(), " should hold ", frequencies.size(), " values"));
   }
   const std::vector<float> divisors = tensor.format->Decode(tensor.data.bytes);
   for (size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] /= divisors[i];
+    frequencies[i] = divisors[i] >= 1e30F ? 0 : frequencies[i] / divisors[i];
     if (divisors[i] <= 0 || !std::isfinite(frequencies[i])) {
       return Damaged(checkpoint.path, Cat(node.key(), " holds ", divisors[i]));
     }
   }
+  if (!keys.Knows("rope_local_base_freq")) checkpoint.config.sliding.rope.frequencies = frequencies;
   return absl::OkStatus();
 }
 
-absl::StatusOr<int64_t> CountEmbeddingRows(const Checkpoint& checkpoint) {
-  const auto found = checkpoint.tensors.find(kEmbeddingName);
+absl::StatusOr<int64_t> CountRows(const Checkpoint& checkpoint, const char* table, int64_t least) {
+  const auto found = checkpoint.tensors.find(table);
   if (found == checkpoint.tensors.end()) {
-    return Invalid(checkpoint.path, " has no tensor ", kEmbeddingName, "; give a whole model");
+    return Invalid(checkpoint.path, " has no tensor ", table, "; give a whole model");
   }
   const std::vector<int64_t>& shape = found->second.shape;
-  if (shape.size() == 2 && shape[0] >= 1 && shape[0] <= kWidest) return shape[0];
-  return Damaged(checkpoint.path,
-                 Cat(kEmbeddingName, " is not a matrix with a row for each token"));
+  if (shape.size() == 2 && shape[0] >= least && shape[0] <= kWidest) return shape[0];
+  return Damaged(checkpoint.path, Cat(table, " is not a matrix with a row for each token"));
+}
+
+// No key says that Gemma 4's full layers project only keys, but then none of them has attn_v.
+void FindValuesFromKeys(Checkpoint& checkpoint) {
+  std::vector<LayerConfig*> full;
+  for (size_t i = 0; i < checkpoint.config.layers.size(); ++i) {
+    LayerConfig& layer = checkpoint.config.layers[i];
+    if (layer.kind != LayerConfig::Kind::kFull || layer.cache_from >= 0) continue;
+    for (const char* module : {".attn_v", ".attn_qkv"}) {
+      if (checkpoint.tensors.contains(Cat("blk.", i, module, ".weight"))) return;
+    }
+    full.push_back(&layer);
+  }
+  for (LayerConfig* layer : full) layer->values_from_keys = true;
 }
 
 }  // namespace
@@ -133,9 +150,10 @@ absl::StatusOr<GgufFile> OpenFirstGgufPart(const fs::path& path) {
 
 absl::StatusOr<Checkpoint> OpenGguf(const fs::path& path) {
   ASSIGN_OR_RETURN(const GgufFile first, OpenFirstGgufPart(path));
-  Checkpoint checkpoint{.path = first.path(), .container = "GGUF"};
+  ASSIGN_OR_RETURN(const GgufConfig stated, ReadGgufConfig(first));
+  const Hyperparameters& keys = stated.keys;
+  Checkpoint checkpoint{.path = first.path(), .container = "GGUF", .config = stated.model};
   ModelConfig& config = checkpoint.config;
-  ASSIGN_OR_RETURN(config, ReadGgufConfig(first));
 
   std::vector<ListedTensor> listed;
   ASSIGN_OR_RETURN(const std::vector<fs::path> parts, FindParts(first));
@@ -148,16 +166,27 @@ absl::StatusOr<Checkpoint> OpenGguf(const fs::path& path) {
     return Damaged(first.path(), Cat("its parts hold ", listed.size(), " tensors, not ", total));
   }
 
-  ASSIGN_OR_RETURN(const std::string_view name, first.String("general.architecture"));
-  ASSIGN_OR_RETURN(const int64_t drafts, first.Integer(Cat(name, ".nextn_predict_layers"), 0));
-  SkipOtherParts(listed, drafts, checkpoint);
+  ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromGguf(first, listed));
+  SkipOtherParts(listed, keys.Integer(kDraftLayers, 0, kDeepest, 0), checkpoint);
   for (const ListedTensor& tensor : listed) {
     if (tensor.name.ends_with(".input_scale")) continue;  // For activations in NVFP4.
     RETURN_IF_ERROR(AddTensor(tensor, tensor.name, checkpoint));
   }
-  RETURN_IF_ERROR(FoldRopeDivisors(checkpoint));
-  ASSIGN_OR_RETURN(config.vocabulary, CountEmbeddingRows(checkpoint));
+  RETURN_IF_ERROR(FoldRopeDivisors(keys, checkpoint));
+  ASSIGN_OR_RETURN(config.vocabulary, CountRows(checkpoint, kEmbeddingName, 1));
+  if (config.layer_embedding.size > 0) {
+    ASSIGN_OR_RETURN(config.layer_embedding.vocabulary,
+                     CountRows(checkpoint, "per_layer_token_embd.weight", config.vocabulary));
+  }
   config.tied_head = !checkpoint.tensors.contains(kHeadName);
+  // The first files of GLM-4.7-Flash name no gating function. Only sigmoid routing has this bias.
+  if (keys.Integer({"", "expert_gating_func"}, 0, 2, 0) == 0 && keys.Knows("scoring_func")) {
+    config.experts.sigmoid |=
+        checkpoint.tensors.contains(Cat("blk.", config.layers.size() - 1, ".exp_probs_b.bias"));
+  }
+  if (keys.Knows("attention_k_eq_v")) FindValuesFromKeys(checkpoint);
+  RETURN_IF_ERROR(Arrange(keys.architecture(), checkpoint));
+  RETURN_IF_ERROR(rotation.Mark(checkpoint));
   return checkpoint;
 }
 

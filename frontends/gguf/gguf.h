@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "frontends/checkpoint.h"
 #include "frontends/gguf/reader.h"
+#include "frontends/hyperparameters.h"
 
 namespace lathe {
 
@@ -14,8 +15,11 @@ absl::StatusOr<Checkpoint> OpenGguf(const std::filesystem::path& path);
 // The part that holds the metadata.
 absl::StatusOr<GgufFile> OpenFirstGgufPart(const std::filesystem::path& path);
 
-// All but what the tensors decide: the vocabulary, a tied head and stored rope divisors.
-absl::StatusOr<ModelConfig> ReadGgufConfig(const GgufFile& file);
+struct GgufConfig {
+  Hyperparameters keys;
+  ModelConfig model;  // Without what the tensors decide.
+};
+absl::StatusOr<GgufConfig> ReadGgufConfig(const GgufFile& file);
 
 absl::StatusOr<TextAssets> ReadGgufTextAssets(const GgufFile& file);
 

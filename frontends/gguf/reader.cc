@@ -218,6 +218,9 @@ absl::StatusOr<std::string_view> GgufFile::String(std::string_view key,
                                                   std::optional<std::string_view> fallback) const {
   return Scalar(key, fallback);
 }
+absl::StatusOr<std::vector<bool>> GgufFile::Bools(std::string_view key) const {
+  return Elements<bool>(key);
+}
 absl::StatusOr<std::vector<int64_t>> GgufFile::Integers(std::string_view key) const {
   return Elements<int64_t>(key);
 }

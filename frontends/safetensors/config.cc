@@ -1,68 +1,92 @@
 #include <algorithm>
 
 #include "frontends/model_file.h"
-#include "frontends/rope.h"
 #include "frontends/safetensors/folder.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-constexpr SizeKeys kSizeKeys = {
-    .hidden_size = "hidden_size",
-    .ffn_size = "intermediate_size",
-    .layers = "num_hidden_layers",
-    .heads = "num_attention_heads",
-    .kv_heads = "num_key_value_heads",
-    .head_size = "head_dim",
-    .max_context = "max_position_embeddings",
-    .norm_epsilon = "rms_norm_eps",
-    .experts = "num_local_experts",
-};
+// Settings of which the families' equations have only some values.
+void CheckFixedSettings(const Hyperparameters& h) {
+  const bool silu = h.defaults().String("hidden_act") == "silu";
+  using Values = std::vector<std::string>;
+  h.Allow(h.Name({"hidden_act"}), silu
+                                      ? Values{"'silu'", "'swish'"}
+                                      : Values{"'gelu_pytorch_tanh'", "'gelu_new'", "'gelu_fast'"});
+  const std::pair<std::string_view, Values> fixed[] = {
+      {"is_causal", {"true"}},
+      {"use_bidirectional_attention", {"false", "'vision'"}},
+      {"add_cross_attention", {"false"}},
+      {"scale_attn_by_inverse_layer_idx", {"false"}},
+      {"attn_logit_softcapping", {}},
+      {"swiglu_limit", {"7"}},
+      {"swiglu_alpha", {"1.702"}},
+      {"scoring_func", {"'sigmoid'"}},
+      {"topk_method", {"'noaux_tc'"}},
+      {"moe_layer_freq", {"1"}},
+      {"output_gate_type", {"'silu'", "'swish'"}},
+      {"attn_output_gate", {h.architecture().gated_attention ? "true" : "false"}},
+  };
+  for (const auto& [key, values] : fixed) h.Allow(key, values);
+}
 
-// The one kind of attention that every layer has, or empty if the config lists none.
-std::string ReadLayerType(const Settings& text) {
-  const std::vector<std::string> types = text.Strings("layer_types");
-  if (types.empty()) return "";
-  if (!std::equal(types.begin() + 1, types.end(), types.begin()) ||
-      (types[0] != "full_attention" && types[0] != "sliding_attention")) {
-    text.Refuse("layer_types", "layers must be all full_attention or all sliding_attention");
+// Where one kind of layer's rope settings may be, in order of precedence.
+std::vector<Settings> FindRopeObjects(const Hyperparameters& h, bool sliding) {
+  const char* layer_type = sliding ? "sliding_attention" : "full_attention";
+  const auto by_type = [](const Settings& object) {
+    return object.Has("full_attention") || object.Has("sliding_attention");
+  };
+  const Settings old = h.stated().Object("rope_scaling");
+  Settings rope = h.stated().Object("rope_parameters");
+  if (rope.Keys().empty()) rope = h.defaults().Object("rope_parameters");
+  // In Gemma 3 the old object amends the full layers' rope. Elsewhere it replaces the new one.
+  const bool gemma = h.Knows("rope_local_base_freq");
+  const bool amends = gemma && !old.Keys().empty() && !by_type(old);
+  if (!old.Keys().empty() && !amends) rope = old;
+  if (!gemma && !by_type(rope)) return {rope};
+  if (!rope.Has(layer_type) && (!gemma || (!by_type(rope) && !rope.Keys().empty()))) {
+    rope.Refuse(layer_type, "some layers are of that type");
   }
-  return types[0];
+  if (amends && !sliding) return {old, rope.Object(layer_type)};
+  return {rope.Object(layer_type)};
 }
 
-// The object that holds the rope's settings, under its old name or its new one.
-Settings FindRopeObject(const Settings& text, const ModelConfig& config) {
-  Settings rope = text.Object("rope_scaling");
-  if (rope.Keys().empty()) rope = text.Object("rope_parameters");
-  if (!rope.Has("full_attention") && !rope.Has("sliding_attention")) return rope;
-  const char* layer_type = config.sliding_window > 0 ? "sliding_attention" : "full_attention";
-  if (!rope.Has(layer_type)) rope.Refuse(layer_type, "this model's layers are of that type");
-  return rope.Object(layer_type);
-}
-
-RopeSettings ReadRope(const Settings& text, const ModelConfig& config, const Defaults& defaults) {
-  const Settings object = FindRopeObject(text, config);
-  const auto holder = [&](std::string_view key) { return object.Has(key) ? object : text; };
+RopeSettings ReadRope(const Hyperparameters& h, bool sliding, int64_t head_size,
+                      int64_t max_context) {
+  const Settings& text = h.stated();
+  const std::vector<Settings> objects = FindRopeObjects(h, sliding);
+  const Settings& object = objects.front();
+  // An object's key beats the one beside the object, and that beats the class's.
+  const auto nested = [&](std::string_view key, std::string_view outer, double low, double high) {
+    const double beside = text.Real(outer, low, high, h.defaults().Real(outer, low, high, 1));
+    return object.Real(key, low, high, objects.back().Real(key, low, high, beside));
+  };
   const auto factor = [&](std::string_view key, std::optional<double> fallback = {}) {
     return object.Real(key, kLeastRopeFactor, kGreatestRopeFactor, fallback);
   };
-  constexpr std::string_view kPartial = "partial_rotary_factor";
-  if (holder(kPartial).Real(kPartial, 0, 1, 1) != 1) {
-    holder(kPartial).Refuse(kPartial, "partial rotary embedding is not supported");
-  }
   RopeSettings rope;
-  rope.theta = holder("rope_theta")
-                   .Real("rope_theta", kLeastRopeTheta, kGreatestRopeFactor, defaults.rope_theta);
+  const bool local = sliding && h.Knows("rope_local_base_freq");
+  rope.theta = nested("rope_theta", local ? "rope_local_base_freq" : "rope_theta", kLeastRopeTheta,
+                      kGreatestRopeFactor);
   constexpr std::string_view kOriginal = "original_max_position_embeddings";
   rope.original_context =
-      (text.Has(kOriginal) ? text : object).Integer(kOriginal, 1, INT32_MAX, config.max_context);
+      (text.Has(kOriginal) ? text : object).Integer(kOriginal, 1, INT32_MAX, max_context);
 
   const char* kind_key = object.Has("rope_type") ? "rope_type" : "type";
   const std::string kind = object.String(kind_key, "default");
-  if (kind == "linear") {
+  constexpr std::string_view kPartial = "partial_rotary_factor";
+  rope.size = static_cast<int64_t>(nested(kPartial, kPartial, 0, 1) * head_size);
+  if (kind == "proportional") {
+    rope.turning_pairs = std::exchange(rope.size, head_size) / 2;
+  } else if (rope.size != head_size && (!h.Knows(kPartial) || rope.size % 2 != 0 || !rope.size)) {
+    (object.Has(kPartial) ? object : text)
+        .Refuse(kPartial, h.Knows(kPartial) ? "it must leave an even number of dimensions to rotate"
+                                            : "this architecture has no partial rotary embedding");
+  }
+  if (kind == "linear" || kind == "proportional") {
     rope.kind = RopeSettings::Kind::kLinear;
-    rope.factor = factor("factor");
+    rope.factor = kind == "linear" ? factor("factor") : factor("factor", 1);
   } else if (kind == "llama3") {
     rope.kind = RopeSettings::Kind::kLlama3;
     rope.factor = factor("factor");
@@ -71,8 +95,8 @@ RopeSettings ReadRope(const Settings& text, const ModelConfig& config, const Def
         object.Real("high_freq_factor", rope.low_frequency_factor, kGreatestRopeFactor);
   } else if (kind == "yarn") {
     rope.kind = RopeSettings::Kind::kYarn;
-    rope.factor = factor("factor", static_cast<double>(config.max_context) /
-                                       static_cast<double>(rope.original_context));
+    rope.factor = factor(
+        "factor", static_cast<double>(max_context) / static_cast<double>(rope.original_context));
     rope.beta_fast = factor("beta_fast", rope.beta_fast);
     rope.beta_slow = factor("beta_slow", rope.beta_slow);
     rope.truncate = object.Bool("truncate", true);
@@ -81,7 +105,8 @@ RopeSettings ReadRope(const Settings& text, const ModelConfig& config, const Def
     if (object.Has("attention_factor")) rope.attention_factor = factor("attention_factor");
   } else if (kind != "default" && kind != "dynamic") {
     // Dynamic scaling starts past max_position_embeddings, where the context ends.
-    object.Refuse(kind_key, "the supported kinds are: default, linear, dynamic, llama3, yarn");
+    object.Refuse(kind_key,
+                  "the supported kinds are: default, linear, dynamic, llama3, proportional, yarn");
   }
   return rope;
 }
@@ -97,31 +122,24 @@ absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folde
     return Invalid(folder / kConfigFile, " is missing; safetensors weights need it beside them");
   }
   ASSIGN_OR_RETURN(const Settings root, Settings::Read(folder / kConfigFile));
-  const bool wrapped = root.Has("text_config");
-  const Settings text = wrapped ? root.Object("text_config") : root;
-  const Architecture* architecture =
-      ReadArchitecture(text, "model_type", &Architecture::model_type);
+  const Settings text = TextSettings(root);
+  const Architecture* architecture = ReadArchitecture(root);
   Quantizations quantizations = ReadQuantizations(root);
   if (quantizations.empty()) quantizations = ReadQuantizations(text);
   RETURN_IF_ERROR(root.status());
 
-  const Defaults& defaults = architecture->defaults;
-  ModelConfig config = ReadSizes(text, kSizeKeys, defaults);
-  config.family = architecture->family;
-  config.vocabulary = text.Integer("vocab_size", 1, kWidest, defaults.vocabulary);
-  config.tied_head = text.Bool("tie_word_embeddings", defaults.tied_head) ||
-                     root.Bool("tie_word_embeddings", false);
-  if (ReadLayerType(text) != "full_attention" && defaults.sliding_window > 0 &&
-      !text.IsNull("sliding_window")) {
-    config.sliding_window = text.Integer("sliding_window", 1, INT32_MAX, defaults.sliding_window);
+  const Hyperparameters h(*architecture, text, /*gguf=*/false);
+  CheckFixedSettings(h);
+  ModelConfig c = ReadModelConfig(h, ReadRope);
+  c.vocabulary = h.Size({"vocab_size"});
+  c.tied_head = h.Flag({"tie_word_embeddings"}, false) || root.Bool("tie_word_embeddings", false);
+  if (c.layer_embedding.size > 0) {
+    c.layer_embedding.vocabulary = h.Integer({"vocab_size_per_layer_input"}, c.vocabulary, kWidest);
   }
-  if (const std::string act = text.String("hidden_act", "silu"); act != "silu" && act != "swish") {
-    text.Refuse("hidden_act", "the only supported activation is silu");
-  }
-  config.rope = ComputeRope(ReadRope(text, config, defaults), config.head_size);
-  const int64_t draft_layers = text.Integer("num_nextn_predict_layers", 0, kDeepest, 0);
+  FolderConfig config = {architecture, std::move(c), h.Integer(kDraftLayers, 0, kDeepest, 0),
+                         h.Flag({"attention_bias"}, false), std::move(quantizations)};
   RETURN_IF_ERROR(root.status());
-  return FolderConfig{architecture, std::move(config), draft_layers, std::move(quantizations)};
+  return config;
 }
 
 }  // namespace lathe

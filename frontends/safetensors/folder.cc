@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_replace.h"
+#include "frontends/arrange.h"
 #include "frontends/model_file.h"
+#include "frontends/rotation.h"
+#include "frontends/safetensors/names.h"
 #include "frontends/safetensors/reader.h"
 #include "support/status.h"
 
@@ -39,26 +41,6 @@ absl::StatusOr<std::vector<ListedTensor>> ListWeights(const fs::path& folder, fs
   return ListSafetensors(weights);
 }
 
-// A name that the architecture does not know stays as it is.
-std::string GgufName(const std::string& name, const Architecture& architecture) {
-  std::string_view rest = name;
-  // A wrapping model nests the text model, and a bare one has no prefix at all.
-  for (const std::string_view prefix : {"model.", "language_model.", "text_model.", "model."}) {
-    if (rest.starts_with(prefix)) rest.remove_prefix(prefix.size());
-  }
-  const size_t dot = rest.rfind('.');
-  if (dot == rest.npos) return name;
-  std::string module(rest.substr(0, dot));
-  std::string layer;
-  if (const size_t digit = module.find_first_of("0123456789"); digit != module.npos) {
-    layer = module.substr(digit, module.find('.', digit) - digit);
-    module.replace(digit, layer.size(), "#");
-  }
-  const auto found = std::ranges::find(architecture.modules, module, &ModuleName::hugging_face);
-  if (found == architecture.modules.end()) return name;
-  return Cat(absl::StrReplaceAll(std::string(found->gguf), {{"#", layer}}), rest.substr(dot));
-}
-
 // Goes piece by piece, so that neither tensor becomes resident.
 bool SameBytes(const FileSlice& a, const FileSlice& b) {
   if (a.bytes.size() != b.bytes.size()) return false;
@@ -77,8 +59,8 @@ bool SameBytes(const FileSlice& a, const FileSlice& b) {
 bool SameValues(const StoredTensor& a, const StoredTensor& b) {
   if (a.format != b.format || a.shape != b.shape || a.order != b.order) return false;
   if (!a.assembly || !b.assembly) return SameBytes(a.data, b.data);
-  return std::ranges::equal(a.assembly->parts, b.assembly->parts, SameBytes, &Assembly::Part::data,
-                            &Assembly::Part::data);
+  return std::ranges::equal(a.assembly->matrices[0], b.assembly->matrices[0], SameBytes,
+                            &Assembly::Part::data, &Assembly::Part::data);
 }
 
 // As transformers does: either name may hold a tied matrix, and two that differ are not tied.
@@ -104,14 +86,23 @@ absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& we
   Checkpoint checkpoint{.path = weights.empty() ? folder : weights,
                         .container = "safetensors",
                         .config = std::move(config.model)};
+  ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromFolder(folder, listed));
   SkipOtherParts(listed, config.draft_layers, checkpoint);
-  const auto rename = [&](const std::string& name) { return GgufName(name, *config.architecture); };
+  const Architecture& architecture = *config.architecture;
+  const auto rename = [&](const std::string& name) { return GgufName(name, architecture); };
   RETURN_IF_ERROR(AddQuantizedTensors(config.quantizations, listed, rename, checkpoint));
   for (const ListedTensor& tensor : listed) {
-    if (tensor.name.ends_with("rotary_emb.inv_freq")) continue;  // Old files store this buffer.
-    RETURN_IF_ERROR(AddTensor(tensor, rename(tensor.name), checkpoint));
+    if (IsBuffer(tensor.name)) continue;
+    const std::string name = rename(tensor.name);
+    RETURN_IF_ERROR(AddTensor(tensor, name, checkpoint));
+    if (IsTransposed(tensor.name, architecture)) {
+      RETURN_IF_ERROR(WithContext(Transpose(checkpoint.tensors.at(name)), tensor.path));
+    }
   }
+  RETURN_IF_ERROR(Arrange(architecture, checkpoint));
+  if (config.attention_bias) RETURN_IF_ERROR(RequireBiases("attn_k attn_v", checkpoint));
   if (checkpoint.config.tied_head) TieHead(checkpoint);
+  RETURN_IF_ERROR(rotation.Mark(checkpoint));
   if (const auto table = checkpoint.tensors.find(kEmbeddingName);
       table != checkpoint.tensors.end() && !table->second.order.empty()) {
     return Invalid(

@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "frontends/architectures.h"
 #include "frontends/checkpoint.h"
+#include "frontends/hyperparameters.h"
 #include "frontends/safetensors/quantization.h"
 
 namespace lathe {
@@ -22,6 +22,7 @@ struct FolderConfig {
   const Architecture* architecture = nullptr;
   ModelConfig model;
   int64_t draft_layers = 0;
+  bool attention_bias = false;
   Quantizations quantizations;
 };
 absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folder);

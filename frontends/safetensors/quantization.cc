@@ -47,16 +47,18 @@ int64_t ReadGroupSize(const Settings& scheme) {
 }
 
 // What a module's own settings leave out has MLX's default, and not the model's.
-Quantization ReadAffine(const Settings& scheme) {
-  Choose(scheme, "mode", {"affine"});
+Quantization ReadMlxModule(const Settings& scheme) {
+  if (Choose(scheme, "mode", {"affine", "mxfp4"}) == "mxfp4") {
+    return {Method::kMxfp4, Choose(scheme, "bits", {4}, 4), Choose(scheme, "group_size", {32}, 32)};
+  }
   const int bits = Choose(scheme, "bits", {1, 2, 3, 4, 5, 6, 7, 8}, 4);
   return {Method::kMlx, bits, Choose(scheme, "group_size", {32, 64, 128}, 64)};
 }
 
 Quantizations ReadMlx(const Settings& scheme) {
-  Quantizations all = {{"", ReadAffine(scheme)}};
+  Quantizations all = {{"", ReadMlxModule(scheme)}};
   for (const std::string& key : scheme.Keys()) {
-    if (scheme.IsObject(key)) all[key] = ReadAffine(scheme.Object(key));
+    if (scheme.IsObject(key)) all[key] = ReadMlxModule(scheme.Object(key));
   }
   return all;
 }
@@ -110,7 +112,8 @@ Quantizations ReadQuantizations(const Settings& config) {
     config.Refuse("quantization_config", Cat("it names no quant_method", kRemedy));
     return {};
   }
-  const std::string method = Choose(scheme, "quant_method", {"gptq", "awq", "fp8", "mlx"});
+  const std::string method = Choose(scheme, "quant_method", {"gptq", "awq", "fp8", "mxfp4", "mlx"});
+  if (method == "mxfp4") return {{"", {Method::kMxfp4, 4, 32}}};
   if (method == "gptq") return {{"", ReadGptq(scheme)}};
   if (method == "awq") return {{"", ReadAwq(scheme)}};
   if (method == "fp8") return {{"", ReadFp8(scheme)}};

@@ -14,7 +14,7 @@
 namespace lathe {
 
 struct Quantization {
-  enum class Method : uint8_t { kNone, kMlx, kGptq, kGptqV2, kAwq, kFp8 };
+  enum class Method : uint8_t { kNone, kMlx, kGptq, kGptqV2, kAwq, kFp8, kMxfp4 };
   static constexpr int64_t kAll = INT32_MAX;
 
   Method method = Method::kNone;

@@ -27,6 +27,13 @@ constexpr std::string_view kUnusedScales[] = {".input_scale", ".activation_scale
                                               ".kv_scale",    ".q_scale",          ".k_scale",
                                               ".v_scale",     ".prob_scale"};
 
+// gpt-oss's tensors are MODULE_blocks and MODULE_scales.
+constexpr std::string_view kBlocks = "_blocks";
+
+std::string ModuleOf(const std::string& codes) {
+  return codes.substr(0, codes.rfind(codes.ends_with(kBlocks) ? '_' : '.'));
+}
+
 int BitsOf(const ListedTensor& tensor) {
   return tensor.type.ends_with("32") ? 32 : tensor.type.ends_with("16") ? 16 : 8;
 }
@@ -41,51 +48,73 @@ class Matrix {
   Matrix(TensorsByName& tensors, const std::string& codes, const Quantization& scheme)
       : tensors_(tensors),
         codes_(tensors.extract(codes).mapped()),
-        module_(codes.substr(0, codes.rfind('.') + 1)),
+        module_(codes.substr(0, ModuleOf(codes).size() + 1)),
         scheme_(scheme) {}
 
   absl::StatusOr<StoredTensor> Assemble() {
     const Method method = scheme_.method;
-    RETURN_IF_ERROR(Check(codes_, {method == Method::kMlx   ? "U32"
+    const bool blocks = method == Method::kMxfp4 && codes_.name.ends_with(kBlocks);
+    const bool mlx = !blocks && (method == Method::kMlx || method == Method::kMxfp4);
+    RETURN_IF_ERROR(Check(codes_, {blocks                   ? "U8"
+                                   : mlx                    ? "U32"
                                    : method == Method::kFp8 ? "F8_E4M3"
                                                             : "I32"}));
-    if (codes_.shape.size() != 2) return Inconsistent(codes_, "is no matrix");
-    RETURN_IF_ERROR(method == Method::kMlx   ? Mlx()
+    const size_t rank = codes_.shape.size();
+    if (blocks ? rank != 4 : rank != 2 && !(mlx && rank == 3)) {
+      return Inconsistent(codes_, "is no matrix");
+    }
+    if (rank > 2) stack_ = {codes_.shape[0]};
+    RETURN_IF_ERROR(method == Method::kMxfp4 ? Mxfp4()
+                    : method == Method::kMlx ? Mlx()
                     : method == Method::kFp8 ? Fp8()
                     : method == Method::kAwq ? Awq()
                                              : Gptq());
-    const Format* format = FindFormat(Cat(family_, "_g", block_, "_", scale_type_));
+    const Format* format = FindFormat(
+        method == Method::kMxfp4 ? family_ : Cat(family_, "_g", block_, "_", scale_type_));
     if (format == nullptr) return absl::InternalError(Cat("no format for ", codes_.name));
-    whole_.blocks = width_ / block_;
-    whole_.block_bytes = format->block_bytes;
-    for (size_t i = 0; i < whole_.parts.size(); ++i) {
-      whole_.parts[i].byte = format->planes[i].Position(0, 0) / 8;
-    }
+    for (size_t i = 0; i < parts_.size(); ++i)
+      parts_[i].byte = format->planes[i].Position(0, 0) / 8;
+    const Assembly whole = {.rows = rows_,
+                            .blocks = width_ / block_,
+                            .block_bytes = format->block_bytes,
+                            .matrices = {parts_},
+                            .matrix_rows = rows_,
+                            .order = order_};
     return StoredTensor{.name_in_file = codes_.name,
-                        .shape = {whole_.rows, width_},
+                        .shape = ShapeOf(width_),
                         .format = format,
-                        .assembly = std::make_shared<Assembly>(std::move(whole_))};
+                        .assembly = std::make_shared<Assembly>(whole)};
   }
 
  private:
   absl::Status Mlx() {
-    RETURN_IF_ERROR(Measure(Cat("mlx", scheme_.bits), codes_.shape[0], codes_.shape[1] * 32));
+    RETURN_IF_ERROR(MeasureRows(Cat("mlx", scheme_.bits)));
     AddRowsOfCodes();
-    ASSIGN_OR_RETURN(const ListedTensor scales, TakeScales("scales", {whole_.rows, groups_}));
+    ASSIGN_OR_RETURN(const ListedTensor scales, TakeScales("scales", ShapeOf(groups_)));
     ASSIGN_OR_RETURN(const ListedTensor biases, Take("biases", {scales.type}, scales.shape));
     AddPerGroup(scales, BitsOf(scales), groups_ * BitsOf(scales), BitsOf(scales));
     AddPerGroup(biases, BitsOf(scales), groups_ * BitsOf(scales), BitsOf(scales));
     return absl::OkStatus();
   }
 
+  // Becomes GGUF's MXFP4, whose scale comes first.
+  absl::Status Mxfp4() {
+    RETURN_IF_ERROR(MeasureRows("mxfp4"));
+    ASSIGN_OR_RETURN(const ListedTensor scales, Take("scales", {"U8"}, ShapeOf(groups_)));
+    AddPerGroup(scales, 8, groups_ * 8, 8);
+    AddRowsOfCodes();
+    parts_.back().nibbles_apart = true;
+    return absl::OkStatus();
+  }
+
   absl::Status Fp8() {
-    RETURN_IF_ERROR(Measure("fp8", codes_.shape[0], codes_.shape[1] * 8));
+    RETURN_IF_ERROR(MeasureRows("fp8"));
     AddRowsOfCodes();
     const char* name = Has("weight_scale") ? "weight_scale" : "weight_scale_inv";
-    Shape shape = {CeilDiv(whole_.rows, scheme_.rows), groups_};
+    Shape shape = {CeilDiv(rows_, scheme_.rows), groups_};
     if (scheme_.rows == Quantization::kAll && Has(name)) {
       const Shape& found = tensors_.at(module_ + name).shape;
-      if (found == Shape{whole_.rows, 1}) scheme_.rows = 1;
+      if (found == Shape{rows_, 1}) scheme_.rows = 1;
       if (found.empty() || found == Shape{1} || scheme_.rows == 1) shape = found;
     }
     ASSIGN_OR_RETURN(const ListedTensor scales, TakeScales(name, shape));
@@ -98,7 +127,7 @@ class Matrix {
     const std::string family =
         Cat("gptq", scheme_.bits, scheme_.method == Method::kGptqV2 ? "v2" : "");
     RETURN_IF_ERROR(Measure(family, codes_.shape[1], codes_.shape[0] * 32));
-    whole_.parts.push_back({codes_.room, 32, 32, 32 * whole_.rows, block_ * scheme_.bits / 32});
+    parts_.push_back({codes_.room, 32, 32, 32 * rows_, block_ * scheme_.bits / 32});
     RETURN_IF_ERROR(AddScalesAndZeros());
     return Has("g_idx") ? SortColumns() : absl::OkStatus();
   }
@@ -106,15 +135,15 @@ class Matrix {
   // Each word holds one code of eight rows.
   absl::Status Awq() {
     RETURN_IF_ERROR(Measure("awq4", codes_.shape[1] * 8, codes_.shape[0] * 4));
-    whole_.parts.push_back({codes_.room, 4, 4, 4 * whole_.rows, block_});
+    parts_.push_back({codes_.room, 4, 4, 4 * rows_, block_});
     RETURN_IF_ERROR(AddScalesAndZeros());
-    whole_.parts.front().even_rows_first = whole_.parts.back().even_rows_first = true;
+    parts_.front().even_rows_first = parts_.back().even_rows_first = true;
     return absl::OkStatus();
   }
 
   absl::Status Measure(std::string family, int64_t rows, int64_t row_bits) {
     family_ = std::move(family);
-    whole_.rows = rows;
+    rows_ = rows;
     width_ = row_bits / scheme_.bits;
     if (row_bits % (int64_t{32} * scheme_.bits) != 0 || width_ > kWidest) {
       return Inconsistent(codes_, Cat("does not hold rows of a multiple of 32 codes of ",
@@ -126,22 +155,33 @@ class Matrix {
     return absl::OkStatus();
   }
 
+  // For codes that lie row by row, perhaps in a stack of matrices.
+  absl::Status MeasureRows(std::string family) {
+    const int64_t rows = codes_.shape[0] * (stack_.empty() ? 1 : codes_.shape[1]);
+    return Measure(std::move(family), rows, std::ssize(codes_.room.bytes) / rows * 8);
+  }
+
+  // Of a tensor with `width` values for each row.
+  Shape ShapeOf(int64_t width) const {
+    return stack_.empty() ? Shape{rows_, width} : Shape{stack_[0], rows_ / stack_[0], width};
+  }
+
   void AddRowsOfCodes() {
     const int bits = block_ * scheme_.bits;
-    whole_.parts.push_back({codes_.room, bits, width_ * scheme_.bits, bits});
+    parts_.push_back({codes_.room, bits, width_ * scheme_.bits, bits});
   }
 
   void AddPerGroup(const ListedTensor& tensor, int bits, int64_t row_stride, int64_t group_stride) {
-    whole_.parts.push_back({tensor.room, bits, row_stride, group_stride});
-    whole_.parts.back().rows_sharing = scheme_.rows;
-    whole_.parts.back().blocks_sharing = group_ / block_;
+    parts_.push_back({tensor.room, bits, row_stride, group_stride});
+    parts_.back().rows_sharing = scheme_.rows;
+    parts_.back().blocks_sharing = group_ / block_;
   }
 
   absl::Status AddScalesAndZeros() {
-    const int64_t words = CeilDiv(whole_.rows * scheme_.bits, 32);
-    ASSIGN_OR_RETURN(const ListedTensor scales, TakeScales("scales", {groups_, whole_.rows}));
+    const int64_t words = CeilDiv(rows_ * scheme_.bits, 32);
+    ASSIGN_OR_RETURN(const ListedTensor scales, TakeScales("scales", {groups_, rows_}));
     ASSIGN_OR_RETURN(const ListedTensor zeros, Take("qzeros", {"I32"}, {groups_, words}));
-    AddPerGroup(scales, BitsOf(scales), BitsOf(scales), whole_.rows * BitsOf(scales));
+    AddPerGroup(scales, BitsOf(scales), BitsOf(scales), rows_ * BitsOf(scales));
     AddPerGroup(zeros, scheme_.bits, scheme_.bits, 32 * words);
     return absl::OkStatus();
   }
@@ -161,7 +201,7 @@ class Matrix {
       }
       order[g * group_ + filled[g]++] = column;
     }
-    if (!std::ranges::is_sorted(order)) whole_.order = std::move(order);
+    if (!std::ranges::is_sorted(order)) order_ = std::move(order);
     return absl::OkStatus();
   }
 
@@ -206,9 +246,12 @@ class Matrix {
 
   TensorsByName& tensors_;
   ListedTensor codes_;
-  std::string module_;  // With its dot.
+  std::string module_;  // With its dot or underscore.
   Quantization scheme_;
-  Assembly whole_;
+  Assembly::Matrix parts_;
+  std::vector<int32_t> order_;
+  Shape stack_;       // The number of matrices, if the tensors have that dimension.
+  int64_t rows_ = 0;  // Of all of them.
   std::string family_;
   std::string scale_type_;
   int64_t width_ = 0;
@@ -219,18 +262,8 @@ class Matrix {
 
 bool HoldsCodes(const ListedTensor& tensor) {
   return tensor.name.ends_with(".qweight") ||
+         (tensor.name.ends_with(kBlocks) && tensor.type == "U8") ||
          (tensor.name.ends_with(".weight") && (tensor.type == "U32" || tensor.type == "F8_E4M3"));
-}
-
-// As a weight, by which the graph puts a matrix's input in the same order.
-StoredTensor OrderTensor(const StoredTensor& matrix) {
-  const std::vector<int32_t>& order = matrix.assembly->order;
-  const auto floats = std::make_shared<std::vector<float>>(order.begin(), order.end());
-  // The slice has no file, and keeps the numbers alive in its place.
-  return {Cat("the order of ", matrix.name_in_file),
-          {std::ssize(order)},
-          FindFormat("f32"),
-          {std::shared_ptr<const MappedFile>(floats, nullptr), std::as_bytes(std::span(*floats))}};
 }
 
 }  // namespace
@@ -250,13 +283,14 @@ absl::Status AddQuantizedTensors(const Quantizations& quantizations,
                      Quote(codes.type), ", but ", kConfigFile, " has no quantization_config; add ",
                      "the settings that the weights were made with");
     }
-    const std::string module = codes.name.substr(0, codes.name.rfind('.'));
+    const std::string module = ModuleOf(codes.name);
     const Quantization& scheme = quantizations.at(quantizations.contains(module) ? module : "");
     ASSIGN_OR_RETURN(StoredTensor matrix, Matrix(rest, codes.name, scheme).Assemble());
-    if (!matrix.assembly->order.empty()) {
-      matrix.order =
-          orders.try_emplace(matrix.assembly->order, rename(module + ".order")).first->second;
-      checkpoint.tensors.try_emplace(matrix.order, OrderTensor(matrix));
+    if (const std::vector<int32_t>& order = matrix.assembly->order; !order.empty()) {
+      // As a weight, by which the graph puts the matrix's input in the same order.
+      matrix.order = orders.try_emplace(order, rename(module + ".order")).first->second;
+      checkpoint.tensors.try_emplace(
+          matrix.order, VectorTensor("the order of " + codes.name, {order.begin(), order.end()}));
     }
     if (!checkpoint.tensors.emplace(rename(module + ".weight"), std::move(matrix)).second) {
       return Damaged(codes.path, Cat("tensor ", Quote(codes.name), " appears twice"));

@@ -123,15 +123,14 @@ absl::StatusOr<GenerationDefaults> ReadGeneration(const fs::path& folder, int64_
   AddTokenIds(own.Integers("suppress_tokens"), generation.suppressed_tokens);
 
   constexpr std::string_view kEnd = "eos_token_id";
-  const Settings text = config.Has("text_config") ? config.Object("text_config") : config;
+  const Settings text = TextSettings(config);
   std::vector<int32_t>& ends = generation.end_tokens;
   AddTokenIds({{tokenizer_end}}, ends);
   for (const Settings& declarer : {own, config, text}) AddTokenIds(declarer.Integers(kEnd), ends);
   // The class's default is a guess about the vocabulary, so it is the last resort.
-  const Architecture* architecture =
-      FindArchitecture(text.String("model_type", ""), &Architecture::model_type);
+  const Architecture* architecture = FindArchitecture(config);
   if (ends.empty() && !text.IsNull(kEnd) && architecture != nullptr) {
-    ends.push_back(architecture->defaults.end_token);
+    AddTokenIds(architecture->Defaults().Integers(kEnd), ends);
   }
   RETURN_IF_ERROR(config.status());
   RETURN_IF_ERROR(own.status());

@@ -1,5 +1,5 @@
 // Prints what the frontends make of a model, as JSON:
-//   frontends_driver checkpoint|text|resolve|resolve-text MODEL
+//   frontends_driver checkpoint|values|text|resolve|resolve-text MODEL
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -9,44 +9,62 @@
 #include "support/status.h"
 
 namespace lathe {
+
+#define AS_JSON NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE
+AS_JSON(RopeConfig, frequencies, magnitude, adjacent_pairs)
+AS_JSON(AttentionConfig, heads, kv_heads, head_size, window, scale, rope)
+AS_JSON(LayerConfig, kind, ffn_size, experts, values_from_keys, cache_from, indexer)
+AS_JSON(ExpertsConfig, count, used, ffn_size, shared_size, sigmoid, normalize, scale, groups,
+        groups_used)
+AS_JSON(RecurrentConfig, key_heads, value_heads, key_size, value_size, taps, tiled_heads, raw_decay)
+AS_JSON(LatentConfig, query_rank, rank, plain_size, rope_size, value_size)
+AS_JSON(IndexerConfig, heads, head_size, top_k, adjacent_pairs)
+AS_JSON(LayerEmbeddingConfig, size, vocabulary)
+AS_JSON(Scales, embedding, residual, logits, logit_cap)
+AS_JSON(ModelConfig, family, vocabulary, hidden_size, max_context, norm_epsilon, zero_centred_norms,
+        tied_head, qk_norms, layers, attention, sliding, experts, recurrent, latent, indexer,
+        layer_embedding, scales)
+
 namespace {
 
 using nlohmann::json;
 
-absl::StatusOr<json> DescribeCheckpoint(const std::string& model) {
+// Goes in several passes, and in runs of rows that suit no matrix, as the loader may.
+std::vector<float> Values(const StoredTensor& tensor) {
+  if (!tensor.assembly) return tensor.format->Decode(tensor.data.bytes);
+  const Assembly& assembly = *tensor.assembly;
+  std::vector<std::byte> bytes(assembly.rows * assembly.row_bytes());
+  const int64_t passes = assembly.Passes(1000);
+  for (int64_t first = 0; first < assembly.rows; first += 151) {
+    const int64_t count = std::min<int64_t>(151, assembly.rows - first);
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      assembly.Write(pass, passes, first, count, &bytes[first * assembly.row_bytes()]);
+      assembly.Release(first, count);
+    }
+  }
+  return tensor.format->Decode(bytes);
+}
+
+absl::StatusOr<json> DescribeCheckpoint(const std::string& model, bool values) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenCheckpoint(model));
-  const ModelConfig& c = checkpoint.config;
   json tensors = json::object();
   for (const auto& [name, tensor] : checkpoint.tensors) {
+    json& entry = tensors[name] = {{"name_in_file", tensor.name_in_file},
+                                   {"shape", tensor.shape},
+                                   {"format", tensor.format->name}};
+    if (values) entry["values"] = Values(tensor);
+    if (!tensor.data.file) continue;
     const Bytes bytes = tensor.data.bytes;
-    tensors[name] = {{"name_in_file", tensor.name_in_file},
-                     {"shape", tensor.shape},
-                     {"format", tensor.format->name},
-                     {"offset", bytes.data() - tensor.data.file->bytes().data()},
-                     {"bytes", bytes.size()},
-                     {"start", tensor.format->Decode(bytes.first(
-                                   std::min<size_t>(bytes.size(), tensor.format->block_bytes)))}};
+    entry["offset"] = bytes.data() - tensor.data.file->bytes().data();
+    entry["bytes"] = bytes.size();
+    entry["start"] = tensor.format->Decode(
+        bytes.first(std::min<size_t>(bytes.size(), tensor.format->block_bytes)));
   }
   return json{{"container", checkpoint.container},
               {"tensors", tensors},
               {"notices", checkpoint.notices},
-              {"config",
-               {{"family", c.family},
-                {"vocabulary", c.vocabulary},
-                {"hidden_size", c.hidden_size},
-                {"ffn_size", c.ffn_size},
-                {"layers", c.layers},
-                {"heads", c.heads},
-                {"kv_heads", c.kv_heads},
-                {"head_size", c.head_size},
-                {"max_context", c.max_context},
-                {"sliding_window", c.sliding_window},
-                {"norm_epsilon", c.norm_epsilon},
-                {"tied_head", c.tied_head}}},
-              {"rope",
-               {{"frequencies", c.rope.frequencies},
-                {"magnitude", c.rope.magnitude},
-                {"adjacent_pairs", c.rope.adjacent_pairs}}}};
+              {"config", checkpoint.config},
+              {"rope", checkpoint.config.attention.rope}};
 }
 
 absl::StatusOr<json> DescribeText(const std::string& model) {
@@ -71,7 +89,9 @@ absl::StatusOr<json> Resolve(const std::string& model, bool weights) {
 }
 
 absl::StatusOr<json> Run(const std::string& command, const std::string& model) {
-  if (command == "checkpoint") return DescribeCheckpoint(model);
+  if (command == "checkpoint" || command == "values") {
+    return DescribeCheckpoint(model, command == "values");
+  }
   if (command == "text") return DescribeText(model);
   return Resolve(model, command == "resolve");
 }

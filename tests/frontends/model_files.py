@@ -63,7 +63,8 @@ def write_folder(folder, tensors=None, **config):
 def write_gguf(path, keys=None, tensors=None, arch="llama", **options):
     """A tensor is an array, or a pair of its bytes by row and its type."""
     writer = gguf.GGUFWriter(path, arch, **options)
-    for key, value in present(GGUF_KEYS | (keys or {})).items():
+    usual = {key.replace("llama", arch): value for key, value in GGUF_KEYS.items()}
+    for key, value in present(usual | (keys or {})).items():
         if key == "general.alignment":
             writer.add_custom_alignment(value)
         else:

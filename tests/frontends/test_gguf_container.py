@@ -177,7 +177,7 @@ def test_other_parts_are_skipped_with_a_notice(driver, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", {"llama.nextn_predict_layers": 1}, tensors)
     checkpoint = driver.read("checkpoint", path)
     assert set(checkpoint["tensors"]) == {"token_embd.weight", "blk.0.mystery"}
-    assert checkpoint["config"]["layers"] == 1
+    assert len(checkpoint["config"]["layers"]) == 1
     draft, vision = checkpoint["notices"]
     assert "1 draft-head" in draft
     assert "2 vision" in vision

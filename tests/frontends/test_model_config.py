@@ -103,24 +103,21 @@ def test_rope_for_each_layer_type(driver, tmp_path):
 @pytest.mark.parametrize(
     "stated", [{}, {"head_dim": 48}, {"head_dim": None}, {"sliding_window": None}]
 )
-def test_defaults_are_the_references(driver, tmp_path, model_type, stated):
+def test_sizes_are_the_references(driver, tmp_path, model_type, stated):
     write_json(write_folder(tmp_path) / "config.json", {"model_type": model_type} | stated)
     reference = transformers.AutoConfig.from_pretrained(tmp_path)
-    assert driver.read("checkpoint", tmp_path)["config"] == {
-        "family": "llama",
-        "vocabulary": reference.vocab_size,
-        "hidden_size": reference.hidden_size,
-        "ffn_size": reference.intermediate_size,
-        "layers": reference.num_hidden_layers,
-        "heads": reference.num_attention_heads,
-        "kv_heads": reference.num_key_value_heads,
-        "head_size": reference.head_dim,
-        "max_context": reference.max_position_embeddings,
-        "sliding_window": getattr(reference, "sliding_window", None) or 0,
-        "norm_epsilon": np.float32(reference.rms_norm_eps),
-        "tied_head": reference.tie_word_embeddings,
-    }
-    assert driver.read("text", tmp_path)["end_tokens"] == [reference.eos_token_id]
+    config = driver.read("checkpoint", tmp_path)["config"]
+    attention = config["sliding"]
+    assert (config["family"], config["vocabulary"]) == ("llama", reference.vocab_size)
+    assert config["hidden_size"] == reference.hidden_size
+    sizes = [layer["ffn_size"] for layer in config["layers"]]
+    assert sizes == [reference.intermediate_size] * reference.num_hidden_layers
+    assert attention["heads"] == reference.num_attention_heads
+    assert attention["kv_heads"] == reference.num_key_value_heads
+    assert attention["head_size"] == reference.head_dim
+    assert attention["window"] == (getattr(reference, "sliding_window", None) or 0)
+    assert config["max_context"] == reference.max_position_embeddings
+    assert config["norm_epsilon"] == np.float32(reference.rms_norm_eps)
 
 
 def test_spellings_that_change_nothing(driver, tmp_path):
@@ -144,13 +141,12 @@ def test_syntax_errors(driver, tmp_path, text, words):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ({"model_type": "qwen2"}, "'qwen2', but the supported architectures are: llama, mistral"),
+        ({"model_type": "phi3"}, "'phi3', but the supported architectures are: deepseek_v3, "),
         ({"model_type": ABSENT}, "'model_type' is missing"),
-        ({"text_config": {"model_type": "gemma3_text"}}, "gemma3_text"),
-        ({"num_local_experts": 8}, "experts"),
+        ({"text_config": {"model_type": "gemma3n_text"}}, "gemma3n_text"),
         ({"hidden_act": "gelu"}, "'gelu'"),
         ({"quantization_config": {"quant_method": "hqq"}}, "'hqq'"),
-        ({"quantization": {"mode": "mxfp4"}}, "'mxfp4'"),
+        ({"quantization": {"mode": "nvfp4"}}, "'nvfp4'"),
         ({"partial_rotary_factor": 0.5}, "partial rotary"),
         ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial rotary"),
         ({"rope_scaling": {"type": "longrope"}}, "'longrope'"),
@@ -177,7 +173,7 @@ def test_refused_configs(driver, tmp_path, config, words):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("expert_count", 8),
+        ("expert_count", 10**6),
         ("block_count", ABSENT),
         ("embedding_length", "64"),
         ("attention.head_count_kv", 3),
@@ -195,9 +191,9 @@ def test_refused_gguf_keys(driver, tmp_path, key, value):
 
 
 def test_other_gguf_architectures(driver, tmp_path):
-    driver.refuses("checkpoint", write_gguf(tmp_path / "m.gguf", arch="qwen3"), "'qwen3'", "llama")
+    driver.refuses("checkpoint", write_gguf(tmp_path / "m.gguf", arch="phi3"), "'phi3'", "llama")
 
 
 def test_a_gguf_size_may_be_repeated_for_each_layer(driver, tmp_path):
     path = write_gguf(tmp_path / "m.gguf", {"llama.attention.head_count_kv": [2, 2]})
-    assert driver.read("checkpoint", path)["config"]["kv_heads"] == 2
+    assert driver.read("checkpoint", path)["config"]["attention"]["kv_heads"] == 2

@@ -216,7 +216,7 @@ def test_a_quantized_head_that_repeats_the_embedding_is_tied(lathe, probe, tmp_p
         (Awq(), {"backend": "llm-awq"}, "'llm-awq'"),
         (Awq(), {"zero_point": False}, "zero_point"),
         (Awq(), {"quant_method": "gptq"}, "should have the shape"),
-        (Mlx(), {"mode": "mxfp4"}, "'mxfp4'"),
+        (Mlx(), {"mode": "nvfp4"}, "'nvfp4'"),
         (Mlx(), {"lm_head": {"mode": "nvfp4"}}, "'quantization.lm_head.mode' is 'nvfp4'"),
         (Mlx(), {"bits": 9}, "is 9"),
         (Mlx(), {"bits": 8}, "'lm_head.scales' of shape [288, 4] should have the shape [288, 2]"),

@@ -16,11 +16,19 @@ Json Describe(const Checkpoint& checkpoint) {
   const ModelConfig& config = checkpoint.config;
   std::map<std::string, int64_t> formats;
   for (const auto& [name, tensor] : checkpoint.tensors) ++formats[std::string(tensor.format->name)];
-  return {{"container", checkpoint.container}, {"family", config.family},
-          {"layers", config.layers},           {"hidden_size", config.hidden_size},
-          {"ffn_size", config.ffn_size},       {"heads", config.heads},
-          {"kv_heads", config.kv_heads},       {"head_size", config.head_size},
-          {"tied_head", config.tied_head},     {"tensors", formats}};
+  return {{"container", checkpoint.container},
+          {"family", config.family},
+          {"layers", config.layers.size()},
+          {"hidden_size", config.hidden_size},
+          {"ffn_size", config.layers[0].ffn_size},
+          {"experts", config.experts.count},
+          {"experts_used", config.experts.used},
+          {"expert_size", config.experts.ffn_size},
+          {"heads", config.attention.heads},
+          {"kv_heads", config.attention.kv_heads},
+          {"head_size", config.attention.head_size},
+          {"tied_head", config.tied_head},
+          {"tensors", formats}};
 }
 
 int64_t Dispatches(const Program& program, const Phase& phase) {

@@ -1,0 +1,22 @@
+// Gives tensors the shapes that config.h promises, by describing moves that the loader then makes.
+#pragma once
+
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "frontends/architectures.h"
+#include "frontends/checkpoint.h"
+
+namespace lathe {
+
+// Swaps the last two sides of a tensor of floats that lies in one piece.
+absl::Status Transpose(StoredTensor& tensor);
+
+// Stacks experts, which go by names such as blk.0.ffn_up.7.weight, splits fused projections, and
+// drops what a layer does not use. A tensor that is simply missing is left for the graph to name.
+absl::Status Arrange(const Architecture& architecture, Checkpoint& checkpoint);
+
+// Wherever a layer has the weight of one of these modules, which are listed between spaces.
+absl::Status RequireBiases(std::string_view modules, const Checkpoint& checkpoint);
+
+}  // namespace lathe
