@@ -198,6 +198,16 @@ Val Permute(Val vector, int lanes, llvm::function_ref<int(int)> source) {
   return Result<mlir::vector::ShuffleOp>(vector.value(), vector.value(), llvm::ArrayRef(mask));
 }
 
+Val Zip(Val a, Val b, int run, bool upper) {
+  const int lanes = a.lanes();
+  if (lanes == run) return upper ? b : a;
+  const auto mask = llvm::map_to_vector(llvm::seq(lanes), [&](int i) -> int64_t {
+    const int turn = (i + (upper ? lanes : 0)) / run;
+    return turn % 2 * lanes + turn / 2 * run + i % run;
+  });
+  return Result<mlir::vector::ShuffleOp>(a.value(), b.value(), llvm::ArrayRef(mask));
+}
+
 Val Fold(Val vector, Val (*combine)(Val, Val), int lanes) {
   for (int half = vector.lanes() / 2; half >= lanes; half /= 2) {
     const Val low = Permute(vector, half, [](int i) { return i; });
