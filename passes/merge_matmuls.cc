@@ -18,8 +18,9 @@ void Merge(llvm::ArrayRef<graph::MatmulOp> siblings) {
   }
   for (const mlir::Value weight : weights) Hoist(weight, first);
   mlir::OpBuilder builder(first);
-  auto merged = graph::MatmulOp::create(
-      builder, first.getLoc(), mlir::ValueRange(products).getTypes(), first.getInput(), weights);
+  auto merged =
+      graph::MatmulOp::create(builder, first.getLoc(), mlir::ValueRange(products).getTypes(),
+                              first.getInput(), weights, first.getIds(), first.getExact());
   for (auto [from, to] : llvm::zip(products, merged.getResults())) from.replaceAllUsesWith(to);
   for (graph::MatmulOp sibling : siblings) sibling.erase();
 }
@@ -27,9 +28,14 @@ void Merge(llvm::ArrayRef<graph::MatmulOp> siblings) {
 // The weights stay apart, each in its own format. What is shared is the launch and the input.
 struct MergeMatmuls : impl::MergeMatmulsBase<MergeMatmuls> {
   void runOnOperation() override {
-    llvm::MapVector<mlir::Value, llvm::SmallVector<graph::MatmulOp>> by_input;
+    // The input, the ids, whether it is exact, and the matrices and width of the weights.
+    using Key = std::tuple<mlir::Value, mlir::Value, int, int64_t, int64_t>;
+    llvm::MapVector<Key, llvm::SmallVector<graph::MatmulOp>> by_input;
     for (graph::MatmulOp matmul : Collect<graph::MatmulOp>(getOperation())) {
-      by_input[matmul.getInput()].push_back(matmul);
+      const auto type = mlir::cast<graph::WeightType>(matmul.getWeights().front().getType());
+      by_input[{matmul.getInput(), matmul.getIds(), matmul.getExact(), type.getMatrices(),
+                type.getWidth()}]
+          .push_back(matmul);
     }
     for (const auto& [input, siblings] : by_input) {
       if (siblings.size() > 1) Merge(siblings);

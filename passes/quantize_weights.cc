@@ -10,6 +10,11 @@ namespace lathe {
 
 namespace {
 
+bool BearsRounding(mlir::Operation* user) {
+  auto matmul = mlir::dyn_cast<graph::MatmulOp>(user);
+  return matmul ? !matmul.getExact() : mlir::isa<graph::EmbedOp>(user);
+}
+
 // Only changes types. The values are converted at load, by a kernel made for the two formats.
 struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   using Base::Base;
@@ -26,6 +31,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
     for (graph::WeightOp weight : Collect<graph::WeightOp>(getOperation())) {
       const graph::WeightType type = weight.getType();
       if (type.getRows() == 1 || &type.format() == target) continue;
+      if (!llvm::all_of(weight->getUsers(), BearsRounding)) continue;
       if (type.getWidth() % target->block_values != 0) {
         ++misfit;
       } else if (type.format().Bytes(type.getWidth()) <= target->Bytes(type.getWidth())) {
@@ -47,9 +53,7 @@ struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   }
 
   static void Convert(graph::WeightOp weight, const Format& target) {
-    const graph::WeightType from = weight.getType();
-    const auto to =
-        graph::WeightType::get(from.getContext(), from.getRows(), from.getWidth(), target.name, 0);
+    const graph::WeightType to = weight.getType().With(target.name, 0);
     mlir::OpBuilder builder(weight->getNextNode());
     auto convert = graph::ConvertOp::create(builder, weight.getLoc(), to, weight.getResult());
     weight.getResult().replaceAllUsesExcept(convert, convert);

@@ -1,8 +1,12 @@
 // A fused matmul in two stages. The first runs the prologue and prepares each row for the dot
 // instructions. In the second, a task multiplies a strip of columns and runs the epilogue on it.
+//
+// With stacks of matrices, the first stage also sorts the slots into blocks. The second runs
+// through the strips of the blocks that there are, so a matrix that no slot takes costs nothing.
 #include <numeric>
 
 #include "codegen/choice.h"
+#include "codegen/cpu/grouping.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/cpu/panels.h"
 #include "codegen/outputs.h"
@@ -17,30 +21,44 @@ using graph::Width;
 // The rows that share one pass over packed weights, in a launch of few.
 constexpr int kStreamTile = 4;
 
-bool InF32(kernel::FusedMatmulOp matmul) {
-  return matmul->getParentOfType<kernel::DefineOp>().getArithmetic() == "f32";
-}
+// Enough for many cores, and so few that a task of many rows repays gathering them.
+constexpr int64_t kMostStackUnits = 256;
 
-// After any nominees, the workspace holds the input once for each format among the weights.
+int64_t InputsPerRow(const Slots& slots) { return slots.split ? slots.count : 1; }
+
+// After any nominees or blocks, the workspace holds the input once for each format of the weights.
 struct Workspace {
   llvm::MapVector<llvm::StringRef, std::pair<size_t, int64_t>> parts;  // A weight, and an offset.
   int64_t row_bytes;
 
   Workspace(kernel::FusedMatmulOp matmul, const Target& target) : row_bytes(NomineeBytes(matmul)) {
+    const Slots slots(matmul);
+    if (slots.matrices > 1) row_bytes += Grouping::RowBytes(slots);
     for (size_t i = 0; i < matmul.getWeights().size(); ++i) {
       const graph::WeightType type = WeightTypeOf(matmul, i);
       if (parts.try_emplace(type.getFormatName(), i, row_bytes).second) {
-        row_bytes += RoundUp(Panels(type, target, InF32(matmul)).record_row_bytes(), 64);
+        const Panels panels(type, target, InF32(matmul));
+        row_bytes += RoundUp(InputsPerRow(slots) * panels.record_row_bytes(), 64);
       }
     }
   }
 };
 
-// An output, cut into strips of columns.
+// One slot of an output, cut into strips of columns.
 struct Group : Output {
   int64_t strip;
 
   int64_t strips() const { return CeilDiv(columns, strip); }
+};
+
+// The slots that a task multiplies with one matrix of each weight.
+struct Batch {
+  Val count;
+  Val company;  // The rows that decide how records are tiled.
+  llvm::function_ref<Val(size_t weight)> records;
+  llvm::function_ref<Val(Val i)> slot;  // Numbered as Grouping does.
+  Val matrix = 0;
+  Val next = 0;  // The matrix that the thread takes after this one.
 };
 
 class Matmul {
@@ -50,86 +68,141 @@ class Matmul {
         panel_(target.panel()),
         emitter_(emitter),
         schedule_(emitter.schedule()),
+        slots_(op),
         workspace_(op, target) {
     for (size_t i = 0; i < op.getWeights().size(); ++i) {
       panels_.emplace_back(WeightTypeOf(op, i), target, InF32(op));
+    }
+    for (Output output : OutputsOf(op)) {
+      const int64_t multiple = std::lcm(panel_, ColumnGranule(output.yielded));
+      output.columns /= slots_.count;
+      groups_.push_back({output, RoundUp(schedule_.getTaskColumns(), multiple)});
+      strips_ += groups_.back().strips();
     }
   }
 
   void Emit() {
     emitter_.AddStage({"prepare"}, [&](Task& task) { Prepare(task); });
-
-    const std::vector<Group> groups = FindGroups();
-    int64_t strips = 0;
-    int64_t products_bytes = 0;
-    int64_t unpacked_bytes = 0;
-    for (const Group& group : groups) {
-      strips += group.strips();
-      products_bytes = std::max(products_bytes, std::ssize(group.weights) * ProductsBytes(group));
+    if (stacked()) {
+      const int64_t units = std::min(slots_.count * strips_, kMostStackUnits);
+      const StageShape shape = {"", units, 2 * schedule_.getTaskRows()};
+      return emitter_.AddStage(shape, [&](Task& task) { MultiplyBlocks(task, shape); });
     }
-    for (const Panels& panels : panels_)
-      unpacked_bytes = std::max(unpacked_bytes, panels.unpacked_bytes());
-
-    emitter_.AddStage({"", strips, schedule_.getTaskRows()}, [&](Task& task) {
-      const Val unpacked = task.scratch.Take(tiled() ? unpacked_bytes : 0);
-      const Val products = task.scratch.Take(products_bytes);
-      int64_t first = 0;
-      for (const Group& group : groups) {
-        If((task.unit >= first) & (task.unit < first + group.strips()),
-           [&] { Strip(task, group, (task.unit - first) * group.strip, products, unpacked); });
-        first += group.strips();
-      }
+    emitter_.AddStage({"", strips_, schedule_.getTaskRows()}, [&](Task& task) {
+      const auto records = [&](size_t weight) {
+        return Records(task, weight) + task.first_row * panels_[weight].record_row_bytes();
+      };
+      const auto slot = [&](Val i) { return task.first_row + i; };
+      Multiply(task, {task.end_row - task.first_row, task.rows, records, slot}, task.unit);
     });
-    if (const Group& only = groups.front(); only.argmax) {
+    if (const Group& only = groups_.front(); only.argmax) {
       emitter_.AddStage({"choose"},
                         [&](Task& task) { Choose(task, only.argmax, only.result, only.strip); });
     }
   }
 
  private:
+  bool stacked() const { return slots_.matrices > 1; }
   bool tiled() const { return schedule_.getTileRows() > 1; }
-  Val Streams(const Task& task) const { return task.rows <= schedule_.getStreamRows(); }
-  static Val OneByOne(const Task& task) { return task.rows < kStreamTile - 1; }
-  Val TileRows(const Task& task) const {
+  Val Streams(Val rows) const { return rows <= schedule_.getStreamRows(); }
+  static Val OneByOne(Val rows) { return rows < kStreamTile - 1; }
+  Val TileRows(Val rows) const {
     if (!tiled()) return 1;
-    return Select(Streams(task), Select(OneByOne(task), 1, kStreamTile), schedule_.getTileRows());
+    return Select(Streams(rows), Select(OneByOne(rows), 1, kStreamTile), schedule_.getTileRows());
   }
-  int64_t ProductsBytes(const Group& group) const {
-    return schedule_.getTaskRows() * group.strip * 4;
+  // With those that fill up its last tile.
+  int64_t BatchRows() const { return RoundUp(schedule_.getTaskRows(), RowMultiple(schedule_)); }
+  int64_t ProductsBytes(const Group& group) const { return BatchRows() * group.strip * 4; }
+  llvm::StringRef FormatOf(size_t weight) const {
+    return WeightTypeOf(op_, weight).getFormatName();
   }
 
   Val Records(const Task& task, size_t weight) const {
     const int64_t tile = RowMultiple(schedule_);
-    const int64_t offset =
-        workspace_.parts.lookup(WeightTypeOf(op_, weight).getFormatName()).second;
+    const int64_t offset = workspace_.parts.lookup(FormatOf(weight)).second;
     return task.workspace + (task.rows + (tile - 1)) / tile * (tile * offset);
   }
 
-  std::vector<Group> FindGroups() {
-    std::vector<Group> groups;
-    for (const Output& output : OutputsOf(op_)) {
-      const int64_t multiple = std::lcm(panel_, ColumnGranule(output.yielded));
-      groups.push_back({output, RoundUp(schedule_.getTaskColumns(), multiple)});
-    }
-    return groups;
+  // Which inputs will share a stack's tile is not known yet, so there each is prepared alone.
+  void Prepare(Task& task) {
+    const int64_t inputs = InputsPerRow(slots_);
+    const int64_t width = Width(op_.input());
+    const int64_t padded = width - slots_.width + RoundUp(slots_.width, kRowLanes);
+    const Val floats = task.scratch.Take(4 * RoundUp(padded, kRowLanes));
+    const Val tile_rows = stacked() ? 1 : TileRows(task.rows);
+    task.ForRows([&](Val row) {
+      Row values(task, row);
+      values.Keep(op_);
+      values.ForVectors(op_.input(), 0, width,
+                        [&](Val column, Val x) { Store(floats + column * 4, x); });
+      for (int64_t i = width; i < padded; ++i) Store(floats + 4 * i, 0.0);
+      For(inputs, [&](Val input) {
+        for (const auto& [format, part] : workspace_.parts) {
+          panels_[part.first].Prepare(floats + slots_.InputColumn(input) * 4,
+                                      Records(task, part.first), row * inputs + input, tile_rows);
+        }
+      });
+    });
+    if (!stacked()) return;
+    If(Equal(task.first_row, 0),
+       [&] { Grouping(task, slots_).Sort(schedule_.getTaskRows(), task.scratch); });
   }
 
-  void Prepare(Task& task) {
-    const int64_t width = Width(op_.input());
-    const int64_t padded = RoundUp(width, kRowLanes);
-    const Val floats = task.scratch.Take(4 * padded);
-    const Val tile_rows = TileRows(task);
-    task.ForRows([&](Val row) {
-      Row(task, row).ForVectors(op_.input(), 0, width,
-                                [&](Val column, Val x) { Store(floats + column * 4, x); });
-      for (int64_t i = width; i < padded; ++i) Store(floats + 4 * i, 0.0);
-      for (const auto& [format, part] : workspace_.parts) {
-        panels_[part.first].Prepare(floats, Records(task, part.first), row, tile_rows);
-      }
+  // The stage's tasks take equal runs of all the blocks' strips.
+  void MultiplyBlocks(Task& task, const StageShape& shape) {
+    // No vector may run on into the next slot's columns.
+    for (const Group& group : groups_) task.lanes = std::gcd<int>(task.lanes, group.columns);
+    const Grouping grouping(task, slots_);
+    const Val blocks = grouping.blocks();
+    const Val row_groups = (task.rows + (shape.task_rows - 1)) / shape.task_rows;
+    const Val number = task.unit * row_groups + task.first_row / shape.task_rows;
+    const auto start = [&](Val n) { return n * blocks * strips_ / (row_groups * shape.units); };
+    const Val begin = start(number);
+    const Val end = start(number + 1);
+
+    llvm::StringMap<Val> gathered;
+    for (const auto& [format, part] : workspace_.parts) {
+      gathered[format] = task.scratch.Take(BatchRows() * panels_[part.first].record_row_bytes());
+    }
+    const auto records = [&](size_t weight) { return gathered[FormatOf(weight)]; };
+    For(begin / strips_, (end + (strips_ - 1)) / strips_, 1, [&](Val index) {
+      const Grouping::Block block = grouping.BlockAt(index);
+      const auto slot = [&](Val i) { return grouping.SlotAt(block.first + i); };
+      For(block.count, [&](Val i) {
+        const Val input = slot(i) / (slots_.count / InputsPerRow(slots_));
+        for (const auto& [format, part] : workspace_.parts) {
+          const Panels& panels = panels_[part.first];
+          panels.Copy(Records(task, part.first) + input * panels.record_row_bytes(),
+                      gathered[format], i, TileRows(block.count));
+        }
+      });
+      const Val next = grouping.BlockAt(Min(index + 1, blocks - 1)).matrix;
+      For(Max(begin - index * strips_, 0), Min(end - index * strips_, strips_), 1, [&](Val strip) {
+        Multiply(task, {block.count, block.count, records, slot, block.matrix, next}, strip);
+      });
     });
   }
 
-  void Strip(const Task& task, const Group& group, Val begin, Val products, Val unpacked) {
+  // `strip` counts through all the groups.
+  void Multiply(Task& task, const Batch& batch, Val strip) {
+    int64_t products_bytes = 0;
+    int64_t unpacked_bytes = 0;
+    for (const Group& group : groups_)
+      products_bytes = std::max(products_bytes, std::ssize(group.weights) * ProductsBytes(group));
+    for (const Panels& panels : panels_)
+      unpacked_bytes = std::max(unpacked_bytes, panels.unpacked_bytes());
+    const Val unpacked = task.scratch.Take(tiled() ? unpacked_bytes : 0);
+    const Val products = task.scratch.Take(products_bytes);
+    int64_t first = 0;
+    for (const Group& group : groups_) {
+      If((strip >= first) & (strip < first + group.strips()),
+         [&] { Strip(task, batch, group, (strip - first) * group.strip, products, unpacked); });
+      first += group.strips();
+    }
+  }
+
+  void Strip(const Task& task, const Batch& batch, const Group& group, Val begin, Val products,
+             Val unpacked) {
     const Val end = Min(begin + group.strip, group.columns);
     const int64_t stride = 4 * group.strip;
     // Where column 0 would lie, in the first row of the n-th weight's products.
@@ -137,26 +210,34 @@ class Matmul {
 
     for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
       const Panels& panels = panels_[weight];
-      const Val weights = task.places.at(op_.getWeights()[weight]);
-      const Val records = Records(task, weight) + task.first_row * panels.record_row_bytes();
+      const auto address = [&](Val matrix) {
+        const Val stack = task.places.at(op_.getWeights()[weight]);
+        return MatrixAddress(WeightTypeOf(op_, weight), stack, matrix);
+      };
+      const Val records = batch.records(weight);
       For(begin, end, panel_, [&](Val column) {
-        const Panels::Job job = {weights + column / panel_ * panels.panel_bytes(), records,
-                                 task.end_row - task.first_row, origin(n) + column * 4, stride};
+        const Val panel = address(batch.matrix) + column / panel_ * panels.panel_bytes();
+        Val next = panel + panels.panel_bytes();
+        if (stacked()) next = Select(column + panel_ < group.columns, next, address(batch.next));
+        const Panels::Job job = {panel, records, batch.count, origin(n) + column * 4, stride, next};
         const auto stream = [&](int64_t rows) { return [&, rows] { panels.Stream(job, rows); }; };
         if (!tiled()) return stream(1)();
         If(
-            Streams(task), [&] { If(OneByOne(task), stream(1), stream(kStreamTile)); },
+            Streams(batch.company),
+            [&] { If(OneByOne(batch.company), stream(1), stream(kStreamTile)); },
             [&] { panels.Tile(job, schedule_.getTileRows(), unpacked); });
       });
     }
-    task.ForRows([&](Val row) {
-      Row values(task, row);
+    For(batch.count, [&](Val i) {
+      const Val slot = batch.slot(i);
+      const Val offset = slot % slots_.count * group.columns;
+      Row values(task, slot / slots_.count);
       for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
-        const Val first = origin(n) + (row - task.first_row) * stride;
+        const Val first = origin(n) + (i * stride - offset * 4);
         values.Bind(op_.getEpilogue().getArgument(weight),
                     [=](Val column, int lanes) { return Load(F32[lanes], first + column * 4); });
       }
-      values.Write(group.yielded, group.result, begin, end);
+      values.Write(group.yielded, group.result, offset + begin, offset + end);
     });
   }
 
@@ -164,11 +245,18 @@ class Matmul {
   int panel_;
   KernelEmitter& emitter_;
   kernel::ScheduleAttr schedule_;
+  Slots slots_;
   Workspace workspace_;
   std::vector<Panels> panels_;
+  std::vector<Group> groups_;
+  int64_t strips_ = 0;  // Of one slot.
 };
 
 }  // namespace
+
+bool InF32(kernel::FusedMatmulOp matmul) {
+  return matmul.getExact() || matmul->getParentOfType<kernel::DefineOp>().getArithmetic() == "f32";
+}
 
 int64_t RowMultiple(kernel::ScheduleAttr schedule) {
   return schedule.getTileRows() > 1 ? std::lcm(schedule.getTileRows(), kStreamTile) : 1;

@@ -31,10 +31,22 @@ int64_t Panels::unpacked_bytes() const {
   return dot_->shape().unpack ? runs_ * dot_->shape().operands * layout_.panel() * 4 : 0;
 }
 
+Val Panels::FirstRecord(Val records, Val row, Val tile_rows) const {
+  return records + row / tile_rows * tile_rows * record_row_bytes() +
+         row % tile_rows * dot_->shape().record_bytes;
+}
+
+void Panels::Copy(Val alone, Val records, Val row, Val tile_rows) const {
+  const int bytes = dot_->shape().record_bytes;
+  const Val first = FirstRecord(records, row, tile_rows);
+  For(runs_, [&](Val run) {
+    Store(first + run * tile_rows * bytes, Load(I32[bytes / 4], alone + run * bytes));
+  });
+}
+
 void Panels::Prepare(Val floats, Val records, Val row, Val tile_rows) const {
   const Dot::Shape& shape = dot_->shape();
-  const Val first = records + row / tile_rows * tile_rows * record_row_bytes() +
-                    row % tile_rows * shape.record_bytes;
+  const Val first = FirstRecord(records, row, tile_rows);
   const Vals arguments = {floats, first, tile_rows * shape.record_bytes, runs_};
   Subroutine("prepare_" + name_, arguments, [&](const Vals& p) {
     For(p[3], [&](Val run) {
@@ -87,23 +99,28 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
                           job.products,
                           job.stride,
                           runs_,
-                          unpacked.value_or(job.panel)};
+                          unpacked.value_or(job.panel),
+                          job.next};
   Subroutine(name, arguments, [&](const Vals& p) {
-    const Job inner = {p[0], p[1], p[2], p[3], p[4]};
+    const Job inner = {p[0], p[1], p[2], p[3], p[4], p[7]};
     const Val runs = p[5];
     const Val passes = (inner.rows + (tile_rows - 1)) / tile_rows;
     const Val pace = (run_bytes - 1) / (passes * prefetches) + 1;
-    const Val ahead = inner.panel + Select(passes > 1, runs * run_bytes, kWeightLead);
+    const Val lead = Select(passes > 1, runs * run_bytes, kWeightLead);
+    // From this run on, the prefetches lie in the next panel.
+    const Val turn = runs - lead / run_bytes;
+    const Val beyond = inner.next - runs * run_bytes;
     For(passes, [&](Val pass) {
       const Val first_row = pass * tile_rows;
       const Val tile = inner.records + first_row * runs * record_bytes;
-      // The sums, and then the address to prefetch.
+      // The sums, and then the offset to prefetch.
       Vals carried(tile_rows * vectors_, Val(0).As(F32[lanes_]));
-      carried.push_back(ahead + pass * runs * prefetches * pace);
+      carried.push_back(lead + pass * runs * prefetches * pace);
       const auto accumulate = [&](Val run, Dot::Operands operands) {
         Val next = carried.back();
         carried.pop_back();
-        for (int i = 0; i < prefetches; ++i, next = next + pace) Prefetch(next);
+        const Val base = fewest_passes > 1 ? beyond : Select(run < turn, inner.panel, beyond);
+        for (int i = 0; i < prefetches; ++i, next = next + pace) Prefetch(base + next);
         const Val first = tile + run * (tile_rows * record_bytes);
         for (int i = 0; fewest_passes > 1 && i < tile_rows * record_bytes; i += kCacheLine) {
           Prefetch(first + (kRecordLead + i));

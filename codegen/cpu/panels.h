@@ -21,6 +21,8 @@ class Panels {
 
   // Writes the records of one row of f32 values.
   void Prepare(Val floats, Val records, Val row, Val tile_rows) const;
+  // Likewise, from the records of a row that was prepared alone.
+  void Copy(Val alone, Val records, Val row, Val tile_rows) const;
 
   // Each writes a panel's width of products per row, `stride` bytes apart.
   struct Job {
@@ -29,6 +31,7 @@ class Panels {
     Val rows;
     Val products;
     Val stride;
+    Val next;  // The panel that the thread takes after this one.
   };
   // Bound by memory: unpacks in registers, as the weights stream in, once for each tile of rows.
   void Stream(const Job& job, int64_t tile_rows) const;
@@ -36,6 +39,7 @@ class Panels {
   void Tile(const Job& job, int64_t tile_rows, Val unpacked) const;
 
  private:
+  Val FirstRecord(Val records, Val row, Val tile_rows) const;
   // Calls `body` for each run of the panel, with its index and its operands.
   using RunBody = llvm::function_ref<void(Val run, Dot::Operands operands)>;
   void ForPackedRuns(Val panel, Val runs, Vals& carried, RunBody body) const;

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <map>
-#include <numeric>
 
 #include "api/driver.h"
 #include "runtime/devices/registry.h"
@@ -16,12 +15,12 @@ namespace {
 
 std::vector<int32_t> FirstTokens(int count) {
   std::vector<int32_t> tokens(count);
-  std::iota(tokens.begin(), tokens.end(), 0);
+  for (int i = 0; i < count; ++i) tokens[i] = i % ProbeModel::kVocabulary;
   return tokens;
 }
 
-std::vector<float> AllLogits(Engine& engine, bool generated) {
-  const std::vector<int32_t> tokens = FirstTokens(ProbeModel::kVocabulary);
+std::vector<float> AllLogits(Engine& engine, bool generated, int rounds = 1) {
+  const std::vector<int32_t> tokens = FirstTokens(rounds * ProbeModel::kVocabulary);
   const Extension all = {engine.NewSequence(), tokens, std::ssize(tokens), generated};
   std::vector<float> logits;
   const absl::Status status =
@@ -39,22 +38,33 @@ ProbeModel::Matrix ProbeModel::Floats(const std::vector<float>& values) {
   return {FindFormat("f32"), {bytes.begin(), bytes.end()}};
 }
 
-ProbeModel::ProbeModel(const Matrix& embedding, const Matrix& head) {
-  constexpr int kInner = 16;
+ProbeModel::ProbeModel() {
   checkpoint_.config = {.family = "llama",
                         .vocabulary = kVocabulary,
                         .hidden_size = kWidth,
-                        .ffn_size = kInner,
-                        .layers = 0,
-                        .heads = 1,
-                        .kv_heads = 1,
-                        .head_size = kInner,
-                        .max_context = kVocabulary,
-                        .norm_epsilon = 1e-20F,
-                        .rope = {std::vector<float>(kInner / 2)}};
-  Add("output_norm", {kWidth}, Floats(std::vector<float>(kWidth, 1)));
-  Add("token_embd", {kVocabulary, kWidth}, embedding);
-  Add("output", {kVocabulary, kWidth}, head);
+                        .max_context = 512,
+                        .norm_epsilon = 1e-20F};
+  Add("output_norm.weight", {kWidth}, Floats(std::vector<float>(kWidth, 1)));
+}
+
+ProbeModel::ProbeModel(const Matrix& embedding, const Matrix& head) : ProbeModel() {
+  Add("token_embd.weight", {kVocabulary, kWidth}, embedding);
+  Add("output.weight", {kVocabulary, kWidth}, head);
+}
+
+ProbeModel::ProbeModel(const ExpertsConfig& experts) : ProbeModel() {
+  constexpr int kHead = 16;
+  checkpoint_.config.layers = {{.experts = true}};
+  checkpoint_.config.attention = {.heads = 1, .kv_heads = 1, .head_size = kHead, .scale = 1};
+  checkpoint_.config.experts = experts;
+  const Matrix zeros = Floats(std::vector<float>(kHead * kWidth));
+  for (const char* name : {"q", "k", "v"}) {
+    Add(Cat("blk.0.attn_", name, ".weight"), {kHead, kWidth}, zeros);
+  }
+  Add("blk.0.attn_output.weight", {kWidth, kHead}, zeros);
+  for (const char* name : {"attn", "ffn"}) {
+    Add(Cat("blk.0.", name, "_norm.weight"), {kWidth}, Floats(std::vector<float>(kWidth, 1)));
+  }
 }
 
 void ProbeModel::Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix) {
@@ -63,8 +73,7 @@ void ProbeModel::Add(const std::string& name, std::vector<int64_t> shape, const 
   EXPECT_TRUE(out.Append(matrix.bytes).ok() && out.Commit().ok());
   const auto file = MappedFile::Open(path).value();
   std::filesystem::remove(path);
-  checkpoint_.tensors[name + ".weight"] = {
-      name, std::move(shape), matrix.format, {file, file->bytes()}};
+  checkpoint_.tensors[name] = {name, std::move(shape), matrix.format, {file, file->bytes()}};
 }
 
 std::string ProbeModel::Assembly(const std::string& target) const {
@@ -103,8 +112,8 @@ std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chu
   return engine;
 }
 
-std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk) const {
-  return AllLogits(*Start(options, chunk), /*generated=*/false);
+std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk, int rounds) const {
+  return AllLogits(*Start(options, chunk), /*generated=*/false, rounds);
 }
 
 std::vector<float> ProbeModel::GpuLogits(const CompileOptions& options, const std::string& target,

@@ -22,12 +22,16 @@ class ProbeModel {
   static Matrix Floats(const std::vector<float>& values);
 
   ProbeModel(const Matrix& embedding, const Matrix& head);
+  // With one layer, whose attention adds nothing. The embedding, the head, the router and the
+  // experts are left to Add.
+  explicit ProbeModel(const ExpertsConfig& experts);
+  void Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix);
 
   std::string Assembly(const std::string& target) const;
   // Whether the target's own instructions compile with no outside symbol, whatever the host.
   bool Links(const std::string& target) const;
-  // The logits of tokens 0, 1, 2, ..., in steps of `chunk`.
-  std::vector<float> Logits(const CompileOptions& options, int chunk) const;
+  // The logits of tokens 0, 1, 2, ..., `rounds` times over, in steps of `chunk`.
+  std::vector<float> Logits(const CompileOptions& options, int chunk, int rounds = 1) const;
   // On the CUDA stand-in or lavapipe, as the code for `target`. Every kernel must agree with its
   // twin.
   std::vector<float> GpuLogits(const CompileOptions& options, const std::string& target,
@@ -36,9 +40,9 @@ class ProbeModel {
   absl::StatusOr<std::vector<int32_t>> Choices(int tokens, const std::string& target = "") const;
 
  private:
+  ProbeModel();
   std::unique_ptr<Engine> Start(const CompileOptions& options, int chunk,
                                 const std::string& gpu = "") const;
-  void Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix);
 
   Checkpoint checkpoint_;
 };
