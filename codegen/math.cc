@@ -44,6 +44,28 @@ Val Exp(Val x) {
   return Select(x < -87.0, 0, Series(rest, 0, 1, 7, 1) * power);
 }
 
+// Near zero, exp(y) - 1 would cancel, so a series gives it.
+Val Tanh(Val x) {
+  const Val y = Min(40.0, 2 * x);
+  const Val grown = Select(Abs(y) < 0.5, y * Series(y, 1, 1, 8, 1), Exp(y) - 1);
+  return NanUnlessFinite(x, grown / (grown + 2));
+}
+
+// max(x, 0) + log(1 + t) with t = exp(-|x|), and log(1 + t) = 2 atanh(t / (2 + t)).
+Val Softplus(Val x) {
+  const Val t = Exp(0 - Abs(x));
+  const Val s = t / (2 + t);
+  Val sum = 2.0 / 15;
+  for (int k = 13; k > 0; k -= 2) sum = Fma(s * s, sum, 2.0 / k);
+  return Fma(s, sum, Max(0.0, x));
+}
+
+// (1 + tanh(z)) / 2 is the sigmoid of 2z.
+Val Gelu(Val x) {
+  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return x / (1 + Exp(x * Fma(x * x, -kSlope * 0.044715, -kSlope)));
+}
+
 // The angle becomes a fraction of a turn in 32 bits, where whole turns wrap around at no loss. So
 // this needs neither f64 nor a fused multiply-add, which GPUs may lack.
 Val Sine(Val x, int quarter_turns) {

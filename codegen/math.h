@@ -8,6 +8,12 @@ namespace lathe::emit {
 
 // Exactly 0 below -87, and finite for any large x.
 Val Exp(Val x);
+// NaN for an infinite x, so that a cap on the logits hides no overflow.
+Val Tanh(Val x);
+// log(1 + exp(x))
+Val Softplus(Val x);
+// In its form with tanh.
+Val Gelu(Val x);
 // sin(x + quarter_turns * pi / 2), accurate up to |x| = 1e8.
 Val Sine(Val x, int quarter_turns);
 // `x`, or NaN where `witness` is infinite or NaN.

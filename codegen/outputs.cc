@@ -1,15 +1,16 @@
 #include "codegen/outputs.h"
 
+#include "llvm/ADT/SetVector.h"
+
 namespace lathe::emit {
 
 llvm::SmallVector<mlir::Value> Ancestry(mlir::Value value) {
-  llvm::SmallVector<mlir::Value> values = {value};
+  llvm::SmallSetVector<mlir::Value, 16> values;
+  values.insert(value);
   for (size_t i = 0; i < values.size(); ++i) {
-    if (mlir::Operation* op = values[i].getDefiningOp()) {
-      llvm::append_range(values, op->getOperands());
-    }
+    if (mlir::Operation* op = values[i].getDefiningOp()) values.insert_range(op->getOperands());
   }
-  return values;
+  return {values.begin(), values.end()};
 }
 
 std::vector<Output> OutputsOf(kernel::FusedMatmulOp matmul) {

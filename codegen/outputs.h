@@ -7,7 +7,7 @@
 
 namespace lathe::emit {
 
-// The ops, within the kernel, that a value is computed from; itself first.
+// The values, within the kernel, that a value is computed from; each once, and itself first.
 llvm::SmallVector<mlir::Value> Ancestry(mlir::Value value);
 
 // The products of these weights meet in the epilogue, so one task takes the same columns of each.

@@ -1,9 +1,11 @@
 lathe_library(lathe_formats SOURCES formats/*.cc DEPS lathe_support)
 
 lathe_library(lathe_ir MLIR DEPS lathe_formats)
-foreach(dialect graph kernel plan)
+set(dialects graph kernel plan)
+set(definitions graph_ops.td kernel.td plan.td)
+foreach(dialect definition IN ZIP_LISTS dialects definitions)
   set(ops "--op-include-regex=^${dialect}[.]")
-  lathe_tablegen(lathe_ir ${dialect}.td
+  lathe_tablegen(lathe_ir ${definition}
     "${dialect}_dialect.h.inc=--gen-dialect-decls --dialect=${dialect}"
     "${dialect}_dialect.cc.inc=--gen-dialect-defs --dialect=${dialect}"
     "${dialect}_ops.h.inc=--gen-op-decls ${ops}" "${dialect}_ops.cc.inc=--gen-op-defs ${ops}")

@@ -21,6 +21,9 @@ mlir::Type ScoresType(mlir::MLIRContext* context, int64_t heads);
 // tensor<?xi32>
 mlir::Type IndicesType(mlir::MLIRContext* context);
 
+enum class CacheKind : uint8_t { kKeys, kValues, kState };
+
+bool IsState(mlir::Type type);
 bool IsRows(mlir::Type type);
 bool IsScores(mlir::Type type);
 bool IsIndices(mlir::Type type);
@@ -33,7 +36,8 @@ inline int64_t Width(mlir::Value value) { return Width(value.getType()); }
 template <typename Op>
 class RowLocal : public mlir::OpTrait::TraitBase<Op, RowLocal> {};  // NOLINT(bugprone-crtp-*)
 
-// A result's element needs no more than one head of the operands, so the op fits an epilogue.
+// A result's element needs little of the operands, so the op fits an epilogue. The products may be
+// only those operands for which KeepsColumns holds.
 template <typename Op>
 class ColumnLocal : public mlir::OpTrait::TraitBase<Op, ColumnLocal> {};  // NOLINT(bugprone-crtp-*)
 
@@ -50,13 +54,18 @@ namespace lathe::graph {
 // Whether the op only names a weight or a cache, and computes nothing in a step.
 inline bool IsResource(mlir::Operation* op) { return mlir::isa<WeightOp, ConvertOp, CacheOp>(op); }
 
+// Whether a row op reads the operand at the columns that it makes, or at least in their own head or
+// group, and not as a slice or a repetition does.
+bool KeepsColumns(mlir::OpOperand& use);
+
 // The tensor of the model's files that a weight is, or was converted from.
 WeightOp StoredWeight(mlir::Value weight);
 
 // Checks that the kernels of other dialects share.
 mlir::LogicalResult VerifyConversion(mlir::Operation* op, WeightType from, WeightType to);
 mlir::LogicalResult VerifyProducts(mlir::Operation* op, mlir::Type input, mlir::TypeRange weights,
-                                   mlir::TypeRange products);
+                                   mlir::Value ids, mlir::TypeRange products);
 mlir::LogicalResult VerifyHeads(mlir::Operation* op, mlir::Type rows, CacheType cache, bool keys);
+mlir::LogicalResult VerifySinks(mlir::Operation* op, mlir::Value sinks, int64_t heads);
 
 }  // namespace lathe::graph

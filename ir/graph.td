@@ -19,14 +19,22 @@ def Weight : TypeDef<GraphDialect, "Weight"> {
   let summary = "a weight";
   let description = [{
     `!graph.weight<8192x2048, q4_k>` is laid out as in the model's file. With `, panel = 16` it is
-    packed: the same bits, with 16 rows interleaved word by word.
+    packed: the same bits, with 16 rows interleaved word by word. `!graph.weight<8x768x2048, q4_k>`
+    is a stack of 8 matrices of 768 rows, each laid out as if it stood alone.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$width, StringRefParameter<>:$formatName,
-                        "int64_t":$panel);
+                        "int64_t":$panel, "int64_t":$matrices);
+  let builders = [
+    TypeBuilder<(ins "int64_t":$rows, "int64_t":$width, "::llvm::StringRef":$format,
+                     "int64_t":$panel), [{ return $_get($_ctxt, rows, width, format, panel, 1); }]>
+  ];
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     const Format& format() const { return *FindFormat(getFormatName()); }
+    WeightType With(::llvm::StringRef name, int64_t panel) const {
+      return get(getContext(), getRows(), getWidth(), name, panel, getMatrices());
+    }
   }];
 }
 
@@ -35,13 +43,28 @@ def Cache : TypeDef<GraphDialect, "Cache"> {
   let summary = "a cache";
   let description = [{
     `!graph.cache<keys, 8x64xf16>` holds one layer's keys, 8 heads of 64, for all sequences.
+    With `, window = 512` it keeps only that many positions, up to each row's own.
+
+    `!graph.cache<state, 16x4096xf32>` holds that many floats for each sequence, whatever its
+    length. They start as zeros. One op takes the state, and gives the next one as a result.
   }];
-  let parameters = (ins "bool":$keys, "int64_t":$heads, "int64_t":$headSize,
-                        "::mlir::Type":$element);
+  let parameters = (ins "::lathe::graph::CacheKind":$kind, "int64_t":$heads, "int64_t":$headSize,
+                        "::mlir::Type":$element, "int64_t":$window);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    bool holdsKeys() const { return getKind() == CacheKind::kKeys; }
+    bool holdsValues() const { return getKind() == CacheKind::kValues; }
+    bool holdsState() const { return getKind() == CacheKind::kState; }
+    // Whether it holds all that a mask with this window lets through.
+    bool keeps(uint64_t window) const {
+      return getWindow() == 0 || (window != 0 && std::cmp_less_equal(window, getWindow()));
+    }
+  }];
 }
 
+def State : Type<CPred<"::lathe::graph::IsState($_self)">, "a cache of state",
+                 "::lathe::graph::CacheType">;
 def Rows : Type<CPred<"::lathe::graph::IsRows($_self)">, "rows such as tensor<?x64xf32>">;
 def Scores : Type<CPred<"::lathe::graph::IsScores($_self)">, "scores such as tensor<?x8x?xf32>">;
 def Indices : Type<CPred<"::lathe::graph::IsIndices($_self)">, "tensor<?xi32>">,
@@ -86,12 +109,25 @@ def EmbedOp : GraphOp<"embed"> {
   let hasVerifier = 1;
 }
 
-def MatmulOp : GraphOp<"matmul"> {
+def MatmulOp : GraphOp<"matmul", [AttrSizedOperandSegments]> {
   let summary = "The input times the transpose of each weight";
-  let arguments = (ins Rows:$input, Variadic<Weight>:$weights);
+  let description = [{
+    With stacks of matrices, a row has k slots, and a product holds theirs side by side. Slot s takes
+    the matrix that `ids` names, or without `ids` matrix s. Its input is the whole row, or, if that
+    is k times as wide as the weights, its own part. An `exact` matmul rounds neither its input nor
+    its weights.
+  }];
+  let arguments = (ins Rows:$input, Variadic<Weight>:$weights, Optional<Rows>:$ids,
+                       UnitAttr:$exact);
   let results = (outs Variadic<Rows>:$products);
+  let builders = [
+    OpBuilder<(ins "::mlir::TypeRange":$products, "::mlir::Value":$input,
+                   "::mlir::ValueRange":$weights),
+              [{ build($_builder, $_state, products, input, weights, ::mlir::Value()); }]>
+  ];
   let assemblyFormat = [{
-    $input `,` $weights attr-dict `:` type($input) `,` type($weights) `->` type($products)
+    $input `,` $weights (`by` $ids^)? attr-dict `:` type($input) `,` type($weights)
+    (`by` type($ids)^)? `->` type($products)
   }];
   let hasVerifier = 1;
 }
@@ -105,6 +141,11 @@ class UnaryOp<string mnemonic, string what, list<Trait> traits = [RowLocal, Colu
 }
 
 def SiluOp : UnaryOp<"silu", "x / (1 + exp(-x))">;
+def GeluOp : UnaryOp<"gelu", "GELU, in its form with tanh">;
+def SigmoidOp : UnaryOp<"sigmoid", "1 / (1 + exp(-x))">;
+def TanhOp : UnaryOp<"tanh", "The hyperbolic tangent">;
+def ExpOp : UnaryOp<"exp", "exp(x), which is 0 below -87 and grows no more above 88">;
+def SoftplusOp : UnaryOp<"softplus", "log(1 + exp(x))">;
 def CosOp : UnaryOp<"cos", "The cosine, accurate at any angle that a position gives">;
 def SinOp : UnaryOp<"sin", "The sine, accurate at any angle that a position gives">;
 
@@ -115,8 +156,49 @@ def ScaleOp : UnaryOp<"scale", "Multiplies by a constant"> {
   let hasFolder = 1;
 }
 
-def RmsNormOp : UnaryOp<"rms_norm", "x / sqrt(mean(x * x) + epsilon), in each row", [RowLocal]> {
-  let arguments = (ins Rows:$input, F32Attr:$epsilon);
+def ShiftOp : UnaryOp<"shift", "Adds a constant"> {
+  let arguments = (ins Rows:$input, F32Attr:$amount);
+  let assemblyFormat = "$input `by` $amount attr-dict `:` type($result)";
+}
+
+def ClampOp : UnaryOp<"clamp", "The nearest number between two bounds; NaN stays"> {
+  let arguments = (ins Rows:$input, F32Attr:$low, F32Attr:$high);
+  let hasVerifier = 1;
+}
+
+// The number of equal runs of columns that an op treats one by one, such as heads.
+defvar Groups = ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>;
+defvar Columns = ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>;
+
+def RmsNormOp : UnaryOp<"rms_norm", "x / sqrt(mean(x * x) + epsilon), in each group", [RowLocal]> {
+  let arguments = (ins Rows:$input, F32Attr:$epsilon, Groups:$groups);
+  let hasVerifier = 1;
+}
+
+def CenterOp : UnaryOp<"center", "x - mean(x), in each row", [RowLocal]>;
+
+def BroadcastOp : GraphOp<"broadcast", [RowLocal, ColumnLocal]> {
+  let summary = "A weight of one row, in every row";
+  let arguments = (ins Weight:$input);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "$input attr-dict `:` qualified(type($input)) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def SliceOp : GraphOp<"slice", [RowLocal]> {
+  let summary = "Of each group, as many columns from `offset` on as the result has room for";
+  let arguments = (ins Rows:$input, Columns:$offset, Groups:$groups);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def ConcatOp : GraphOp<"concat", [RowLocal]> {
+  let summary = "Each group of the left operand, followed by the same group of the right one";
+  let arguments = (ins Rows:$lhs, Rows:$rhs, Groups:$groups);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "operands attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def TakeRowsOp : UnaryOp<"take_rows", "The rows that the indices name", []> {
@@ -125,7 +207,7 @@ def TakeRowsOp : UnaryOp<"take_rows", "The rows that the indices name", []> {
 
 class BinaryOp<string mnemonic, string what, list<Trait> traits = [RowLocal, ColumnLocal]>
     : GraphOp<mnemonic, traits # [AllTypesMatch<["lhs", "result"]>]> {
-  let summary = what # "; a weight of one row applies to every row";
+  let summary = what # "; a weight applies to every row, and a narrower operand repeats along it";
   let arguments = (ins Rows:$lhs, AnyTypeOf<[Rows, Weight]>:$rhs);
   let results = (outs Rows:$result);
   let assemblyFormat = "operands attr-dict `:` type($lhs) `,` type($rhs)";
@@ -148,13 +230,19 @@ def RopeOp : GraphOp<"rope", [RowLocal, ColumnLocal, AllTypesMatch<["input", "re
                               AllTypesMatch<["cos", "sin"]>]> {
   let summary = "x * cos + partner(x) * sin, in each head";
   let description = [{
-    `cos` and `sin` are one head wide. An element's partner is its neighbour with `adjacent`, and
-    otherwise lies half a head away. The first of each pair has the negated angle.
+    A head is `before` columns that pass unchanged, as many that turn as `cos` has, and `after` more
+    that pass. An element's partner is its neighbour with `adjacent`, and otherwise lies in the other
+    half of those that turn. The first of each pair has the negated angle.
   }];
-  let arguments = (ins Rows:$input, Rows:$cos, Rows:$sin, UnitAttr:$adjacent);
+  let arguments = (ins Rows:$input, Rows:$cos, Rows:$sin, UnitAttr:$adjacent, Columns:$before,
+                       Columns:$after);
   let results = (outs Rows:$result);
   let assemblyFormat = "operands attr-dict `:` type($input) `,` type($cos)";
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t passing() { return static_cast<int64_t>(getBefore() + getAfter()); }
+    int64_t headSize() { return Width(getCos()) + passing(); }
+  }];
 }
 
 def AppendOp : GraphOp<"append", [ColumnLocal, AllTypesMatch<["cache", "result"]>]> {
@@ -173,7 +261,7 @@ def ArgmaxOp : GraphOp<"argmax"> {
 }
 
 def ScoresOp : GraphOp<"scores"> {
-  let summary = "Each query head times its sequence's keys; zero past the row's position";
+  let summary = "Each query head times its sequence's keys; zero where the cache holds none";
   let arguments = (ins Rows:$queries, Cache:$keys, Indices:$positions);
   let results = (outs Scores:$result);
   let assemblyFormat =
@@ -190,12 +278,19 @@ def MaskOp : GraphOp<"mask", [AllTypesMatch<["input", "result"]>]> {
 }
 
 def SoftmaxOp : UnaryOp<"softmax", "Softmax over positions", []> {
-  let arguments = (ins Scores:$input);
+  let description = [{
+    `sinks` holds one more score for each head, which takes its share and has no position.
+  }];
+  let arguments = (ins Scores:$input, Optional<Weight>:$sinks);
   let results = (outs Scores:$result);
+  let assemblyFormat = [{
+    $input (`sinks` `(` $sinks^ `:` qualified(type($sinks)) `)`)? attr-dict `:` type($result)
+  }];
+  let hasVerifier = 1;
 }
 
 def MixOp : GraphOp<"mix"> {
-  let summary = "Each head's shares times its sequence's values, up to the row's position";
+  let summary = "Each head's shares times its sequence's values, where the cache holds them";
   let arguments = (ins Scores:$shares, Cache:$values, Indices:$positions);
   let results = (outs Rows:$result);
   let assemblyFormat =

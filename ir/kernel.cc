@@ -16,7 +16,7 @@ using mlir::LogicalResult;
 
 void KernelDialect::initialize() {
   addAttributes<ScheduleAttr>();
-  addOperations<FusedMatmulOp, AttentionOp, YieldOp, DefineOp, CallOp>();
+  addOperations<FusedMatmulOp, FusedRowsOp, AttentionOp, LatentAttentionOp, IndexerOp, YieldOp, DefineOp, CallOp>();
 }
 
 int64_t DeviceOf(mlir::Operation* op) {
@@ -48,13 +48,16 @@ LogicalResult FusedMatmulOp::verifyRegions() {
   mlir::Block& epilogue = getEpilogue().front();
   auto first = mlir::dyn_cast<YieldOp>(prologue.back());
   auto last = mlir::dyn_cast<YieldOp>(epilogue.back());
-  if (prologue.getNumArguments() != 0 || !first || first.getNumOperands() != 1 ||
-      !graph::IsRows(input().getType())) {
+  if (prologue.getNumArguments() != 0 || !first || first.getNumOperands() == 0 ||
+      !llvm::all_of(first.getOperandTypes(), graph::IsRows)) {
     return emitOpError("needs a prologue that takes nothing and yields the input rows");
   }
-  if (!last || !llvm::equal(last.getOperandTypes(), getResultTypes())) {
+  llvm::SmallVector<mlir::Type> yielded(epilogue.back().getOperandTypes());
+  llvm::append_range(yielded, kept().getTypes());
+  if (!last || !llvm::equal(yielded, getResultTypes())) {
     return emitOpError("needs an epilogue that yields its results");
   }
+  if (!kept().empty() && getIds()) return emitOpError("cannot both keep rows and have slots");
   for (mlir::Operation& op : prologue.without_terminator()) {
     if (!op.hasTrait<graph::RowLocal>()) return op.emitOpError("cannot be in a prologue");
   }
@@ -63,8 +66,22 @@ LogicalResult FusedMatmulOp::verifyRegions() {
       continue;
     if (!op.hasTrait<graph::ColumnLocal>()) return op.emitOpError("cannot be in an epilogue");
   }
-  return graph::VerifyProducts(*this, input().getType(), getWeights().getTypes(),
+  return graph::VerifyProducts(*this, input().getType(), getWeights().getTypes(), getIds(),
                                epilogue.getArgumentTypes());
+}
+
+LogicalResult FusedRowsOp::verifyRegions() {
+  auto last = mlir::dyn_cast<YieldOp>(getBody()->back());
+  if (getBody()->getNumArguments() != 0 || !last || getNumResults() == 0 ||
+      !llvm::equal(last.getOperandTypes(), getResultTypes())) {
+    return emitOpError("needs code that takes nothing and yields its results");
+  }
+  for (mlir::Operation& op : getBody()->without_terminator()) {
+    if (!op.hasTrait<graph::RowLocal>() && !mlir::isa<graph::AppendOp>(op)) {
+      return op.emitOpError("cannot be in a kernel of rows");
+    }
+  }
+  return mlir::success();
 }
 
 LogicalResult AttentionOp::verify() {
@@ -73,8 +90,14 @@ LogicalResult AttentionOp::verify() {
   if (keys.getHeads() != values.getHeads() || keys.getHeadSize() != values.getHeadSize()) {
     return emitOpError("needs keys and values of one shape");
   }
-  return mlir::success(succeeded(graph::VerifyHeads(*this, getType(), keys, true)) &&
-                       succeeded(graph::VerifyHeads(*this, getType(), values, false)));
+  if (!keys.keeps(getWindow()) || !values.keeps(getWindow())) {
+    return emitOpError("looks further back than its caches keep");
+  }
+  if (failed(graph::VerifyHeads(*this, getType(), keys, true)) ||
+      failed(graph::VerifyHeads(*this, getType(), values, false))) {
+    return mlir::failure();
+  }
+  return graph::VerifySinks(*this, getSinks(), graph::Width(getType()) / keys.getHeadSize());
 }
 
 LogicalResult DefineOp::verifyRegions() {

@@ -33,39 +33,91 @@ def Schedule : AttrDef<KernelDialect, "Schedule"> {
 
 class KernelOp<string mnemonic, list<Trait> traits = []> : Op<KernelDialect, mnemonic, traits>;
 
-def FusedMatmulOp : KernelOp<"matmul", [Pure, SingleBlock]> {
+def FusedMatmulOp : KernelOp<"matmul", [Pure, SingleBlock, AttrSizedOperandSegments]> {
   let summary = "A matmul with its neighbours";
   let description = [{
     The prologue yields the input, from ops that stay within a row. The epilogue takes one product
     per weight and yields the results, from ops that stay within a column or a head. A lone result
-    may also be an argmax of those. Both regions may use outer values.
+    may also be an argmax of those. Both regions may use outer values. `ids` and `exact` are as in
+    graph.matmul.
+
+    After the input, the prologue may yield rows to keep. They are the last results.
   }];
-  let arguments = (ins Variadic<Weight>:$weights);
+  let arguments = (ins Variadic<Weight>:$weights, Optional<Rows>:$ids, UnitAttr:$exact);
   let results = (outs Variadic<AnyTypeOf<[Rows, Cache, Indices]>>:$outputs);
   let regions = (region SizedRegion<1>:$prologue, SizedRegion<1>:$epilogue);
   let assemblyFormat = [{
-    $weights attr-dict `:` type($weights) `->` type($outputs)
+    $weights (`by` $ids^)? attr-dict `:` type($weights) (`by` type($ids)^)? `->` type($outputs)
     `prologue` $prologue `epilogue` $epilogue
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     ::mlir::Value input() { return getPrologue().front().back().getOperand(0); }
+    ::mlir::ValueRange kept() { return getPrologue().front().back().getOperands().drop_front(); }
   }];
+}
+
+def FusedRowsOp : KernelOp<"rows", [Pure, SingleBlock]> {
+  let summary = "Ops within a row, and appends, that no matmul took";
+  let results = (outs Variadic<AnyTypeOf<[Rows, Cache]>>:$outputs);
+  let regions = (region SizedRegion<1>:$code);
+  let assemblyFormat = "attr-dict `:` type($outputs) $code";
+  let hasRegionVerifier = 1;
 }
 
 def AttentionOp : KernelOp<"attention", [Pure, AllTypesMatch<["queries", "result"]>]> {
   let summary = "Causal attention by blockwise softmax, with no score matrix";
   let arguments = (ins Rows:$queries, Cache:$keys, Cache:$values, Indices:$positions,
-                       F32Attr:$scale,
+                       Optional<Weight>:$sinks, F32Attr:$scale,
                        ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window);
   let results = (outs Rows:$result);
   let assemblyFormat = [{
-    operands attr-dict `:` type($queries) `,` qualified(type($keys)) `,` qualified(type($values))
+    $queries `,` $keys `,` $values `,` $positions
+    (`sinks` `(` $sinks^ `:` qualified(type($sinks)) `)`)?
+    attr-dict `:` type($queries) `,` qualified(type($keys)) `,` qualified(type($values))
   }];
   let hasVerifier = 1;
 }
 
-def YieldOp : KernelOp<"yield", [Pure, Terminator, ParentOneOf<["FusedMatmulOp", "DefineOp"]>]> {
+def LatentAttentionOp : KernelOp<"latent_attention", [Pure, AllTypesMatch<["queries", "result"]>]> {
+  let summary = "Causal attention in which all heads share one cached vector per position";
+  let description = [{
+    The whole vector is the key, and its start is the value. A head of `queries` meets that start,
+    and a head of `rotary` the rest. With a `selection`, a row reads only what graph.keep would keep.
+  }];
+  let arguments = (ins Rows:$queries, Rows:$rotary, Cache:$cache, Indices:$positions,
+                       Optional<Rows>:$selection, F32Attr:$scale);
+  let results = (outs Rows:$result);
+  let assemblyFormat = [{
+    $queries `,` $rotary `,` $cache `,` $positions (`keep` `(` $selection^ `:` type($selection) `)`)?
+    attr-dict `:` type($queries) `,` type($rotary) `,` qualified(type($cache))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t heads() {
+      return (graph::Width(getQueries()) + graph::Width(getRotary())) / graph::Width(getCache());
+    }
+  }];
+}
+
+def IndexerOp : KernelOp<"indexer", [Pure]> {
+  let summary = "graph.scores and graph.relevance, with no score for each head";
+  let description = [{
+    A row with at most `top_k` positions needs no scores and gets none. Nor does a row get any past
+    its own position.
+  }];
+  let arguments = (ins Rows:$queries, Rows:$weights, Cache:$keys, Indices:$positions,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$top_k);
+  let results = (outs Scores:$result);
+  let assemblyFormat = [{
+    operands attr-dict `:` type($queries) `,` type($weights) `,` qualified(type($keys)) `->`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def YieldOp : KernelOp<"yield", [Pure, Terminator,
+                                 ParentOneOf<["FusedMatmulOp", "FusedRowsOp", "DefineOp"]>]> {
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }

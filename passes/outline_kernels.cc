@@ -18,6 +18,10 @@ std::string Describe(mlir::Operation* core) {
       words.insert(op.getName().stripDialect());
     }
   };
+  if (auto rows = mlir::dyn_cast<kernel::FusedRowsOp>(core)) {
+    add_ops(rows.getCode());
+    return llvm::join(words, "_");
+  }
   auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core);
   if (matmul) add_ops(matmul.getPrologue());
   words.insert(core->getName().stripDialect());

@@ -8,6 +8,11 @@ namespace lathe {
 
 namespace {
 
+bool ReadsFloats(mlir::Operation* op) {
+  return op->hasTrait<graph::RowLocal>() ||
+         mlir::isa<graph::RouteOp, graph::SoftmaxOp, kernel::AttentionOp>(op);
+}
+
 struct PackWeights : impl::PackWeightsBase<PackWeights> {
   using Base::Base;
 
@@ -39,14 +44,11 @@ struct PackWeights : impl::PackWeightsBase<PackWeights> {
   // and plain kernels read stays where it lies in the file.
   graph::WeightType Choose(graph::WeightType stored, graph::WeightType type, int64_t device,
                            const Uses& uses) const {
-    const auto with = [&](llvm::StringRef format, int64_t rows) {
-      return graph::WeightType::get(type.getContext(), type.getRows(), type.getWidth(), format,
-                                    rows);
-    };
+    const auto with = [&](llvm::StringRef format, int64_t rows) { return type.With(format, rows); };
     const auto users = llvm::map_range(uses, std::mem_fn(&mlir::OpOperand::getOwner));
-    if (llvm::any_of(users, llvm::IsaPred<graph::AddOp, graph::MulOp, graph::TakeColumnsOp>)) {
-      return with("f32", 1);
-    }
+    if (llvm::any_of(users, ReadsFloats)) return with("f32", 1);
+    // Neighbouring columns' taps make a vector.
+    if (llvm::any_of(users, llvm::IsaPred<graph::ConvolveOp>)) return with("f32", 16);
     if (device > 0) return with(type.getFormatName(), gpu_panel);
     if (llvm::any_of(users, llvm::IsaPred<kernel::FusedMatmulOp>) && panel > 0) {
       return with(type.getFormatName(), panel);

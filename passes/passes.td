@@ -19,6 +19,8 @@ def FuseEpilogues
 
 def FusePrologues : ModulePass<"fuse-prologues", "Move norms and other producers into matmuls">;
 
+def FuseRows : ModulePass<"fuse-rows", "Make one kernel of the row ops between other kernels">;
+
 def PackWeights : ModulePass<"pack-weights", "Give each weight the layout that its users read"> {
   let options = [Option<"panel", "panel", "int64_t", "0",
                         "Rows to interleave for a CPU's fused matmuls; 0 leaves them as stored">,

@@ -15,6 +15,7 @@ std::vector<PipelineStep> Pipeline(const PipelineOptions& options) {
   add("graph", "merge-matmuls", options.optimize);
   add("graph", "fuse-epilogues", options.optimize);
   add("graph", "fuse-prologues", options.optimize);
+  add("graph", "fuse-rows", options.optimize);
   add("graph", "split-phases");
   add("graph", "fuse-head", options.greedy);
   add("graph", options.place, !options.place.empty());

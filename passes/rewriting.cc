@@ -27,8 +27,9 @@ kernel::FusedMatmulOp FuseMatmul(graph::MatmulOp matmul,
 
   mlir::OpBuilder builder(matmul);
   const mlir::Location location = matmul.getLoc();
-  auto fused = kernel::FusedMatmulOp::create(
-      builder, location, mlir::ValueRange(outputs).getTypes(), matmul.getWeights());
+  auto fused =
+      kernel::FusedMatmulOp::create(builder, location, mlir::ValueRange(outputs).getTypes(),
+                                    matmul.getWeights(), matmul.getIds(), matmul.getExact());
   for (auto [inner, outer] : llvm::zip(outputs, fused.getResults()))
     inner.replaceAllUsesWith(outer);
 

@@ -16,6 +16,12 @@ llvm::SmallVector<Op> Collect(mlir::ModuleOp module) {
   return ops;
 }
 
+// Whether a matmul, fused or not, takes its matrices from stacks.
+bool HasSlots(auto matmul) {
+  return matmul.getIds() ||
+         mlir::cast<graph::WeightType>(matmul.getWeights()[0].getType()).getMatrices() > 1;
+}
+
 // Whether `value` is defined before `user`, or can be moved there by Hoist.
 bool IsAvailable(mlir::Value value, mlir::Operation* user);
 void Hoist(mlir::Value value, mlir::Operation* user);

@@ -65,7 +65,65 @@ func.func @a_norm_needs_whole_rows(%x: !rows, %w: !w) -> !rows {
 // CHECK-NEXT:      kernel.yield
 func.func @an_operand_that_comes_later(%x: !rows, %w: !w) -> !rows {
   %p = graph.matmul %x, %w : !rows, !w -> !rows
-  %later = graph.silu %x : !rows
+  %later = graph.center %x : !rows
   %s = graph.add %p, %later : !rows, !rows
   return %s : !rows
+}
+
+// CHECK-LABEL: @an_operand_that_the_epilogue_can_make
+// CHECK:         ^bb0
+// CHECK-NEXT:      graph.broadcast
+// CHECK-NEXT:      graph.exp
+// CHECK-NEXT:      graph.mul
+// CHECK-NEXT:      kernel.yield
+func.func @an_operand_that_the_epilogue_can_make(%x: !rows, %w: !w, %a: !graph.weight<1x16, f32>) -> !rows {
+  %p = graph.matmul %x, %w : !rows, !w -> !rows
+  %b = graph.broadcast %a : !graph.weight<1x16, f32> -> !head
+  %e = graph.exp %b : !head
+  %y = graph.mul %p, %e : !rows, !head
+  return %y : !rows
+}
+
+// CHECK-LABEL: @two_uses_that_meet_again
+// CHECK:         ^bb0
+// CHECK-NEXT:      graph.clamp
+// CHECK-NEXT:      graph.sigmoid
+// CHECK-NEXT:      graph.mul
+// CHECK-NEXT:      kernel.yield
+func.func @two_uses_that_meet_again(%x: !rows, %w: !w) -> !rows {
+  %p = graph.matmul %x, %w : !rows, !w -> !rows
+  %c = graph.clamp %p {low = -7.0 : f32, high = 7.0 : f32} : !rows
+  %s = graph.sigmoid %c : !rows
+  %y = graph.mul %c, %s : !rows, !rows
+  return %y : !rows
+}
+
+// CHECK-LABEL: @two_uses_that_stay_apart
+// CHECK:         ^bb0
+// CHECK-NEXT:      graph.shift
+// CHECK-NEXT:      kernel.yield
+func.func @two_uses_that_stay_apart(%x: !rows, %w: !w) -> (!rows, !rows) {
+  %p = graph.matmul %x, %w : !rows, !w -> !rows
+  %c = graph.shift %p by 1.0 : !rows
+  %a = graph.tanh %c : !rows
+  %b = graph.gelu %c : !rows
+  return %a, %b : !rows, !rows
+}
+
+// CHECK-LABEL: @a_product_that_repeats
+// CHECK:         ^bb0
+// CHECK-NEXT:      kernel.yield
+func.func @a_product_that_repeats(%x: !rows, %w: !graph.weight<16x64, f16>) -> !rows {
+  %p = graph.matmul %x, %w : !rows, !graph.weight<16x64, f16> -> !head
+  %y = graph.mul %x, %p : !rows, !head
+  return %y : !rows
+}
+
+// CHECK-LABEL: @a_head_that_turns_in_part
+// CHECK:         ^bb0
+// CHECK-NEXT:      kernel.yield
+func.func @a_head_that_turns_in_part(%x: !rows, %w: !w, %cos: !head, %sin: !head) -> !rows {
+  %p = graph.matmul %x, %w : !rows, !w -> !rows
+  %y = graph.rope %p, %cos, %sin {after = 16} : !rows, !head
+  return %y : !rows
 }

@@ -16,13 +16,43 @@ func.func @the_norm_joins_the_matmul(%x: !rows, %gain: !vector, %w: !w) -> !rows
   return %p : !rows
 }
 
-// CHECK-LABEL: @what_others_need_stays_outside
-// CHECK-NEXT:    graph.add
-// CHECK-NEXT:    kernel.matmul {{.*}} prologue {
-// CHECK-NEXT:      graph.silu
-func.func @what_others_need_stays_outside(%x: !rows, %w: !w) -> (!rows, !rows) {
+// CHECK-LABEL: @what_others_need_later_is_kept
+// CHECK-NEXT:    %[[Y:.*]]:2 = kernel.matmul {{.*}} prologue {
+// CHECK-NEXT:      %[[R:.*]] = graph.add
+// CHECK-NEXT:      %[[A:.*]] = graph.silu %[[R]]
+// CHECK-NEXT:      kernel.yield %[[A]], %[[R]]
+// CHECK:         return %[[Y]]#0, %[[Y]]#1
+func.func @what_others_need_later_is_kept(%x: !rows, %w: !w) -> (!rows, !rows) {
   %residual = graph.add %x, %x : !rows, !rows
   %a = graph.silu %residual : !rows
   %p = graph.matmul %a, %w : !rows, !w -> !rows
   return %p, %residual : !rows, !rows
+}
+
+// CHECK-LABEL: @what_others_need_sooner_stays_outside
+// CHECK-NEXT:    graph.add
+// CHECK-NEXT:    graph.tanh
+// CHECK-NEXT:    kernel.matmul {{.*}} prologue {
+// CHECK-NEXT:      graph.silu
+func.func @what_others_need_sooner_stays_outside(%x: !rows, %w: !w) -> (!rows, !rows) {
+  %residual = graph.add %x, %x : !rows, !rows
+  %other = graph.tanh %residual : !rows
+  %a = graph.silu %residual : !rows
+  %p = graph.matmul %a, %w : !rows, !w -> !rows
+  return %p, %other : !rows, !rows
+}
+
+// CHECK-LABEL: @what_the_epilogue_needs_stays_outside
+// CHECK-NEXT:    graph.silu
+// CHECK-NEXT:    kernel.matmul
+func.func @what_the_epilogue_needs_stays_outside(%x: !rows, %w: !w) -> !rows {
+  %a = graph.silu %x : !rows
+  %y = kernel.matmul %w : !w -> !rows prologue {
+    kernel.yield %a : !rows
+  } epilogue {
+  ^bb0(%p: !rows):
+    %s = graph.add %p, %a : !rows, !rows
+    kernel.yield %s : !rows
+  }
+  return %y : !rows
 }
