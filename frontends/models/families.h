@@ -1,11 +1,16 @@
 // Each family turns a configuration into the step's logits.
 #pragma once
 
-#include "frontends/config.h"
-#include "frontends/models/builder.h"
+#include "frontends/models/layers.h"
 
 namespace lathe {
 
+Tensor DeepSeek(GraphBuilder& builder, const ModelConfig& config);
+Tensor Gemma3(GraphBuilder& builder, const ModelConfig& config);
+Tensor Gemma4(GraphBuilder& builder, const ModelConfig& config);
+Tensor Gpt2(GraphBuilder& builder, const ModelConfig& config);
+Tensor GptOss(GraphBuilder& builder, const ModelConfig& config);
 Tensor Llama(GraphBuilder& builder, const ModelConfig& config);
+Tensor Qwen35(GraphBuilder& builder, const ModelConfig& config);
 
 }  // namespace lathe

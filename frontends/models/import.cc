@@ -9,7 +9,8 @@ namespace lathe {
 absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportGraph(const Checkpoint& checkpoint,
                                                               mlir::Type cache_element) {
   const std::map<std::string, Tensor (*)(GraphBuilder&, const ModelConfig&)> families = {
-      {"llama", Llama},
+      {"deepseek", DeepSeek}, {"gemma3", Gemma3}, {"gemma4", Gemma4}, {"gpt2", Gpt2},
+      {"gpt_oss", GptOss},    {"llama", Llama},   {"qwen35", Qwen35},
   };
   const ModelConfig& config = checkpoint.config;
   const auto family = families.find(config.family);
