@@ -68,7 +68,8 @@ class FlashAttention {
     const Val head_bytes = task.unit * (4 * heads_.size);
 
     // The maximum, a part of the sum, and a part of each chunk of the output.
-    Vals state = {Val(kHidden).As(F32), Val(0).As(F32)};
+    Vals state = {heads_.FirstMaximum(task, task.unit),
+                  Select(Thread() < rows_, heads_.FirstSum(), 0)};
     state.resize(2 + CeilDiv(heads_.size, kSide), Val(0).As(F32[each_]));
     For(all.first_page(), all.end_page(), 1, state, [&](Val page) {
       Vals sums = product.Zeros();

@@ -1,23 +1,26 @@
 #include "codegen/gpu/fused_matmul.h"
 
-#include <bit>
+#include <numeric>
 
 #include "codegen/choice.h"
 #include "codegen/math.h"
-#include "codegen/row.h"
 
 namespace lathe::gpu {
 namespace {
 
-// After a row's records: what undoes its scaling to f16's range.
+// Before an input's records: what undoes its scaling to f16's range.
 constexpr int kFactorBytes = 16;
 
-std::vector<const Format*> FormatsOf(kernel::FusedMatmulOp matmul) {
-  std::vector<const Format*> formats;
-  for (size_t i = 0; i < matmul.getWeights().size(); ++i) {
-    formats.push_back(&WeightTypeOf(matmul, i).format());
-  }
-  return formats;
+int64_t RecordBytes(const Dot& dot, const Slots& slots) {
+  return kFactorBytes +
+         4 * dot.RecordWords(static_cast<int>(RoundUp(slots.width, FusedMatmul::kDepth)));
+}
+
+int64_t InputsPerRow(const Slots& slots) { return slots.split ? slots.count : 1; }
+
+// What lies before the records, for each row.
+int64_t TableBytes(kernel::FusedMatmulOp matmul) {
+  return NomineeBytes(matmul) + SortedSlots(Slots(matmul)).RowBytes();
 }
 
 }  // namespace
@@ -41,41 +44,85 @@ Val Strips::Local(Val column) const {
   return pair % (width_ / 2) + column / half_head_ % 2 * (width_ / 2);
 }
 
-int64_t WorkspaceBytes(kernel::FusedMatmulOp matmul) {
-  return NomineeBytes(matmul) + 4 * RoundUp(graph::Width(matmul.input()), FusedMatmul::kDepth) +
-         kFactorBytes;
+bool IsQuantized(kernel::FusedMatmulOp matmul, const Output& output) {
+  return llvm::all_of(output.weights,
+                      [&](unsigned n) { return WeightTypeOf(matmul, n).format().quantized(); });
+}
+
+// The twin needs floats, and a kernel with both kinds of output needs bytes beside them.
+int64_t MatmulWorkspaceBytes(kernel::FusedMatmulOp matmul) {
+  const Slots slots(matmul);
+  const auto quantized = [&](const Output& output) { return IsQuantized(matmul, output); };
+  const bool mixed = !llvm::all_equal(llvm::map_to_vector(OutputsOf(matmul), quantized));
+  const int64_t bytes =
+      RecordBytes(Dot("f32"), slots) + (mixed ? RecordBytes(Dot("int8"), slots) : 0);
+  return TableBytes(matmul) + InputsPerRow(slots) * bytes;
 }
 
 FusedMatmul::FusedMatmul(kernel::FusedMatmulOp op, GpuEmitter& emitter, bool plain)
-    : op_(op),
-      emitter_(emitter),
-      plain_(plain),
-      width_(graph::Width(op.input())),
-      dot_(plain ? "f32" : emitter.define().getArithmetic().value_or("f32"), FormatsOf(op)) {}
-
-Val FusedMatmul::Records(const Task& task, Val row) const {
-  return task.workspace + task.rows * NomineeBytes(op_) + row * (RecordBytes() + kFactorBytes);
+    : op_(op), emitter_(emitter), plain_(plain), slots_(op) {
+  for (const Output& output : OutputsOf(op)) {
+    const Dot dot = DotFor(output);
+    if (records_.empty() || (records_.size() == 1 && records_[0].floats() != dot.floats())) {
+      records_.push_back(dot);
+    }
+  }
 }
 
-Packed FusedMatmul::Weight(const Task& task, const Output& output, size_t n) const {
-  return {WeightTypeOf(op_, output.weights[n]), task.places.at(op_->getOperand(output.weights[n]))};
+Dot FusedMatmul::DotFor(const Output& output) const {
+  const llvm::StringRef arithmetic = emitter_.define().getArithmetic().value_or("f32");
+  if (plain_ || (arithmetic == "int8" && !IsQuantized(op_, output))) return Dot("f32");
+  return Dot(arithmetic, llvm::map_to_vector(output.weights, [&](unsigned n) {
+               return &WeightTypeOf(op_, n).format();
+             }));
+}
+
+Val FusedMatmul::Records(const Task& task, const Dot& dot, Slot slot) const {
+  int64_t offset = 0;
+  int64_t stride = 0;
+  for (const Dot& kind : records_) {
+    if (kind.floats() == dot.floats()) offset = stride + kFactorBytes;
+    stride += RecordBytes(kind, slots_);
+  }
+  const Val input = slots_.split ? slot.row * slots_.count + slot.index : slot.row;
+  return task.workspace + task.rows * TableBytes(op_) + input * stride + offset;
+}
+
+Packed FusedMatmul::Weight(const Task& task, const Output& output, size_t n, Val matrix) const {
+  const graph::WeightType type = WeightTypeOf(op_, output.weights[n]);
+  return {type, MatrixAddress(type, task.places.at(op_->getOperand(output.weights[n])), matrix)};
 }
 
 void FusedMatmul::Emit(StageShape shape, int threads, llvm::function_ref<Strips(const Output&)> cut,
-                       Multiply multiply) {
-  AddRowStage({.role = "prepare", .work = width_},
-              [&](Task& task, const Team& team) { Prepare(task, team); });
+                       llvm::function_ref<void(Task&, const Job&)> multiply) {
+  AddRowStage({.role = "prepare", .units = InputsPerRow(slots_), .work = slots_.width},
+              [&](Task& task, const Team& team) {
+                Row row(task, task.first_row);
+                row.Measure(op_.input(), team);
+                row.Keep(op_, team);
+                for (const Dot& dot : records_) Prepare(task, team, row, dot);
+              });
 
-  const auto all = llvm::map_to_vector<1>(OutputsOf(op_), cut);
-  shape.units = 0;
-  for (const Strips& strips : all) shape.units += strips.count();
+  const int64_t groups = std::exchange(shape.units, 0);
+  std::vector<Strips> all;
+  for (Output& output : OutputsOf(op_)) {
+    output.columns /= slots_.count;
+    shape.units += groups * all.emplace_back(cut(output)).count();
+  }
   const auto body = [&](Task& task) {
     int64_t first = 0;
+    int64_t shared_bytes = 0;
     for (const Strips& strips : all) {
-      If((task.unit >= first) & (task.unit < first + strips.count()),
-         [&] { multiply(task, strips, task.unit - first); });
-      first += strips.count();
+      If((task.unit >= first) & (task.unit < first + groups * strips.count()), [&] {
+        const Val unit = task.unit - first;
+        Task own = task;
+        multiply(own, {strips, DotFor(strips), groups == 1 ? unit : unit % strips.count(),
+                       groups == 1 ? Val(0) : unit / strips.count()});
+        shared_bytes = std::max(shared_bytes, own.scratch.size());
+      });
+      first += groups * strips.count();
     }
+    task.scratch.Take(shared_bytes);
   };
   plain_ ? emitter_.AddStage(shape, body) : emitter_.AddGroupStage(shape, threads, body);
 
@@ -86,66 +133,70 @@ void FusedMatmul::Emit(StageShape shape, int threads, llvm::function_ref<Strips(
   }
 }
 
-void FusedMatmul::AddRowStage(const StageShape& shape,
-                              llvm::function_ref<void(Task&, const Team&)> body) {
-  if (plain_) return emitter_.AddStage(shape, [&](Task& task) { body(task, {}); });
-  const int threads =
-      std::clamp<int>(std::bit_ceil<uint64_t>(shape.work / 8), 64, kMaxGroupThreads);
-  emitter_.AddGroupStage(shape, threads,
-                         [&](Task& task) { body(task, Workgroup(threads, task.scratch)); });
+void FusedMatmul::AddRowStage(const StageShape& shape, GpuEmitter::TeamBody body) {
+  if (!plain_) return emitter_.AddTeamStage(shape, body);
+  emitter_.AddStage(shape, [&](Task& task) { body(task, {}); });
 }
 
-void FusedMatmul::Prepare(const Task& task, const Team& team) {
+void FusedMatmul::Prepare(const Task& task, const Team& team, Row& row, const Dot& dot) {
   const mlir::Value input = op_.input();
-  Row row(task, task.first_row);
-  row.Measure(input, team);
-  const int lanes = row.Lanes(input);
+  const int64_t width = slots_.width;
+  const int lanes = std::gcd<int64_t>(row.Lanes(input), slots_.split ? width : 0);
   const auto read = [&](Val first, int count) {
+    const Val start = slots_.InputColumn(task.unit);
     Vals parts;
+    if (width % kDepth == 0) {
+      row.Within(input, start + first, count, [&] {
+        for (int i = 0; i < count; i += lanes) {
+          parts.push_back(row.At(input, start + first + i, lanes));
+        }
+      });
+      return Concatenate(parts);
+    }
     for (int i = 0; i < count; i += lanes) {
-      const Val column = first + i;
-      if (width_ % kDepth == 0) {
-        parts.push_back(row.At(input, column, lanes));
-      } else {
-        const Val x = row.At(input, Min(column, RoundUp(width_, lanes) - lanes), lanes);
-        parts.push_back(Select(Iota(I32[lanes]) < Convert(width_ - column, I32), x, 0));
-      }
+      const Val x = row.At(input, start + Min(first + i, RoundUp(width, lanes) - lanes), lanes);
+      parts.push_back(Select(Iota(I32[lanes]) < Convert(width - (first + i), I32), x, 0));
     }
     return Concatenate(parts);
   };
 
-  const Val records = Records(task, task.first_row);
+  const Val records = Records(task, dot, {task.first_row, task.unit});
   Val factor = 1.0;
-  if (dot_.halves()) {
-    // Activations may pass f16's range, so a power of two brings the row's largest to 2^13.
+  if (dot.halves()) {
+    // Activations may pass f16's range, so a power of two brings the input's largest to 2^13.
     Vals largest = {Val(0).As(I32)};
-    For(team.member * lanes, width_, team.size * lanes, largest, [&](Val column) {
+    For(team.member * lanes, width, team.size * lanes, largest, [&](Val column) {
       largest[0] = Max(largest[0], Bitcast(LargestMagnitude(read(column, lanes)), I32));
     });
     const Val bits = team.fold(largest[0], Max);
     const Val exponent = Max(bits >> 23, 14);
     factor = NanUnlessFinite(Bitcast(bits, F32), Bitcast((267 - exponent) << 23, F32));
-    If(Equal(team.member, 0), [&] { Store(records + RecordBytes(), (exponent - 13) << 23); });
+    If(Equal(team.member, 0), [&] { Store(records - kFactorBytes, (exponent - 13) << 23); });
   }
-  const int step = dot_.floats() ? kQuad : dot_.halves() ? 2 * kQuad : Dot::kRecordValues;
-  For(team.member, RoundUp(width_, kDepth) / step, team.size, [&](Val i) {
+  const int step = dot.floats() ? kQuad : dot.halves() ? 2 * kQuad : Dot::kRecordValues;
+  For(team.member, RoundUp(width, kDepth) / step, team.size, [&](Val i) {
     const Val values = read(i * step, step);
-    Store(records + i * (4 * dot_.RecordWords(step)),
-          dot_.Record(dot_.halves() ? values * factor : values));
+    Store(records + i * (4 * dot.RecordWords(step)),
+          dot.Record(dot.halves() ? values * factor : values));
   });
 }
 
-void FusedMatmul::Finish(const Task& task, const Output& output, Val row, Val begin, int count,
+void FusedMatmul::Finish(Task task, const Job& job, Slot slot, Val begin, int count,
                          Products products) const {
+  const Output& output = job.strips;
+  if (slots_.count > 1) task.lanes = std::gcd<int64_t>(task.lanes, output.columns);
   If(begin < output.columns, [&] {
-    Row values(task, row);
+    const Val start = slot.index * output.columns;
+    Row values(task, slot.row);
     for (const auto& [n, weight] : llvm::enumerate(output.weights)) {
       values.Bind(op_->getRegion(1).getArgument(weight), [&, n = n](Val column, int lanes) {
-        const Val product = products(n, column, lanes);
-        return dot_.halves() ? product * Load(F32, Records(task, row) + RecordBytes()) : product;
+        const Val product = products(n, column - start, lanes);
+        if (!job.dot.halves()) return product;
+        return product * Load(F32, Records(task, job.dot, slot) - kFactorBytes);
       });
     }
-    values.Write(output.yielded, output.result, begin, Min(begin + count, output.columns));
+    values.Write(output.yielded, output.result, start + begin,
+                 start + Min(begin + count, output.columns));
   });
 }
 

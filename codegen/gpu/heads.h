@@ -6,12 +6,17 @@
 
 namespace lathe::gpu {
 
+// The score of what a row cannot see. It is finite, so that a page with nothing visible changes no
+// bit of the row's state.
+inline constexpr double kHidden = -0x1p127;
+
 struct Heads {
   explicit Heads(kernel::AttentionOp op)
       : queries(op.getQueries()),
         keys(op.getKeys()),
         values(op.getValues()),
         positions(op.getPositions()),
+        sinks(op.getSinks()),
         result(op.getResult()),
         size(static_cast<int>(op.getKeys().getType().getHeadSize())),
         count(graph::Width(queries) / size),
@@ -37,10 +42,17 @@ struct Heads {
     return {window == 0 ? Val(0).As(I64) : Max(end - window, 0), end};
   }
 
+  // A softmax starts from the head's sink, which is a score that has no value.
+  Val FirstMaximum(const Task& task, Val head) const {
+    return sinks ? Load(F32, task.places.at(sinks) + head * 4) : Val(kHidden).As(F32);
+  }
+  Val FirstSum() const { return Val(sinks ? 1 : 0).As(F32); }
+
   mlir::Value queries;
   mlir::Value keys;
   mlir::Value values;
   mlir::Value positions;
+  mlir::Value sinks;
   mlir::Value result;
   int size;
   int64_t count;
@@ -48,10 +60,6 @@ struct Heads {
   int64_t window;
   float scale;
 };
-
-// The score of what a row cannot see. It is finite, so that a page with nothing visible changes no
-// bit of the row's state.
-inline constexpr double kHidden = -0x1p127;
 
 // Raises the running maximum, and gives the factor for what has been summed so far.
 inline Val Raise(Val& maximum, Val candidate) {

@@ -1,7 +1,13 @@
 #include "codegen/gpu/kernels.h"
 
+#include <bit>
+
+#include "codegen/choice.h"
 #include "codegen/emitter.h"
 #include "codegen/outputs.h"
+#include "codegen/sparse.h"
+#include "codegen/route.h"
+#include "codegen/rows_kernel.h"
 #include "support/status.h"
 
 namespace lathe::gpu {
@@ -10,7 +16,7 @@ namespace {
 constexpr int kPlainThreads = 64;
 
 std::string HeadObstacle(int64_t size) {
-  constexpr int kLargestHead = 256;
+  constexpr int kLargestHead = 512;
   if (size % (2 * kQuad) == 0 && size <= kLargestHead) return "";
   return Cat("a GPU's kernels need a head size that is a multiple of ", 2 * kQuad, " up to ",
              kLargestHead, ", not ", size);
@@ -42,6 +48,11 @@ std::string Obstacle(mlir::Operation* op) {
   if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
     return HeadObstacle(attention.getKeys().getType().getHeadSize());
   }
+  if (auto latent = mlir::dyn_cast<kernel::LatentAttentionOp>(op)) {
+    const std::string obstacle = HeadObstacle(graph::Width(latent.getQueries()) / latent.heads());
+    if (!obstacle.empty()) return obstacle;
+    return HeadObstacle(graph::Width(latent.getRotary()) / latent.heads());
+  }
   if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(op)) {
     for (const Output& output : OutputsOf(matmul)) {
       if (std::string obstacle = OutputObstacle(output); !obstacle.empty()) return obstacle;
@@ -50,12 +61,26 @@ std::string Obstacle(mlir::Operation* op) {
   return "";
 }
 
+int64_t WorkspaceBytes(mlir::Operation* op, bool prefill) {
+  return llvm::TypeSwitch<mlir::Operation*, int64_t>(op)
+      .Case([](kernel::FusedMatmulOp matmul) { return MatmulWorkspaceBytes(matmul); })
+      .Case<kernel::AttentionOp, kernel::LatentAttentionOp>(
+          [&](auto attention) { return prefill ? 0 : SplitWorkspaceBytes(attention); })
+      .Default(NomineeBytes);
+}
+
 void GpuEmitter::AddStage(const StageShape& shape, Body body) {
   Add(shape, kPlainThreads, kPlainThreads, body);
 }
 
 void GpuEmitter::AddGroupStage(const StageShape& shape, int threads, Body body) {
   Add(shape, threads, 1, body);
+}
+
+void GpuEmitter::AddTeamStage(const StageShape& shape, TeamBody body) {
+  const int threads =
+      std::clamp<int>(std::bit_ceil<uint64_t>(shape.work / 8), 64, kMaxGroupThreads);
+  AddGroupStage(shape, threads, [&](Task& task) { body(task, Workgroup(threads, task.scratch)); });
 }
 
 void GpuEmitter::Add(const StageShape& shape, int threads, int tasks_per_group, Body body) {
@@ -94,6 +119,20 @@ Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target) {
     (one_row ? EmitMatvec : EmitTiledMatmul)(matmul, emitter);
   } else if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(define.core())) {
     (one_row ? EmitSplitAttention : EmitFlashAttention)(attention, emitter);
+  } else if (auto rows = mlir::dyn_cast<kernel::FusedRowsOp>(define.core())) {
+    const RowStrips strips(rows, kQuad * kPlainThreads, /*by_group=*/true);
+    emitter.AddTeamStage({.units = strips.count(), .work = strips.widest()},
+                         [&](Task& task, const Team& team) { strips.Write(task, team); });
+  } else if (auto route = mlir::dyn_cast<graph::RouteOp>(define.core())) {
+    emitter.AddTeamStage({.work = 2 * graph::Width(route.getLogits())},
+                         [&](Task& task, const Team& team) { Route(task, route, task.first_row, team); });
+  } else if (emitter.schedule().getTaskColumns() > 1) {
+    llvm::TypeSwitch<mlir::Operation*>(define.core())
+        .Case([&](kernel::LatentAttentionOp op) { EmitLatentAttention(op, emitter); })
+        .Case([&](kernel::IndexerOp op) { EmitIndexer(op, {kQuad, 1, 16, kQuad}, emitter); })
+        .Case([&](graph::TopPositionsOp op) { EmitTopPositions(op, emitter); })
+        .Case([&](graph::DeltaRuleOp op) { EmitDeltaRule(op, emitter); })
+        .Case([&](graph::HadamardOp op) { EmitGroupHadamard(op, emitter); });
   }
   EmitPlainKernel(define.core(), emitter.stages().empty() ? emitter : twin);
   return {name, emitter.stages(), static_cast<int64_t>(define.getDevice()), twin.stages()};

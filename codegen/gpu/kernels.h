@@ -12,6 +12,12 @@ Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target);
 // Why no schedule here takes the op, or nothing.
 std::string Obstacle(mlir::Operation* op);
 
+// The bytes per row that a kernel's stages, or its twin's, pass on.
+int64_t WorkspaceBytes(mlir::Operation* op, bool prefill);
+
+// Floats fill shared memory with this many rows of a matmul's tile.
+inline constexpr int kFloatTileRows = 32;
+
 class GpuEmitter final : public KernelEmitter {
  public:
   GpuEmitter(kernel::DefineOp define, std::string name, const GpuTarget& target)
@@ -22,6 +28,9 @@ class GpuEmitter final : public KernelEmitter {
   void AddStage(const StageShape& shape, Body body) override;
   // A stage whose tasks each take a workgroup.
   void AddGroupStage(const StageShape& shape, int threads, Body body);
+  // The same, with about a thread for every eight of the `shape.work` values.
+  using TeamBody = llvm::function_ref<void(Task&, const Team&)>;
+  void AddTeamStage(const StageShape& shape, TeamBody body);
 
  private:
   void Add(const StageShape& shape, int threads, int tasks_per_group, Body body);
@@ -36,11 +45,18 @@ void EmitSplitAttention(kernel::AttentionOp attention, GpuEmitter& emitter);
 void EmitTiledMatmul(kernel::FusedMatmulOp matmul, GpuEmitter& emitter);
 void EmitFlashAttention(kernel::AttentionOp attention, GpuEmitter& emitter);
 
+// For any number of rows.
+void EmitDeltaRule(graph::DeltaRuleOp rule, GpuEmitter& emitter);
+void EmitGroupHadamard(graph::HadamardOp op, GpuEmitter& emitter);
+void EmitLatentAttention(kernel::LatentAttentionOp attention, GpuEmitter& emitter);
+void EmitTopPositions(graph::TopPositionsOp op, GpuEmitter& emitter);
+
 // Plain f32 loops, in which threads share nothing.
 void EmitPlainKernel(mlir::Operation* op, GpuEmitter& emitter);
+void EmitPlainLatentAttention(kernel::LatentAttentionOp attention, GpuEmitter& emitter);
 
-// The bytes per row that a kernel's stages, or its twin's, pass on.
-int64_t WorkspaceBytes(kernel::FusedMatmulOp matmul);
+int64_t MatmulWorkspaceBytes(kernel::FusedMatmulOp matmul);
 int64_t SplitWorkspaceBytes(kernel::AttentionOp attention);
+int64_t SplitWorkspaceBytes(kernel::LatentAttentionOp attention);
 
 }  // namespace lathe::gpu

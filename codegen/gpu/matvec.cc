@@ -1,6 +1,7 @@
 // One row times packed weights, at the speed of memory. A thread takes four neighbouring columns,
 // so its loads are 16 bytes wide and its neighbours' adjoin them, and one slice of the row's
 // groups. Narrow strips and many slices keep even a small matrix's loads all in flight at once.
+// Each of the row's slots has workgroups of its own.
 #include <bit>
 
 #include "codegen/gpu/fused_matmul.h"
@@ -17,21 +18,19 @@ class Matvec {
       : matmul_(op, emitter),
         strip_(static_cast<int>(emitter.schedule().getTaskColumns())),
         quads_(strip_ / kQuad),
-        slices_(std::clamp<int>(std::bit_ceil<uint64_t>(CeilDiv(matmul_.width(), 32)), kParts,
+        slices_(std::clamp<int>(std::bit_ceil<uint64_t>(CeilDiv(matmul_.slots().width, 32)), kParts,
                                 kMaxGroupThreads / quads_)) {}
 
   void Emit() {
     matmul_.Emit(
-        {.work = strip_ * matmul_.width()}, quads_ * slices_,
+        {.units = matmul_.slots().count, .work = strip_ * matmul_.slots().width}, quads_ * slices_,
         [&](const Output& output) { return Strips(output, strip_); },
-        [&](Task& task, const Strips& strips, Val strip) { Multiply(task, strips, strip); });
+        [&](Task& task, const FusedMatmul::Job& job) { Multiply(task, job); });
   }
 
  private:
-  Val Sums(const Task& task, const Packed& weight, Val column, Val slice) const {
-    const Dot& dot = matmul_.dot();
+  Val Sums(const Dot& dot, Val records, const Packed& weight, Val column, Val slice) const {
     const int words = dot.RecordWords(weight.group_values());
-    const Val records = matmul_.Records(task, task.first_row);
     const Val first = Min(column, weight.padded_rows() - kQuad);
     // With two groups at a time, the second's loads are under way while the first is multiplied.
     const int unrolled = weight.groups() % (2 * slices_) == 0 && !dot.floats() ? 2 : 1;
@@ -48,19 +47,24 @@ class Matvec {
     return sums[0];
   }
 
-  void Multiply(Task& task, const Strips& strips, Val strip) const {
+  void Multiply(Task& task, const FusedMatmul::Job& job) const {
+    const Strips& strips = job.strips;
+    const Slot slot = {task.first_row, job.group};
+    const Val matrix = matmul_.slots().Matrix(task, slot.row, slot.index);
     const Val local = Thread() % quads_ * kQuad;
+    const Val first = strips.Column(job.strip, local);
     const Val slice = Thread() / quads_;
     std::vector<Tile> partial;
     for (size_t n = 0; n < strips.weights.size(); ++n) {
       partial.push_back({task.scratch.Take(slices_ * strip_ * 4), strip_ * 4});
       SharedStore(partial[n].At(slice, local * 4).offset,
-                  Sums(task, matmul_.Weight(task, strips, n), strips.Column(strip, local), slice));
+                  Sums(job.dot, matmul_.Records(task, job.dot, slot),
+                       matmul_.Weight(task, strips, n, matrix), first, slice));
     }
-    const auto total = [](Tile first, int count, int step, int lanes) {
-      Val sum = SharedLoad(F32[lanes], first.offset);
+    const auto total = [](Tile sums, int count, int step, int lanes) {
+      Val sum = SharedLoad(F32[lanes], sums.offset);
       for (int i = 1; i < count; ++i)
-        sum = sum + SharedLoad(F32[lanes], first.At(i * step, 0).offset);
+        sum = sum + SharedLoad(F32[lanes], sums.At(i * step, 0).offset);
       return sum;
     };
     Barrier();
@@ -75,10 +79,9 @@ class Matvec {
     }
     const int each = strips.argmax ? strip_ : kQuad;
     If(Thread() < strip_ / each, [&] {
-      matmul_.Finish(task, strips, task.first_row, strips.Column(strip, local), each,
-                     [&](size_t n, Val column, int lanes) {
-                       return total(partial[n].At(0, strips.Local(column) * 4), kParts, 1, lanes);
-                     });
+      matmul_.Finish(task, job, slot, first, each, [&](size_t n, Val column, int lanes) {
+        return total(partial[n].At(0, strips.Local(column) * 4), kParts, 1, lanes);
+      });
     });
   }
 

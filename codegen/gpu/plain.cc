@@ -3,10 +3,13 @@
 // do.
 #include "codegen/plain.h"
 
+#include <numeric>
+
 #include "codegen/cache.h"
 #include "codegen/gpu/fused_matmul.h"
 #include "codegen/gpu/heads.h"
 #include "codegen/row.h"
+#include "codegen/sparse.h"
 
 namespace lathe::gpu {
 namespace {
@@ -16,11 +19,15 @@ constexpr int kLanes = 2;
 
 Val Product(const Packed& weight, Val input, int64_t width, Val column, int lanes) {
   const int values = weight.group_values();
+  const int aligned = std::gcd<int64_t>(width, kQuad);  // As a slot's part of the row is.
   Vals sum = {Val(0).As(F32[lanes])};
   For(0, weight.groups(), 1, sum, [&](Val group) {
     GroupReader reader(weight, column, group, lanes);
-    const Val x =
-        ZeroPadding(Load(F32[values], input + group * (4 * values)), group * values, width);
+    Vals parts;
+    for (int i = 0; i < values; i += aligned) {
+      parts.push_back(Load(F32[aligned], input + group * (4 * values) + 4 * i));
+    }
+    const Val x = ZeroPadding(Concatenate(parts), group * values, width);
     Val part = reader.Decoded(0) * Lane(x, 0);
     for (int i = 1; i < values; ++i) part = Fma(reader.Decoded(i), Lane(x, i), part);
     sum[0] = sum[0] + part;
@@ -41,15 +48,20 @@ void Embed(graph::EmbedOp op, GpuEmitter& emitter) {
 }
 
 void Matmul(graph::MatmulOp op, GpuEmitter& emitter) {
-  const int64_t width = graph::Width(op.getInput());
+  const Slots slots(op);
   for (const auto& [index, weight, product] : llvm::enumerate(op.getWeights(), op.getProducts())) {
     const auto type = mlir::cast<graph::WeightType>(weight.getType());
+    const int lanes = std::gcd<int64_t>(type.getRows(), kLanes);
     const StageShape shape = {index == 0 ? "" : std::to_string(index),
-                              CeilDiv(type.getRows(), kLanes), 1, 8 * width};
+                              slots.count * type.getRows() / lanes, 1, 8 * slots.width};
     emitter.AddStage(shape, [&](Task& task) {
-      const Val input = task.RowAddress(op.getInput(), task.first_row);
-      Store(task.RowAddress(product, task.first_row) + task.unit * (4 * kLanes),
-            Product({type, task.places.at(weight)}, input, width, task.unit * kLanes, kLanes));
+      const Val row = task.first_row;
+      const Val column = task.unit * lanes;
+      const Val slot = column / type.getRows();
+      const Val matrix = MatrixAddress(type, task.places.at(weight), slots.Matrix(task, row, slot));
+      const Val input = task.RowAddress(op.getInput(), row) + slots.InputColumn(slot) * 4;
+      Store(task.RowAddress(product, row) + column * 4,
+            Product({type, matrix}, input, slots.width, column % type.getRows(), lanes));
     });
   }
 }
@@ -59,16 +71,18 @@ void Matmul(kernel::FusedMatmulOp op, GpuEmitter& emitter) {
   const auto cut = [](const Output& output) {
     return Strips(output, output.argmax ? kRowLanes : kLanes, /*paired=*/false);
   };
-  matmul.Emit({.work = 16 * matmul.width()}, 1, cut,
-              [&](Task& task, const Strips& strips, Val strip) {
-                task.lanes = kLanes;
-                matmul.Finish(task, strips, task.first_row, strips.Column(strip, 0), strips.width(),
-                              [&](size_t n, Val column, int lanes) {
-                                return Product(matmul.Weight(task, strips, n),
-                                               matmul.Records(task, task.first_row), matmul.width(),
-                                               column, lanes);
-                              });
-              });
+  const Slots& slots = matmul.slots();
+  const auto multiply = [&](Task& task, const FusedMatmul::Job& job) {
+    const Slot slot = {task.first_row, job.group};
+    const Val matrix = slots.Matrix(task, slot.row, slot.index);
+    task.lanes = kLanes;
+    matmul.Finish(task, job, slot, job.strips.Column(job.strip, 0), job.strips.width(),
+                  [&](size_t n, Val column, int lanes) {
+                    return Product(matmul.Weight(task, job.strips, n, matrix),
+                                   matmul.Records(task, job.dot, slot), slots.width, column, lanes);
+                  });
+  };
+  matmul.Emit({.units = slots.count, .work = 16 * slots.width}, 1, cut, multiply);
 }
 
 // A thread makes eight values of the output, position by position.
@@ -86,7 +100,7 @@ void Attention(kernel::AttentionOp op, GpuEmitter& emitter) {
       return view.Read(view.Address(first, position % kPagePositions, dimension), lanes);
     };
     const Heads::Range visible = heads.Visible(task, row);
-    Vals state = {Val(0).As(kPiece), Val(kHidden).As(F32), Val(0).As(F32)};
+    Vals state = {Val(0).As(kPiece), heads.FirstMaximum(task, head), heads.FirstSum()};
     For(visible.begin, visible.end, 1, state, [&](Val position) {
       const Val score = heads.scale * Total(heads.size, kPiece.lanes, kPiece, [&](Val d) {
                           Vals key;
@@ -112,6 +126,8 @@ void EmitPlainKernel(mlir::Operation* op, GpuEmitter& emitter) {
       .Case([&](graph::EmbedOp embed) { Embed(embed, emitter); })
       .Case<graph::MatmulOp, kernel::FusedMatmulOp>([&](auto matmul) { Matmul(matmul, emitter); })
       .Case([&](kernel::AttentionOp attention) { Attention(attention, emitter); })
+      .Case([&](kernel::LatentAttentionOp latent) { EmitPlainLatentAttention(latent, emitter); })
+      .Case([&](kernel::IndexerOp indexer) { EmitIndexer(indexer, {}, emitter); })
       .Default([&](mlir::Operation*) { EmitPlain(op, emitter); });
 }
 

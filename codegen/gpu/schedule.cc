@@ -1,7 +1,7 @@
-#include "codegen/choice.h"
-#include "codegen/gpu/kernels.h"
-#include "codegen/outputs.h"
+#include "codegen/gpu/fused_matmul.h"
+#include "codegen/gpu/tile_product.h"
 #include "codegen/passes.h"
+#include "codegen/recurrent.h"
 #include "ir/decisions.h"
 #include "support/status.h"
 
@@ -49,25 +49,35 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
   void Schedule(kernel::DefineOp define, const GpuTarget& target, bool prefill) {
     const bool f32 = define.getArithmetic() == "f32";
     Choice choice = {"f32", 1, emit::kRowLanes};
-    int64_t workspace = emit::NomineeBytes(define);
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
-      choice = prefill ? Tiled(matmul, target, f32) : Matvec(matmul, f32);
-      workspace = gpu::WorkspaceBytes(matmul);
+      choice = matmul.getExact() ? Choice{"f32", prefill ? gpu::kFloatTileRows : 1, 16}
+               : prefill         ? Tiled(matmul, target, f32)
+                                 : Matvec(matmul, f32);
     } else if (auto op = mlir::dyn_cast<kernel::AttentionOp>(define.core())) {
       choice = prefill ? Flash(op, target, f32) : Choice{"f32"};
-      if (!prefill) workspace = gpu::SplitWorkspaceBytes(op);
+    } else if (auto latent = mlir::dyn_cast<kernel::LatentAttentionOp>(define.core())) {
+      choice = Latent(latent, target, prefill, f32);
+    } else if (mlir::isa<kernel::IndexerOp>(define.core())) {
+      choice.columns = prefill ? 1024 : 32768;  // Threads for each row.
+    } else if (mlir::isa<graph::TopPositionsOp>(define.core()) && plain) {
+      choice.columns = 1;
+    } else if (auto rule = mlir::dyn_cast<graph::DeltaRuleOp>(define.core())) {
+      // A task takes the whole of each sequence that starts among its rows.
+      choice = {"f32", prefill ? 32 : 1, plain ? 1 : emit::DeltaColumns::PanelColumns(rule)};
+    } else if (auto hadamard = mlir::dyn_cast<graph::HadamardOp>(define.core())) {
+      choice.columns = plain ? 1 : hadamard.getBlockAttr().getInt();
     }
     define.setArithmetic(choice.arithmetic);
-    define.setWorkspace(workspace);
+    define.setWorkspace(gpu::WorkspaceBytes(define.core(), prefill));
     define.setScheduleAttr(
         kernel::ScheduleAttr::get(&getContext(), choice.rows, choice.columns, 1, 0));
   }
 
   static llvm::StringRef DotArithmetic(kernel::FusedMatmulOp matmul, bool f32) {
-    const auto quantized = [](mlir::Type type) {
-      return mlir::cast<graph::WeightType>(type).format().quantized();
+    const auto quantized = [&](const emit::Output& output) {
+      return gpu::IsQuantized(matmul, output);
     };
-    return !f32 && llvm::all_of(matmul.getWeights().getTypes(), quantized) ? "int8" : "f32";
+    return !f32 && llvm::any_of(emit::OutputsOf(matmul), quantized) ? "int8" : "f32";
   }
 
   Choice Matvec(kernel::FusedMatmulOp matmul, bool f32) {
@@ -81,9 +91,11 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
 
   Choice Tiled(kernel::FusedMatmulOp matmul, const GpuTarget& target, bool f32) {
     Choice choice = {target.has_matrix() && !f32 ? "f16" : DotArithmetic(matmul, f32), 64, 64};
-    // Floats fill shared memory sooner. CUDA's threads have the registers for twice the sums.
-    if (choice.arithmetic == "f32") choice.rows = 32;
-    if (choice.arithmetic == "f16" && target.api == Api::kCuda) choice.rows = 128;
+    if (choice.arithmetic == "f32") choice.rows = gpu::kFloatTileRows;
+    // CUDA's threads have the registers for twice the sums, but an expert seldom has the rows.
+    if (choice.arithmetic == "f16" && target.api == Api::kCuda && !matmul.getIds()) {
+      choice.rows = 128;
+    }
     Note({"GPU matmuls in prefill",
           Cat(choice.arithmetic.str(), " inputs, tiles of ", choice.rows, " rows by 64 columns"),
           f32 ? "the prefill mode asked for f32"
@@ -93,6 +105,20 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
 
   Choice Flash(kernel::AttentionOp op, const GpuTarget& target, bool f32) {
     const graph::CacheType keys = op.getKeys().getType();
+    // A thread keeps up to 64 values of the output.
+    const int64_t rows = keys.getHeadSize() <= 128 ? 64 : keys.getHeadSize() <= 256 ? 32 : 16;
+    if (!OnMatrixUnits(keys, target, f32)) return {"f32", std::min<int64_t>(rows, 32)};
+    return {"f16", std::max(rows, gpu::TileProduct::FewestRows(target.matrix))};
+  }
+
+  // A tile is one row, by as many heads as the choice has columns.
+  Choice Latent(kernel::LatentAttentionOp op, const GpuTarget& target, bool prefill, bool f32) {
+    if (!prefill || !OnMatrixUnits(op.getCache().getType(), target, f32)) return {"f32", 1, 16};
+    const int64_t heads = target.api == Api::kCuda && op.heads() > 16 ? 32 : 16;
+    return {"f16", 1, std::max(heads, gpu::TileProduct::FewestRows(target.matrix))};
+  }
+
+  bool OnMatrixUnits(graph::CacheType keys, const GpuTarget& target, bool f32) {
     std::string obstacle;
     if (!keys.getElement().isF16()) obstacle = "matrix units would round the f32 cache";
     if (f32) obstacle = "the prefill mode asked for f32";
@@ -100,10 +126,10 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
     if (attention == "tiled") obstacle = "asked for";
     if (!obstacle.empty()) {
       Note({"GPU attention in prefill", "tiled attention", obstacle, attention == "matrix"});
-      return {"f32", 32};
+      return false;
     }
     Note({"GPU attention in prefill", "matrix attention", Cat(target.Name(), " has matrix units")});
-    return {"f16", keys.getHeadSize() <= 128 ? 64 : 32};
+    return true;
   }
 
   void Note(const Decision& decision) { decisions_[decision.what + decision.choice] = decision; }

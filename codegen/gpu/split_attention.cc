@@ -17,12 +17,16 @@ constexpr int kSlotQuads = kSlots / kQuad;
 constexpr int kSlices = kThreads / kSlotQuads;
 // About twice the multiprocessors of a large GPU.
 constexpr int kWantedGroups = 256;
+// The query values that a workgroup has room for.
+constexpr int kMostQueries = 2048;
+// The loads that a thread may have in flight.
+constexpr int kUnrolled = 16;
 
 class SplitAttention {
  public:
   explicit SplitAttention(kernel::AttentionOp op)
       : heads_(op),
-        together_(LargestDivisor(heads_.sharing, kSlices)),
+        together_(LargestDivisor(heads_.sharing, std::min(kSlices, kMostQueries / heads_.size))),
         splits_(std::clamp<int64_t>(kWantedGroups * together_ / heads_.count, 8, 32)),
         quads_(heads_.size / kQuad),
         slot_slices_(std::min<int>(std::bit_floor<unsigned>(kThreads / quads_), kSlotQuads)) {}
@@ -84,15 +88,25 @@ class SplitAttention {
     const Val first =
         keys.Address(CachedHead(keys, task, page), Thread() % kSlotQuads * kQuad, slice);
     Vals sums(together_, Val(0).As(F32[kQuad]));
-    for (int d = 0; d < heads_.size; d += kSlices) {
-      const Val key = keys.Read(keys.Address(first, 0, d), kQuad);
+    Unroll(heads_.size / kSlices, sums, [&](Val round, int i) {
+      const Val start = keys.Address(first, 0, round * kSlices);
+      const Val key = keys.Read(keys.Address(start, 0, i * kSlices), kQuad);
+      const Val query = queries_.offset + (slice + round * kSlices) * 4;
       for (int h = 0; h < together_; ++h) {
         sums[h] =
-            Fma(key, SharedLoad(F32, (queries_.offset + slice * 4) + (h * queries_.stride + 4 * d)),
-                sums[h]);
+            Fma(key, SharedLoad(F32, query + (h * queries_.stride + 4 * kSlices * i)), sums[h]);
       }
-    }
+    });
     Spread(sums);
+  }
+
+  // The body's number is round + i.
+  static void Unroll(int count, Vals& carried, llvm::function_ref<void(Val round, int i)> body) {
+    const int step = LargestDivisor(count, kUnrolled);
+    const auto run = [&](Val round) {
+      for (int i = 0; i < step; ++i) body(round, i);
+    };
+    step == count ? run(0) : For(0, count, step, carried, run);
   }
 
   // Leaves each thread's quad for each head in shared memory.
@@ -140,9 +154,10 @@ class SplitAttention {
     const CacheView values(task, heads_.values);
     const Val head = CachedHead(values, task, page);
     const int each = kSlots / slot_slices_;
-    const Val first = Thread() / quads_ % slot_slices_ * each;
+    const Val own = Thread() / quads_ % slot_slices_ * each;
     for (int h = 0; h < together_; ++h) outputs[h] = outputs[h] * SharedLoad(F32, factors_ + 4 * h);
-    for (int i = 0; i < each; ++i) {
+    Unroll(each, outputs, [&](Val round, int i) {
+      const Val first = own + round;
       // Slots past the row's own may hold NaN, which a share of zero would not cancel.
       const Val slot = Min(first + i, visible_.end - page * kSlots - 1);
       const Val value = values.Read(values.Address(head, slot, Thread() % quads_ * kQuad), kQuad);
@@ -151,7 +166,7 @@ class SplitAttention {
             F32[kQuad], (shares_.offset + first * 4) + (h * shares_.stride + i / kQuad * 16));
         outputs[h] = Fma(value, Lane(shares, i % kQuad), outputs[h]);
       }
-    }
+    });
   }
 
   void Finish(const Task& task, Val split, const Vals& state) const {
@@ -173,7 +188,8 @@ class SplitAttention {
   void FoldSplits(const Task& task) const {
     const Heads::Range visible = heads_.Visible(task, task.first_row);
     const Val first = visible.first_page();
-    Vals state = {Val(0).As(F32[kQuad]), Val(kHidden).As(F32), Val(0).As(F32)};
+    Vals state = {Val(0).As(F32[kQuad]), heads_.FirstMaximum(task, task.unit / quads_),
+                  heads_.FirstSum()};
     For(first, Min(first + splits_, visible.end_page()), 1, state, [&](Val page) {
       const Val part = Part(task, task.unit / quads_, page % splits_);
       const Val statistics = Load(F32[2], part + 4 * heads_.size);

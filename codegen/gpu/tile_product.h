@@ -17,6 +17,11 @@ class TileProduct {
   // Rows this much longer than their content start in different banks.
   static constexpr int kSkew = 16;
 
+  // With these, every subgroup has a tile.
+  static int64_t FewestRows(const GpuTarget::MatrixUnit& unit) {
+    return unit.m * CeilDiv(kThreads / unit.subgroup, kColumns / unit.n);
+  }
+
   // Halves go to the matrix unit. Rows from `live_rows` on may be left out.
   TileProduct(const GpuTarget& target, const Dot& dot, int rows, Val live_rows);
 

@@ -1,5 +1,6 @@
 // Many rows times packed weights. A workgroup walks the width in steps. In each, the rows' records
-// are copied to shared memory while every thread unpacks 32 weights of one column there.
+// are copied to shared memory while every thread unpacks 32 weights of one column there. With ids,
+// a tile's rows are slots that chose the same matrix.
 #include <bit>
 
 #include "codegen/gpu/fused_matmul.h"
@@ -12,45 +13,65 @@ constexpr int kThreads = TileProduct::kThreads;
 constexpr int kColumns = TileProduct::kColumns;
 constexpr int kDepth = FusedMatmul::kDepth;
 constexpr int kThreadValues = kColumns * kDepth / kThreads;
+// A matrix has this many workgroups for each tile that even routing would give it. So a popular one
+// does not finish long after the others, and the spare workgroups end at once.
+constexpr int kSpare = 4;
 
-class TiledMatmul {
+// One task.
+class Tiles {
  public:
-  TiledMatmul(kernel::FusedMatmulOp op, GpuEmitter& emitter)
-      : matmul_(op, emitter),
-        dot_(matmul_.dot()),
+  Tiles(const FusedMatmul& matmul, const GpuEmitter& emitter, Task& task,
+        const FusedMatmul::Job& job)
+      : matmul_(matmul),
+        slots_(matmul.slots()),
         target_(emitter.target()),
-        rows_(static_cast<int>(emitter.schedule().getTaskRows())),
+        task_(task),
+        job_(job),
+        dot_(job.dot),
+        rows_(std::min<int>(emitter.schedule().getTaskRows(),
+                            dot_.floats() ? kFloatTileRows : kThreads)),
         record_bytes_(4 * dot_.RecordWords(kDepth)),
         records_{0, record_bytes_ + TileProduct::kSkew},
         weights_{rows_ * records_.stride, dot_.halves() ? records_.stride : 4 * kColumns} {
     if (rows_ * products_.stride < kMaxSharedBytes) products_.stride += TileProduct::kSkew;
+    const int weight_rows = dot_.halves() ? kColumns : dot_.OperandWords(kDepth);
+    task.scratch.Take(std::max(rows_ * records_.stride + weight_rows * weights_.stride,
+                               rows_ * products_.stride));
   }
 
-  void Emit() {
-    // The weights of one output, such as gate and up, share the tile's columns.
-    const auto cut = [](const Output& output) {
-      return Strips(output, kColumns / static_cast<int>(std::bit_ceil(output.weights.size())));
-    };
-    matmul_.Emit(
-        {.task_rows = rows_, .work = rows_ * kColumns * matmul_.width()}, kThreads, cut,
-        [&](Task& task, const Strips& strips, Val strip) { Multiply(task, strips, strip); });
+  void Emit(int64_t task_rows) const {
+    SortedSlots::Places own = {task_.first_row, task_.end_row};
+    if (slots_.ids) {
+      const SortedSlots::Places all = SortedSlots::Of(task_, job_.group);
+      const Val round = (task_.rows + (task_rows - 1)) / task_rows * rows_;
+      const Val share = (all.end - all.begin + round - 1) / round * rows_;
+      own.begin = all.begin + task_.first_row / task_rows * share;
+      own.end = Min(own.begin + share, all.end);
+    } else if (task_rows == rows_) {
+      return Multiply(own.begin, own.end - own.begin);
+    }
+    For(own.begin, own.end, rows_, [&](Val first) {
+      Multiply(first, Min(own.end - first, rows_));
+      Barrier();
+    });
   }
 
  private:
-  int64_t SharedBytes() const {
-    const int weight_rows = dot_.halves() ? kColumns : dot_.OperandWords(kDepth);
-    return std::max(rows_ * records_.stride + weight_rows * weights_.stride,
-                    rows_ * products_.stride);
+  Slot SlotAt(Val place) const {
+    return slots_.ids ? SortedSlots(slots_).At(task_, place) : Slot{place, job_.group};
   }
 
-  void CopyRecords(const Task& task, Val step) const {
+  // Where each of the thread's copies goes, and where it comes from in the first step.
+  std::vector<std::pair<Val, Val>> Copies(Val first_place, Val live_rows) const {
     const int chunks = record_bytes_ / 16;
+    std::vector<std::pair<Val, Val>> copies;
     for (int first = 0; first < rows_ * chunks; first += kThreads) {
       const Val row = (Thread() + first) / chunks;
       const Val byte = (Thread() + first) % chunks * 16;
-      const Val records = matmul_.Records(task, Min(task.first_row + row, task.end_row - 1));
-      CopyAsync(records_.At(row, byte).offset, records + byte + step * record_bytes_);
+      const Slot slot = SlotAt(first_place + Min(row, live_rows - 1));
+      copies.emplace_back(records_.At(row, byte).offset, matmul_.Records(task_, dot_, slot) + byte);
     }
+    return copies;
   }
 
   void Unpack(const Packed& weight, Val column, Val step) const {
@@ -71,17 +92,19 @@ class TiledMatmul {
     }
   }
 
-  void Multiply(Task& task, const Strips& strips, Val strip) const {
-    if (task.scratch.size() == 0) task.scratch.Take(SharedBytes());
+  void Multiply(Val first_place, Val live_rows) const {
+    const Strips& strips = job_.strips;
     const int width = strips.width();
-    const Val live_rows = task.end_row - task.first_row;
     const TileProduct product(target_, dot_, rows_, live_rows);
-    const Val column = strips.Column(strip, Thread() % width);
+    const Val column = strips.Column(job_.strip, Thread() % width);
+    const auto copies = Copies(first_place, live_rows);
     Vals sums = product.Zeros();
-    For(0, CeilDiv(matmul_.width(), kDepth), 1, sums, [&](Val step) {
-      CopyRecords(task, step);
+    For(0, CeilDiv(slots_.width, kDepth), 1, sums, [&](Val step) {
+      for (const auto& [to, from] : copies) CopyAsync(to, from + step * record_bytes_);
       for (size_t n = 0; n < strips.weights.size(); ++n) {
-        const auto unpack = [&] { Unpack(matmul_.Weight(task, strips, n), column, step); };
+        const auto unpack = [&] {
+          Unpack(matmul_.Weight(task_, strips, n, job_.group), column, step);
+        };
         width == kColumns ? unpack() : If(Equal(Thread() % kColumns / width, n), unpack);
       }
       WaitForCopies();
@@ -94,18 +117,21 @@ class TiledMatmul {
     const int each = strips.argmax ? width : kQuad;
     For(Thread(), live_rows * (width / each), kThreads, [&](Val item) {
       const Val row = item / (width / each);
-      const Val begin = strips.Column(strip, item % (width / each) * each);
+      const Val begin = strips.Column(job_.strip, item % (width / each) * each);
       matmul_.Finish(
-          task, strips, task.first_row + row, begin, each, [&](size_t n, Val at, int lanes) {
+          task_, job_, SlotAt(first_place + row), begin, each, [&](size_t n, Val at, int lanes) {
             return SharedLoad(F32[lanes],
                               products_.At(row, (strips.Local(at) + n * width) * 4).offset);
           });
     });
   }
 
-  FusedMatmul matmul_;
+  const FusedMatmul& matmul_;
+  const Slots& slots_;
+  const GpuTarget& target_;
+  const Task& task_;
+  const FusedMatmul::Job& job_;
   const Dot& dot_;
-  GpuTarget target_;
   int rows_;
   int record_bytes_;
   Tile records_;
@@ -115,8 +141,20 @@ class TiledMatmul {
 
 }  // namespace
 
-void EmitTiledMatmul(kernel::FusedMatmulOp matmul, GpuEmitter& emitter) {
-  TiledMatmul(matmul, emitter).Emit();
+void EmitTiledMatmul(kernel::FusedMatmulOp op, GpuEmitter& emitter) {
+  FusedMatmul matmul(op, emitter);
+  const Slots& slots = matmul.slots();
+  const int64_t tile_rows = emitter.schedule().getTaskRows();
+  const int64_t task_rows = tile_rows * CeilDiv(slots.matrices, kSpare * slots.count);
+  if (slots.ids) SortedSlots(slots).AddSortingStage(emitter);
+  // The weights of one output, such as gate and up, share the tile's columns.
+  const auto cut = [](const Output& output) {
+    return Strips(output, kColumns / static_cast<int>(std::bit_ceil(output.weights.size())));
+  };
+  matmul.Emit({"", slots.matrices, task_rows, tile_rows * kColumns * slots.width}, kThreads, cut,
+              [&](Task& task, const FusedMatmul::Job& job) {
+                Tiles(matmul, emitter, task, job).Emit(task_rows);
+              });
 }
 
 }  // namespace lathe::gpu
