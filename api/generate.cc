@@ -8,6 +8,7 @@
 #include "lathe/model.h"
 #include "runtime/generation/sampler.h"
 #include "runtime/generation/stop_strings.h"
+#include "runtime/pools.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -73,6 +74,22 @@ absl::StatusOr<std::optional<int32_t>> StepGreedily(ModelState& model, const Ste
   return std::nullopt;
 }
 
+// Snapshots the places that a later prompt is likely to branch from, and steps up to the last one.
+absl::Status LeaveSnapshots(Model& model, Sequence& sequence, int64_t held,
+                            std::span<const int32_t> prompt) {
+  // This prompt left the last one far from any snapshot, as at the end of a shared system message.
+  if (sequence.length() - held >= kPagePositions) RETURN_IF_ERROR(model.Snapshot(sequence));
+  // Templates end a prompt with a few tokens, such as "<think>", that the next turn leaves out.
+  constexpr int64_t kUnsettledTokens = 8;
+  const int64_t settled = std::ssize(prompt) - kUnsettledTokens - sequence.length();
+  if (settled > 0) {
+    RETURN_IF_ERROR(
+        model.Step({{{&sequence, prompt.subspan(sequence.length(), settled), 0}}}).status());
+  }
+  // A short addition to a reply is still a new turn.
+  return settled > 0 || held == sequence.length() ? model.Snapshot(sequence) : absl::OkStatus();
+}
+
 // The most tokens that the reply may have.
 absl::StatusOr<int64_t> ReplyLimit(const ModelState& model, int64_t prompt,
                                    std::optional<int64_t> asked) {
@@ -101,8 +118,17 @@ absl::StatusOr<Reply> Model::Generate(std::span<const int32_t> prompt,
   if (sequence.model_.lock() != state_) return Invalid("the sequence belongs to another model");
   // The prompt's last token always runs, since its logits were not kept.
   const auto fresh = std::ranges::mismatch(prompt.first(prompt.size() - 1), sequence.tokens()).in1;
-  std::vector<int32_t> pending(fresh, prompt.end());
+  std::vector<int32_t> pending(prompt.begin(), prompt.end());  // It may lie in the sequence.
   sequence.Truncate(fresh - prompt.begin());
+  if (limit == 0) return reply;
+  const int64_t held = state_->Held(sequence);
+  reply.prefill_tokens = std::ssize(pending) - held;
+  if (options.sequence && state_->engine && Forgets(state_->engine->program())) {
+    const Stopwatch watch;
+    RETURN_IF_ERROR(LeaveSnapshots(*this, sequence, held, pending));
+    reply.prefill_seconds = watch.seconds();
+  }
+  pending.erase(pending.begin(), pending.begin() + sequence.length());
 
   const auto next_token = [&](const StepInput& input) -> absl::StatusOr<int32_t> {
     if (input.generated && settings.temperature == 0 && settings.repetition_penalty == 1) {
@@ -112,12 +138,12 @@ absl::StatusOr<Reply> Model::Generate(std::span<const int32_t> prompt,
     ASSIGN_OR_RETURN(const auto logits, Step({&input, 1}));
     return sampler.Sample(logits[0], sequence.tokens());
   };
-  for (bool done = limit == 0; !done;) {
+  for (bool done = false; !done;) {
     const Stopwatch watch;
     ASSIGN_OR_RETURN(const int32_t token,
                      next_token({&sequence, pending, 1, /*generated=*/!reply.tokens.empty()}));
     (reply.tokens.empty() ? reply.prefill_seconds : reply.decode_seconds) += watch.seconds();
-    (reply.tokens.empty() ? reply.prefill_tokens : reply.decode_tokens) += std::ssize(pending);
+    reply.decode_tokens = std::ssize(reply.tokens);
     reply.tokens.push_back(token);
     pending = {token};
 

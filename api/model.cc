@@ -1,6 +1,7 @@
 #include "lathe/model.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -10,14 +11,15 @@
 
 namespace lathe {
 
-Sequence::Sequence(std::weak_ptr<ModelState> model, int64_t id, std::vector<int32_t> tokens)
-    : model_(std::move(model)), id_(id), tokens_(std::move(tokens)) {}
+Sequence::Sequence(std::weak_ptr<ModelState> model, int64_t id)
+    : model_(std::move(model)), id_(id) {}
 
 Sequence& Sequence::operator=(Sequence&& other) noexcept {
   Sequence taken(std::move(other));
   std::swap(model_, taken.model_);
   std::swap(id_, taken.id_);
   std::swap(tokens_, taken.tokens_);
+  std::swap(generated_, taken.generated_);
   return *this;
 }
 
@@ -27,11 +29,15 @@ Sequence::~Sequence() {
 
 Sequence Sequence::Fork() const {
   const auto model = model_.lock();
-  return {model, model ? model->Fork(id_) : id_, tokens_};
+  Sequence fork(model, model ? model->Fork(id_) : id_);
+  fork.tokens_ = tokens_;
+  fork.generated_ = generated_;
+  return fork;
 }
 
 void Sequence::Truncate(int64_t length) {
   tokens_.resize(std::clamp<int64_t>(length, 0, std::ssize(tokens_)));
+  generated_.resize(tokens_.size());
   if (const auto model = model_.lock()) model->Truncate(id_, std::ssize(tokens_));
 }
 
@@ -45,7 +51,7 @@ absl::StatusOr<Model> Model::Open(const std::filesystem::path& artifact,
 
 const ModelInfo& Model::info() const { return state_->info; }
 
-Sequence Model::NewSequence() { return {state_, state_->next_sequence++, {}}; }
+Sequence Model::NewSequence() { return {state_, state_->next_sequence++}; }
 
 absl::StatusOr<std::vector<std::vector<float>>> Model::Step(std::span<const StepInput> batch) {
   std::vector<std::vector<float>> logits(batch.size());
@@ -58,6 +64,21 @@ absl::StatusOr<std::vector<std::vector<float>>> Model::Step(std::span<const Step
   RETURN_IF_ERROR(
       state_->Extend(batch, [&](auto rows) { return state_->engine->Step(rows, keep); }));
   return logits;
+}
+
+absl::Status Model::Snapshot(Sequence& sequence) {
+  return state_->Extend(std::array{StepInput{&sequence}}, [&](auto rows) {
+    state_->engine->Snapshot(rows[0].sequence);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::vector<StateMagnitude>> Model::StateMagnitudes(Sequence& sequence) {
+  absl::StatusOr<std::vector<StateMagnitude>> magnitudes;
+  RETURN_IF_ERROR(state_->Extend(std::array{StepInput{&sequence}}, [&](auto rows) {
+    return (magnitudes = state_->engine->StateMagnitudes(rows[0].sequence)).status();
+  }));
+  return magnitudes;
 }
 
 absl::StatusOr<std::vector<int32_t>> Model::Tokenize(std::string_view text) const {

@@ -74,13 +74,12 @@ absl::Status ModelSource::CheckMemory(const CompiledModel& model) const {
             " KiB at once, and ", weight.source, " needs ", CeilDiv(weight.bytes, 1024), " KiB"));
   }
   for (size_t i = 0; i < model.gpus.size(); ++i) {
-    const auto [weights, cache, scratch] = footprint.devices[i + 1];
+    const int64_t bytes = footprint.devices[i + 1].bytes();
     const Site& site = model.gpus[i];
-    if (site.memory == 0 || weights + cache + scratch <= site.memory) continue;
-    return absl::ResourceExhaustedError(Cat(DeviceName(site.device), " has ", site.memory >> 10,
-                                            " KiB of memory to use, and with ", run.context,
-                                            " tokens (-c) the model needs ",
-                                            CeilDiv(weights + cache + scratch, 1024), " KiB"));
+    if (site.memory == 0 || bytes <= site.memory) continue;
+    return absl::ResourceExhaustedError(
+        Cat(DeviceName(site.device), " has ", site.memory >> 10, " KiB of memory to use, and with ",
+            run.context, " tokens (-c) the model needs ", CeilDiv(bytes, 1024), " KiB"));
   }
   return absl::OkStatus();
 }

@@ -133,6 +133,23 @@ absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
   }
 }
 
+absl::StatusOr<SequenceId> ModelState::Replay(const Sequence& sequence) {
+  const auto [entry, added] = cached_.try_emplace(sequence.id_);
+  if (added) entry->second = engine->NewSequence();
+  const SequenceId id = entry->second;
+  const std::vector<bool>& phases = sequence.generated_;
+  for (int64_t at = 0; (at = engine->Length(id)) < sequence.length();) {
+    const int64_t end = std::find(phases.begin() + at, phases.end(), !phases[at]) - phases.begin();
+    const Extension lost = {id, sequence.tokens().subspan(at, end - at), 0, phases[at]};
+    RETURN_IF_ERROR(engine->Step({&lost, 1}, nullptr));
+  }
+  return id;
+}
+
+int64_t ModelState::Held(const Sequence& sequence) const {
+  return cached_.contains(sequence.id_) ? engine->Length(cached_.at(sequence.id_)) : 0;
+}
+
 absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) {
   // Copies, since an input may point into the tokens of a sequence that is about to grow.
   std::vector<std::vector<int32_t>> tokens;
@@ -146,19 +163,15 @@ absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) 
   RETURN_IF_ERROR(WithFallback([&] {
     std::vector<Extension> extensions;
     for (size_t i = 0; i < batch.size(); ++i) {
-      const auto [entry, added] = cached_.try_emplace(batch[i].sequence->id_);
-      if (added) entry->second = engine->NewSequence();
-      const SequenceId id = entry->second;
-      // After a fallback, a sequence's cache is computed again when it is next needed.
-      const auto lost = batch[i].sequence->tokens().subspan(engine->Length(id));
-      if (!lost.empty())
-        RETURN_IF_ERROR(engine->Step({{{id, lost, 0}}}, [](size_t, int64_t, auto) {}));
+      ASSIGN_OR_RETURN(const SequenceId id, Replay(*batch[i].sequence));
       extensions.push_back({id, tokens[i], batch[i].logit_rows, batch[i].generated});
     }
     return step(extensions);
   }));
   for (size_t i = 0; i < batch.size(); ++i) {
-    std::ranges::copy(tokens[i], std::back_inserter(batch[i].sequence->tokens_));
+    Sequence& sequence = *batch[i].sequence;
+    std::ranges::copy(tokens[i], std::back_inserter(sequence.tokens_));
+    sequence.generated_.resize(sequence.tokens_.size(), batch[i].generated);
   }
   return absl::OkStatus();
 }

@@ -43,6 +43,9 @@ struct ModelState {
   using Stepper = absl::FunctionRef<absl::Status(std::span<const Extension>)>;
   absl::Status Extend(std::span<const StepInput> batch, Stepper step);
 
+  // How many of its tokens the engine holds. Truncating or a fallback may have lost the others.
+  int64_t Held(const Sequence& sequence) const;
+
   // These take a Sequence's id, which outlasts the engine.
   int64_t Fork(int64_t sequence);
   void Truncate(int64_t sequence, int64_t length);
@@ -59,6 +62,8 @@ struct ModelState {
   // Gives up the route, or else returns the error.
   absl::Status Reject(const absl::Status& failure);
   absl::Status Settle(bool weights);
+  // Computes again the tokens that the engine does not hold, each in the phase that it first had.
+  absl::StatusOr<SequenceId> Replay(const Sequence& sequence);
 
   std::shared_ptr<ModelSource> source_;
   DeviceChoice choice_;

@@ -4,8 +4,13 @@
 
 #include "codegen/cache.h"
 #include "codegen/choice.h"
+#include "codegen/hadamard.h"
 #include "codegen/math.h"
+#include "codegen/recurrent.h"
+#include "codegen/route.h"
 #include "codegen/row.h"
+#include "codegen/rows_kernel.h"
+#include "codegen/sparse.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "support/arithmetic.h"
 
@@ -32,13 +37,15 @@ class Head {
   void Define(graph::ScoresOp op) {
     const int64_t size = op.getKeys().getType().getHeadSize();
     const Val query = task_.RowAddress(op.getQueries(), row_) + task_.unit * (4 * size);
-    const Val end = task_.Index(op.getPositions(), row_) + 1;
-    For(end, [&](Val j) {
+    const Val position = task_.Index(op.getPositions(), row_);
+    const Val begin = CacheView(task_, op.getKeys()).Oldest(position);
+    For(begin, [&](Val j) { Store(Scores(op, j), 0.0); });
+    For(begin, position + 1, 1, [&](Val j) {
       Store(Scores(op, j), Total(size, 1, F32, [&](Val i) {
               return Load(F32, query + i * 4) * Cached(op.getKeys(), Width(op.getType()), j, i);
             }));
     });
-    For(end, task_.span, 1, [&](Val j) { Store(Scores(op, j), 0.0); });
+    For(position + 1, task_.span, 1, [&](Val j) { Store(Scores(op, j), 0.0); });
   }
 
   void Define(graph::ScaleOp op) {
@@ -56,20 +63,24 @@ class Head {
 
   void Define(graph::SoftmaxOp op) {
     const auto input = [&](Val j) { return Load(kVector, Scores(op.getInput(), j)); };
-    Vals largest = {Val(kMinusInfinity).As(kVector)};
+    const Val sink = op.getSinks() ? Load(F32, task_.places.at(op.getSinks()) + task_.unit * 4)
+                                   : Val(kMinusInfinity);
+    Vals largest = {sink.As(kVector)};
     For(0, task_.span, kRowLanes, largest, [&](Val j) { largest[0] = Max(largest[0], input(j)); });
     const Val maximum = Fold(largest[0], Max);
-    const Val sum =
-        Total(task_.span, kRowLanes, kVector, [&](Val j) { return Exp(input(j) - maximum); });
+    Val sum = Total(task_.span, kRowLanes, kVector, [&](Val j) { return Exp(input(j) - maximum); });
+    if (op.getSinks()) sum = sum + Exp(sink - maximum);
     Map(op, [&](Val x, Val) { return Exp(x - maximum) / sum; });
   }
 
   void Define(graph::MixOp op) {
-    const int64_t size = op.getValues().getType().getHeadSize();
+    const int64_t size = Width(op.getType()) / Width(op.getShares());
     const Val out = task_.RowAddress(op, row_) + task_.unit * (4 * size);
-    const Val end = task_.Index(op.getPositions(), row_) + 1;
+    const Val position = task_.Index(op.getPositions(), row_);
+    const Val begin = CacheView(task_, op.getValues()).Oldest(position);
     For(size, [&](Val i) {
-      Store(out + i * 4, Total(end, 1, F32, [&](Val j) {
+      Store(out + i * 4, Total(position + 1 - begin, 1, F32, [&](Val n) {
+              const Val j = begin + n;
               const Val value = Cached(op.getValues(), Width(op.getShares()), j, i);
               return Load(F32, Scores(op.getShares(), j)) * value;
             }));
@@ -77,9 +88,7 @@ class Head {
   }
 
   Val Scores(mlir::Value scores, Val position) const {
-    // In whole pages, since a GPU multiplies only the last factor in 64 bits.
-    const Val pages = (row_ * Width(scores) + task_.unit) * (task_.span / kPagePositions);
-    return task_.places.at(scores) + pages * (4 * kPagePositions) + position * 4;
+    return task_.ScoresAddress(scores, row_, task_.unit) + position * 4;
   }
 
   Val Cached(mlir::TypedValue<graph::CacheType> cache, int64_t heads, Val position, Val i) const {
@@ -111,7 +120,22 @@ Val Total(Val end, int64_t step, Type type, llvm::function_ref<Val(Val)> term) {
 }
 
 void EmitPlain(mlir::Operation* op, KernelEmitter& emitter) {
+  if (auto typed = mlir::dyn_cast<graph::ConvolveOp>(op)) return EmitConvolve(typed, emitter);
+  if (auto typed = mlir::dyn_cast<graph::DeltaRuleOp>(op)) return EmitPlainDeltaRule(typed, emitter);
+  if (auto typed = mlir::dyn_cast<graph::HadamardOp>(op)) return EmitPlainHadamard(typed, emitter);
+  if (mlir::isa<graph::RelevanceOp, graph::TopPositionsOp, graph::KeepOp>(op)) {
+    return EmitPlainSparse(op, emitter);
+  }
   const int64_t rows = emitter.schedule().getTaskRows();
+  if (auto route = mlir::dyn_cast<graph::RouteOp>(op)) {
+    return emitter.AddStage({.task_rows = rows}, [&](Task& task) {
+      task.ForRows([&](Val row) { Route(task, route, row); });
+    });
+  }
+  if (auto fused = mlir::dyn_cast<kernel::FusedRowsOp>(op)) {
+    const RowStrips strips(fused, emitter.schedule().getTaskColumns());
+    return emitter.AddStage({"", strips.count(), rows}, [&](Task& task) { strips.Write(task); });
+  }
   const mlir::Value result = op->getResult(0);
   const mlir::Value scores = graph::IsScores(result.getType()) ? result : op->getOperand(0);
   if (graph::IsScores(scores.getType())) {

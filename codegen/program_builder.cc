@@ -6,6 +6,8 @@
 #include "codegen/cpu/kernels.h"
 #include "codegen/gpu/kernels.h"
 #include "codegen/passes.h"
+#include "codegen/slots.h"
+#include "codegen/slots.h"
 #include "ir/decisions.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -16,6 +18,34 @@ namespace lathe {
 namespace {
 
 using emit::Layout;
+
+// Tells the runtime's probe what a kernel expects of the rows in this operand.
+void DescribeInput(mlir::OpOperand& use, Binding& binding) {
+  using enum Binding::Content;
+  const auto holds = [&](mlir::Value value, Binding::Content content, int64_t limit) {
+    if (use.get() != value) return;
+    binding.stride = plan::RowBytes(value.getType());
+    binding.content = content;
+    binding.limit = limit;
+  };
+  llvm::TypeSwitch<mlir::Operation*>(use.getOwner())
+      .Case([&](kernel::FusedMatmulOp op) { holds(op.getIds(), kIds, emit::Slots(op).matrices); })
+      .Case<graph::SlotAddOp, graph::SlotMulOp>(
+          [&](auto op) { holds(op.getIds(), kIds, op.getTable().getType().getRows()); })
+      .Case([&](kernel::LatentAttentionOp op) {
+        holds(op.getSelection(), kSelection, graph::Width(use.get()));
+      })
+      .Case([&](graph::DeltaRuleOp op) {
+        holds(op.getDecay(), kFractions, 1);
+        holds(op.getStrength(), kFractions, 1);
+      });
+}
+
+Binding::Content ContentOf(mlir::OpResult result) {
+  using enum Binding::Content;
+  if (mlir::isa<graph::TopPositionsOp>(result.getOwner())) return kSelection;
+  return mlir::isa<graph::RouteOp>(result.getOwner()) && result.getResultNumber() == 0 ? kIds : kAny;
+}
 
 class ProgramBuilder {
  public:
@@ -45,15 +75,15 @@ class ProgramBuilder {
       const graph::WeightType from = load.getStored();
       const graph::WeightType to = load.getLoaded();
       Weight weight{.source = load.getSource().str(),
-                    .rows = from.getRows(),
-                    .source_bytes = Layout::Of(from).Bytes(from.getRows(), from.getWidth()),
-                    .bytes = Layout::Of(to).Bytes(to.getRows(), to.getWidth()),
+                    .rows = from.getMatrices() * from.getRows(),
+                    .source_bytes = Layout::BytesOf(from),
+                    .bytes = Layout::BytesOf(to),
                     .device = static_cast<int64_t>(load.getDevice()),
                     .format = to.format().name,
                     .panel = to.getPanel()};
       if (from != to) {
         weight.kernel = LoadKernel(from, to);
-        weight.task_bytes = Layout::Of(to).Bytes(to.getPanel(), to.getWidth());
+        weight.task_bytes = Layout::Of(to).Bytes(cpu::LoadTaskRows(from, to), to.getWidth());
       }
       indices_[load.getSymName()] = std::ssize(program_.weights);
       program_.weights.push_back(weight);
@@ -90,7 +120,7 @@ class ProgramBuilder {
       for (const mlir::Type type : core->getOperandTypes()) {
         auto weight = mlir::dyn_cast<graph::WeightType>(type);
         if (!weight) continue;
-        const int64_t count = weight.getRows() * weight.getWidth();
+        const int64_t count = emit::Slots(core).count * weight.getRows() * weight.getWidth();
         (launch.getWanted() ? program_.head_weights : program_.layer_weights) += count;
         program_.streamed_weight_bytes += weight.format().Bytes(count);
         by_format[weight.format().name] += count;
@@ -109,7 +139,8 @@ class ProgramBuilder {
 
   std::string Arithmetic(kernel::DefineOp matmul, graph::WeightType weight) const {
     if (const auto chosen = matmul.getArithmetic()) return chosen->str();
-    if (mlir::isa<graph::MatmulOp>(matmul.core())) return "f32";
+    auto fused = mlir::dyn_cast<kernel::FusedMatmulOp>(matmul.core());
+    if (!fused || cpu::InF32(fused)) return "f32";
     return cpu::Dot::For(weight.format(), target_)->shape().arithmetic;
   }
 
@@ -126,29 +157,40 @@ class ProgramBuilder {
     }
     for (const mlir::Type type : core->getOperandTypes()) {
       if (auto weight = mlir::dyn_cast<graph::WeightType>(type)) {
-        const int64_t count = weight.getRows() * weight.getWidth();
         if (mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core)) {
+          const int64_t count = emit::Slots(core).count * weight.getRows() * weight.getWidth();
           cost.arithmetic = Arithmetic(define, weight);
           cost.weight_bytes += weight.format().Bytes(count);
           cost.row_operations += 2 * count;
         } else {
           cost.row_bytes += weight.format().Bytes(weight.getWidth());
         }
+      } else if (graph::IsState(type)) {
+        cost.state_bytes += 2 * plan::PageBytes(mlir::cast<graph::CacheType>(type));
       } else if (auto cache = mlir::dyn_cast<graph::CacheType>(type);
                  cache && !mlir::isa<graph::AppendOp>(core)) {
         cost.page_bytes += plan::PageBytes(cache);
+        cost.window = cache.getWindow();
         cost.position_operations += 2 * width;
       }
     }
     if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core)) {
       cost.window = attention.getWindowAttr() ? attention.getWindowAttr().getInt() : 0;
     }
+    if (auto latent = mlir::dyn_cast<kernel::LatentAttentionOp>(core)) {
+      cost.position_operations = 2 * (2 * width + graph::Width(latent.getRotary()));
+      if (latent.getSelection()) cost.window = graph::Width(latent.getSelection());
+    } else if (auto indexer = mlir::dyn_cast<kernel::IndexerOp>(core)) {
+      cost.position_operations = 2 * graph::Width(indexer.getQueries());
+      cost.idle_positions = indexer.getTopKAttr().getInt();
+    }
     return cost;
   }
 
   int64_t LoadKernel(graph::WeightType from, graph::WeightType to) {
-    const std::string name =
-        Cat("load_", Layout::Of(from).name(), "_to_", Layout::Of(to).name(), "_", to.getWidth());
+    const int64_t rows = cpu::LoadTaskRows(from, to);
+    const std::string name = Cat("load_", Layout::Of(from).name(), "_to_", Layout::Of(to).name(),
+                                 "_", rows == to.getPanel() ? "" : Cat(rows, "x"), to.getWidth());
     if (!indices_.contains(name)) Add(cpu::EmitLoad(name, from, to));
     return indices_.at(name);
   }
@@ -159,30 +201,38 @@ class ProgramBuilder {
     for (const auto& [input, argument] :
          llvm::zip(launch.getInputs(), define.getBody()->getArguments())) {
       Binding& binding = bindings.emplace_back(Bind(input));
+      for (mlir::OpOperand& use : argument.getUses()) DescribeInput(use, binding);
       if (auto cache = input.getDefiningOp<plan::PlanCacheOp>()) {
-        binding.written = llvm::any_of(argument.getUsers(), llvm::IsaPred<graph::AppendOp>);
-        CacheRegion& region = Region(cache);
-        (prefill ? region.prefill : region.decode) = {kernel::DeviceOf(define), binding.value};
+        CacheRegion& region = program_.caches[binding.value];
+        (prefill ? region.prefill : region.decode) = {kernel::DeviceOf(define),
+                                                      cache.getOffsetAttr().getInt()};
       }
     }
-    for (const mlir::Value output : launch.getOutputs()) {
+    for (const auto& [index, type] : llvm::enumerate(define.outputTypes())) {
+      if (mlir::isa<graph::CacheType>(type)) bindings[plan::ChangedInput(define, index)].written = 1;
+    }
+    for (const auto& [index, output] : llvm::enumerate(launch.getOutputs())) {
       Binding& binding = bindings.emplace_back(Bind(output));
       if (define.getWorkspace() > 0 && output == launch.getOutputs().back()) break;
-      const bool rows = graph::IsRows(output.getType());
-      if (!rows && binding.kind != Binding::Kind::kChoices) continue;
-      binding.written = rows ? graph::Width(output) : 1;
-      binding.stride = rows ? plan::RowBytes(output.getType()) : 4;
+      const bool choices = binding.kind == Binding::Kind::kChoices;
+      binding.written = choices ? 1 : graph::Width(output);
+      binding.stride = choices ? 4 : plan::RowBytes(output.getType());
+      binding.content = ContentOf(define.core()->getResult(index));
     }
     return bindings;
   }
 
-  CacheRegion& Region(plan::PlanCacheOp cache) {
+  int64_t RegionIndex(plan::PlanCacheOp cache) {
     const auto [entry, added] = caches_.try_emplace(cache.getName(), program_.caches.size());
     if (added) {
-      program_.caches.push_back(
-          {plan::PageBytes(cache.getType()), cache.getType().getElement().isF16()});
+      const graph::CacheType type = cache.getType();
+      program_.caches.push_back({.bytes = plan::PageBytes(type),
+                                 .f16 = type.getElement().isF16(),
+                                 .pool = plan::PoolOf(type),
+                                 .window = type.getWindow(),
+                                 .name = cache.getName().str()});
     }
-    return program_.caches[entry->second];
+    return entry->second;
   }
 
   Binding Bind(mlir::Value value) {
@@ -192,8 +242,7 @@ class ProgramBuilder {
           return Binding{graph::IsScores(buffer.getType()) ? kScores : kRows,
                          buffer.getOffsetAttr().getInt()};
         })
-        .Case(
-            [](plan::PlanCacheOp cache) { return Binding{kCache, cache.getOffsetAttr().getInt()}; })
+        .Case([&](plan::PlanCacheOp cache) { return Binding{kCache, RegionIndex(cache)}; })
         .Case([&](plan::PlanWeightOp weight) {
           return Binding{kWeight, indices_.at(weight.getLoad())};
         })
@@ -213,7 +262,7 @@ class ProgramBuilder {
   const cpu::Target& target_;
   Program& program_;
   llvm::StringMap<int64_t> indices_;  // Of kernels and of weights, by their symbols.
-  llvm::StringMap<size_t> caches_;
+  llvm::StringMap<int64_t> caches_;
 };
 
 }  // namespace
@@ -250,8 +299,6 @@ Emitted EmitProgram(mlir::ModuleOp plan, const cpu::Target& cpu,
   program.target = gpus.empty() ? cpu.name : llvm::join(program.gpus, "+");
   const bool on_gpu = program.kernels[program.decode.launches.back().kernel].device > 0;
   program.decode_rows = on_gpu ? kGpuDecodeRows : kCpuDecodeRows;
-  program.page_bytes = plan->getAttrOfType<mlir::DenseI64ArrayAttr>(plan::kPageBytes).asArrayRef();
-  program.page_bytes.resize(1 + gpus.size());
   program.max_context = plan->getAttrOfType<mlir::IntegerAttr>(graph::kMaxContext).getInt();
   program.decisions = RecordedDecisions(plan);
   return emitted;

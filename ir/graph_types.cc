@@ -37,6 +37,11 @@ int64_t Width(mlir::Type type) {
   return tensor && tensor.getRank() > 1 ? tensor.getDimSize(1) : 0;
 }
 
+bool IsState(mlir::Type type) {
+  auto cache = mlir::dyn_cast<CacheType>(type);
+  return cache && cache.holdsState();
+}
+
 bool IsRows(mlir::Type type) {
   return Width(type) > 0 && type == RowsType(type.getContext(), Width(type));
 }
@@ -47,66 +52,86 @@ bool IsScores(mlir::Type type) {
 
 bool IsIndices(mlir::Type type) { return type == IndicesType(type.getContext()); }
 
+// Reads ", NAME = VALUE", if a comma follows.
+static mlir::ParseResult ParseSetting(mlir::AsmParser& parser, llvm::StringRef name,
+                                      int64_t& value) {
+  if (parser.parseOptionalComma()) return mlir::success();
+  return mlir::failure(parser.parseKeyword(name) || parser.parseEqual() ||
+                       parser.parseInteger(value));
+}
+
 mlir::Type WeightType::parse(mlir::AsmParser& parser) {
   const llvm::SMLoc at = parser.getCurrentLocation();
   llvm::SmallVector<int64_t> shape;
   llvm::StringRef format;
   int64_t panel = 0;
   if (parser.parseLess() || parser.parseDimensionList(shape, false, false) || parser.parseComma() ||
-      parser.parseKeyword(&format)) {
+      parser.parseKeyword(&format) || ParseSetting(parser, "panel", panel) ||
+      parser.parseGreater()) {
     return {};
   }
-  if (!parser.parseOptionalComma() &&
-      (parser.parseKeyword("panel") || parser.parseEqual() || parser.parseInteger(panel))) {
-    return {};
-  }
-  if (parser.parseGreater()) return {};
-  if (shape.size() != 2) shape = {0, 0};
-  return parser.getChecked<WeightType>(at, parser.getContext(), shape[0], shape[1], format, panel);
+  if (shape.size() == 2) shape.insert(shape.begin(), 1);
+  if (shape.size() != 3) shape = {0, 0, 0};
+  return parser.getChecked<WeightType>(at, parser.getContext(), shape[1], shape[2], format, panel,
+                                       shape[0]);
 }
 
 void WeightType::print(mlir::AsmPrinter& printer) const {
-  printer << '<' << getRows() << 'x' << getWidth() << ", " << getFormatName();
+  printer << '<';
+  if (getMatrices() > 1) printer << getMatrices() << 'x';
+  printer << getRows() << 'x' << getWidth() << ", " << getFormatName();
   if (getPanel() != 0) printer << ", panel = " << getPanel();
   printer << '>';
 }
 
 mlir::LogicalResult WeightType::verify(llvm::function_ref<mlir::InFlightDiagnostic()> error,
                                        int64_t rows, int64_t width, llvm::StringRef name,
-                                       int64_t panel) {
+                                       int64_t panel, int64_t matrices) {
   const Format* format = FindFormat(name);
   if (format == nullptr) return error() << "unknown weight format " << name;
   if (rows < 1 || width < 1 || panel < 0) return error() << "a weight needs two positive sizes";
+  if (matrices < 1) return error() << "a stack needs a matrix";
   if (width % format->block_values != 0) {
     return error() << name << " needs a width that is a multiple of " << format->block_values;
   }
   return mlir::success();
 }
 
+constexpr std::array<llvm::StringRef, 3> kCacheKinds = {"keys", "values", "state"};
+
 mlir::Type CacheType::parse(mlir::AsmParser& parser) {
   const llvm::SMLoc at = parser.getCurrentLocation();
+  llvm::StringRef name;
   llvm::SmallVector<int64_t> shape;
   mlir::Type element;
-  if (parser.parseLess()) return {};
-  const bool keys = mlir::succeeded(parser.parseOptionalKeyword("keys"));
-  if ((!keys && parser.parseKeyword("values")) || parser.parseComma() ||
+  int64_t window = 0;
+  if (parser.parseLess() || parser.parseKeyword(&name) || parser.parseComma() ||
       parser.parseDimensionList(shape, false) || parser.parseType(element) ||
-      parser.parseGreater()) {
+      ParseSetting(parser, "window", window) || parser.parseGreater()) {
     return {};
   }
   if (shape.size() != 2) shape = {0, 0};
-  return parser.getChecked<CacheType>(at, parser.getContext(), keys, shape[0], shape[1], element);
+  const auto kind = static_cast<CacheKind>(llvm::find(kCacheKinds, name) - kCacheKinds.begin());
+  return parser.getChecked<CacheType>(at, parser.getContext(), kind, shape[0], shape[1], element,
+                                      window);
 }
 
 void CacheType::print(mlir::AsmPrinter& printer) const {
-  printer << (getKeys() ? "<keys, " : "<values, ") << getHeads() << 'x' << getHeadSize() << 'x'
-          << getElement() << '>';
+  printer << '<' << kCacheKinds[static_cast<size_t>(getKind())] << ", " << getHeads() << 'x'
+          << getHeadSize() << 'x' << getElement();
+  if (getWindow() != 0) printer << ", window = " << getWindow();
+  printer << '>';
 }
 
 mlir::LogicalResult CacheType::verify(llvm::function_ref<mlir::InFlightDiagnostic()> error,
-                                      bool /*keys*/, int64_t heads, int64_t head_size,
-                                      mlir::Type element) {
+                                      CacheKind kind, int64_t heads, int64_t head_size,
+                                      mlir::Type element, int64_t window) {
+  if (kind > CacheKind::kState) return error() << "a cache holds keys, values or state";
   if (heads < 1 || head_size < 1) return error() << "a cache needs two positive sizes";
+  if (window < 0) return error() << "a window cannot be negative";
+  if (kind == CacheKind::kState && (!element.isF32() || window != 0)) {
+    return error() << "a state is f32, and has no window";
+  }
   if (!element.isF16() && !element.isF32() && !element.isSignlessInteger(8)) {
     return error() << "a cache holds f16, f32 or i8";
   }

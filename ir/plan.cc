@@ -1,7 +1,6 @@
 #include "ir/plan.h"
 
 #include "ir/plan_dialect.cc.inc"
-#include "runtime/program.h"
 #include "support/arithmetic.h"
 #define GET_OP_CLASSES
 #include "ir/plan_ops.cc.inc"
@@ -25,7 +24,23 @@ int64_t RowBytes(mlir::Type type) {
 int64_t PageBytes(graph::CacheType type) {
   const int64_t scale = type.getElement().isInteger() ? 4 : 0;
   const int64_t head = type.getHeadSize() * type.getElement().getIntOrFloatBitWidth() / 8 + scale;
-  return kPagePositions * type.getHeads() * head;
+  return (type.holdsState() ? 1 : kPagePositions) * type.getHeads() * head;
+}
+
+Pool PoolOf(graph::CacheType type) {
+  return type.holdsState() ? Pool::kState : type.getWindow() > 0 ? Pool::kRing : Pool::kPages;
+}
+
+unsigned ChangedInput(kernel::DefineOp kernel, unsigned result) {
+  mlir::Value cache = kernel.core()->getResult(result);
+  while (auto made = mlir::dyn_cast<mlir::OpResult>(cache)) {
+    mlir::Operation* op = made.getOwner();
+    cache = op->getNumRegions() > 0
+                ? op->getRegions().back().front().back().getOperand(made.getResultNumber())
+                : *llvm::find_if(op->getOperands(),
+                                 [&](mlir::Value v) { return v.getType() == made.getType(); });
+  }
+  return mlir::cast<mlir::BlockArgument>(cache).getArgNumber();
 }
 
 llvm::SmallVector<mlir::Type> OutputTypes(kernel::DefineOp kernel) {

@@ -12,7 +12,7 @@ def PlanDialect : Dialect {
 
 class PlanOp<string mnemonic, list<Trait> traits = []> : Op<PlanDialect, mnemonic, traits>;
 class StepOp<string mnemonic, list<Trait> traits = []>
-    : PlanOp<mnemonic, traits # [HasParent<"PhaseOp">]>;
+    : PlanOp<mnemonic, traits#[HasParent<"PhaseOp">]>;
 
 defvar ByteCount = ConfinedAttr<I64Attr, [IntNonNegative]>;
 defvar WeightTypeAttr = TypeAttrOf<Weight>;
@@ -20,7 +20,7 @@ defvar WeightTypeAttr = TypeAttrOf<Weight>;
 def LoadOp : PlanOp<"load", [Symbol]> {
   let summary = "Turns a tensor of the model's files into a weight on one device, once";
   let arguments = (ins SymbolNameAttr:$sym_name, StrAttr:$source, WeightTypeAttr:$stored,
-                       WeightTypeAttr:$loaded, DefaultValuedAttr<I64Attr, "0">:$device);
+      WeightTypeAttr:$loaded, DefaultValuedAttr<I64Attr, "0">:$device);
   let assemblyFormat = "$sym_name `from` $source attr-dict `:` $stored `to` $loaded";
   let hasVerifier = 1;
 }
@@ -47,7 +47,7 @@ def PlanWeightOp : StepOp<"weight", [DeclareOpInterfaceMethods<SymbolUserOpInter
 }
 
 def PlanCacheOp : StepOp<"cache"> {
-  let summary = "A cache, by its offset in every page of its users' device";
+  let summary = "A cache, by its offset in every page of its kind on its users' device";
   let arguments = (ins StrAttr:$name, ByteCount:$offset);
   let results = (outs Cache:$result);
   let assemblyFormat = "$name `at` $offset attr-dict `:` qualified(type($result))";
@@ -70,13 +70,15 @@ def TransferOp : StepOp<"transfer"> {
 def LaunchOp : StepOp<"launch", [AttrSizedOperandSegments,
                                  DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel over all rows, or over those that want logits";
-  let description = [{
+  let description =
+      [{
     The outputs are the kernel's results, less the caches, which change in place; then its
     workspace, if it has one.
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
-                       Variadic<AnyType>:$outputs, UnitAttr:$wanted);
-  let assemblyFormat = [{
+      Variadic<AnyType>:$outputs, UnitAttr:$wanted);
+  let assemblyFormat =
+      [{
     $callee (`wanted` $wanted^)? `(` $inputs `)` `into` `(` $outputs `)` attr-dict `:`
     functional-type($inputs, $outputs)
   }];

@@ -50,22 +50,21 @@ class Resources {
   }
 
   int64_t Offset(graph::CacheOp cache, int64_t device) {
-    if (device >= std::ssize(page_bytes_)) page_bytes_.resize(device + 1);
-    const auto [entry, added] = caches_.try_emplace({cache.getName(), device}, page_bytes_[device]);
-    if (added) page_bytes_[device] += RoundUp(plan::PageBytes(cache.getType()), 64);
+    int64_t& end = page_bytes_[{plan::PoolOf(cache.getType()), device}];
+    const auto [entry, added] = caches_.try_emplace({cache.getName(), device}, end);
+    if (added) end += RoundUp(plan::PageBytes(cache.getType()), 64);
     return entry->second;
   }
 
   kernel::DefineOp Callee(kernel::CallOp call) {
     return symbols_.lookup<kernel::DefineOp>(call.getCallee());
   }
-  llvm::ArrayRef<int64_t> page_bytes() const { return page_bytes_; }
 
  private:
   mlir::SymbolTable symbols_;
   llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, int64_t>, plan::LoadOp> loads_;
   llvm::DenseMap<std::pair<llvm::StringRef, int64_t>, int64_t> caches_;
-  llvm::SmallVector<int64_t> page_bytes_ = {0};
+  std::map<std::pair<Pool, int64_t>, int64_t> page_bytes_;
 };
 
 class PhasePlanner {
@@ -94,9 +93,11 @@ class PhasePlanner {
     for (const mlir::Value input : call.getInputs()) Fetch(input);
     auto inputs = llvm::map_to_vector(call.getInputs(), [&](mlir::Value v) { return Place(v); });
     llvm::SmallVector<mlir::Value> outputs;
-    for (const mlir::Value result : call.getResults()) {
+    for (const mlir::OpResult result : call.getResults()) {
       if (mlir::isa<graph::CacheType>(result.getType())) {
-        places_.map(result, *std::ranges::find(inputs, result.getType(), &mlir::Value::getType));
+        const unsigned input =
+            plan::ChangedInput(resources_.Callee(call), result.getResultNumber());
+        places_.map(result, inputs[input]);
       } else {
         outputs.push_back(Place(result));
       }
@@ -195,9 +196,6 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
       PhasePlanner(function, resources).Run();
       function.erase();
     }
-    getOperation()->setAttr(
-        plan::kPageBytes,
-        mlir::Builder(&getContext()).getDenseI64ArrayAttr(resources.page_bytes()));
   }
 };
 

@@ -36,7 +36,7 @@ struct Chunk {
   struct Row {
     int32_t token = 0;
     int32_t position = 0;
-    const CachedSequence* sequence = nullptr;
+    CachedSequence* sequence = nullptr;
     bool wanted = false;
     bool generated = false;
     size_t extension = 0;  // Where in the batch it came from.
@@ -45,7 +45,7 @@ struct Chunk {
 
   // Neighbouring rows of one sequence, at the positions from `begin` up to `end`.
   struct Part {
-    const CachedSequence* sequence = nullptr;
+    CachedSequence* sequence = nullptr;
     int64_t begin = 0;
     int64_t end = 0;
   };

@@ -7,6 +7,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "runtime/chunk.h"
 #include "runtime/devices/cpu_features.h"
@@ -80,6 +81,7 @@ struct Engine::State {
 
   absl::Status Check(const Extension& extension);
   absl::Status Check(std::span<const Extension> batch);
+  absl::Status WithRoom(absl::FunctionRef<absl::Status()> allocate);
   absl::Status ComputeChunk(Sinks sinks);
   absl::Status Compute(std::span<const Extension> batch, Sinks sinks);
   absl::Status Step(std::span<const Extension> batch, Sinks sinks);
@@ -101,6 +103,16 @@ struct Engine::State {
   Chunk chunk;
   std::vector<SequenceId> batch_ids;
 };
+
+// Snapshots only save time, so they give way when memory runs out.
+absl::Status Engine::State::WithRoom(absl::FunctionRef<absl::Status()> allocate) {
+  absl::Status status = allocate();
+  const auto has_some = [](const auto& entry) { return !entry.second.snapshots.empty(); };
+  if (!absl::IsResourceExhausted(status) || std::ranges::none_of(sequences, has_some))
+    return status;
+  for (auto& [id, sequence] : sequences) cache->DropSnapshots(sequence);
+  return allocate();
+}
 
 absl::Status Engine::State::Check(const Extension& extension) {
   const CachedSequence* sequence = Find(extension.sequence);
@@ -140,8 +152,12 @@ absl::Status Engine::State::ComputeChunk(Sinks sinks) {
   const bool decode = chunk.RunsDecode(program);
   const bool greedy = decode && sinks.choices && !program.greedy.launches.empty();
   const Phase& phase = greedy ? program.greedy : decode ? program.decode : program.prefill;
-  RETURN_IF_ERROR(cache->HandOver(chunk, decode));
+  for (const Chunk::Part& part : chunk.parts) {
+    RETURN_IF_ERROR(WithRoom([&] { return cache->Open(*part.sequence, part.end); }));
+    RETURN_IF_ERROR(cache->HandOver(part, decode));
+  }
   ASSIGN_OR_RETURN(const std::byte* const results, executor->Run(phase, chunk));
+  for (const Chunk::Part& part : chunk.parts) cache->Advance(*part.sequence, part.end);
 
   for (size_t i = 0; i < chunk.wanted.size(); ++i) {
     const Chunk::Row& row = chunk.wanted_rows[i];
@@ -166,11 +182,11 @@ absl::Status Engine::State::ComputeChunk(Sinks sinks) {
 absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sinks) {
   chunk.Clear();
   for (size_t i = 0; i < batch.size(); ++i) {
-    const CachedSequence& sequence = *Find(batch[i].sequence);
+    CachedSequence& sequence = *Find(batch[i].sequence);
     const int64_t count = std::ssize(batch[i].tokens);
     for (int64_t index = 0; index < count; ++index) {
       const Chunk::Row row = {.token = batch[i].tokens[index],
-                              .position = static_cast<int32_t>(sequence.length + index),
+                              .position = static_cast<int32_t>(sequence.step_start + index),
                               .sequence = &sequence,
                               .wanted = index >= count - batch[i].wanted,
                               .generated = batch[i].generated,
@@ -185,20 +201,18 @@ absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sink
 
 absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) {
   RETURN_IF_ERROR(Check(batch));
-  // Lengths grow only on success, so on any other way out this frees what was reserved.
-  const absl::Cleanup trim = [&] {
+  for (const Extension& extension : batch) cache->Begin(*Find(extension.sequence));
+  absl::Cleanup undo = [&] {
     for (const Extension& extension : batch) {
       CachedSequence& sequence = *Find(extension.sequence);
-      cache->Truncate(sequence, sequence.length);
+      cache->Truncate(sequence, sequence.step_start);
     }
   };
   for (const Extension& extension : batch) {
     RETURN_IF_ERROR(cache->Reserve(*Find(extension.sequence), std::ssize(extension.tokens)));
   }
   RETURN_IF_ERROR(Compute(batch, sinks));
-  for (const Extension& extension : batch) {
-    Find(extension.sequence)->length += std::ssize(extension.tokens);
-  }
+  std::move(undo).Cancel();
   return absl::OkStatus();
 }
 
@@ -244,6 +258,10 @@ void Engine::Truncate(SequenceId sequence, int64_t length) {
   if (CachedSequence* found = state_->Find(sequence)) state_->cache->Truncate(*found, length);
 }
 
+void Engine::Snapshot(SequenceId sequence) {
+  if (CachedSequence* found = state_->Find(sequence)) state_->cache->Snapshot(*found);
+}
+
 void Engine::Drop(SequenceId sequence) {
   Truncate(sequence, 0);
   state_->sequences.erase(sequence);
@@ -252,6 +270,27 @@ void Engine::Drop(SequenceId sequence) {
 int64_t Engine::Length(SequenceId sequence) const {
   const CachedSequence* found = state_->Find(sequence);
   return found ? found->length : 0;
+}
+
+absl::StatusOr<std::vector<StateMagnitude>> Engine::StateMagnitudes(SequenceId sequence) {
+  const CachedSequence* found = state_->Find(sequence);
+  const Page* page = found ? found->state : nullptr;
+  std::vector<StateMagnitude> magnitudes;
+  for (const CacheRegion& region : program().caches) {
+    if (region.pool != Pool::kState) continue;
+    std::vector<uint32_t> values(region.bytes / 4);
+    if (page) {
+      const auto [device, address] =
+          page->At(page->stale == Page::Stale::kDecode ? region.prefill : region.decode);
+      RETURN_IF_ERROR(
+          state_->devices[device].Download(std::as_writable_bytes(std::span(values)), address));
+    }
+    // Without their signs, floats order as their bits do, and NaN comes last.
+    uint32_t largest = 0;
+    for (const uint32_t bits : values) largest = std::max(largest, bits & 0x7FFFFFFF);
+    magnitudes.push_back({region.name, std::bit_cast<float>(largest)});
+  }
+  return magnitudes;
 }
 
 absl::Status Engine::Step(std::span<const Extension> batch, const LogitsSink& sink) {

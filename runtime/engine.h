@@ -48,9 +48,14 @@ struct WeightSources {
 // What a program will take, known before anything is loaded.
 struct Footprint {
   struct Memory {
+    int64_t bytes() const { return weight_bytes + kv_bytes + scratch_bytes; }
+
     int64_t weight_bytes = 0;
     int64_t kv_bytes = 0;  // One sequence at full context; pages are committed as it grows.
     int64_t scratch_bytes = 0;
+    int64_t ring_bytes = 0;  // These two are parts of kv_bytes.
+    int64_t state_bytes = 0;
+    int64_t snapshot_bytes = 0;  // What each snapshot of a sequence may add.
   };
   Memory Total() const;
 
@@ -85,9 +90,14 @@ class Engine {
   SequenceId NewSequence();
   // A copy that shares pages with the original until either writes to one.
   SequenceId Fork(SequenceId sequence);
-  void Truncate(SequenceId sequence, int64_t length);  // Never lengthens.
+  // Never lengthens. Where the ring or the state for that length is gone, it goes further back: to
+  // the start of the last step, a snapshot or 0. The caller steps again from Length() on.
+  void Truncate(SequenceId sequence, int64_t length);
+  // Lets Truncate return to the present length. See KvCache::Snapshot.
+  void Snapshot(SequenceId sequence);
   void Drop(SequenceId sequence);
   int64_t Length(SequenceId sequence) const;
+  absl::StatusOr<std::vector<StateMagnitude>> StateMagnitudes(SequenceId sequence);
 
   // Runs the tokens, a chunk at a time. After an error every sequence is as it was before.
   absl::Status Step(std::span<const Extension> batch, const LogitsSink& sink);

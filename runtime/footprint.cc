@@ -6,6 +6,7 @@
 #include "runtime/devices/thread_pool.h"
 #include "runtime/engine.h"
 #include "runtime/phase.h"
+#include "runtime/pools.h"
 #include "runtime/program_io.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -58,6 +59,21 @@ int64_t ArenaBytes(const Program& program, const ChunkLimits& limits, int64_t co
   return row_bytes + score_bytes + result_bytes;
 }
 
+Footprint::Memory CacheMemory(const Program& program, const Footprint& plan, int64_t device) {
+  const int64_t window = RingWindow(program);
+  const auto bytes = [&](Pool pool, int64_t pages) {
+    return CappedProduct(pages, PageBytes(program, pool, device));
+  };
+  const auto most = [&](Pool pool) {
+    return bytes(pool, MostPages(pool, window, plan.context, plan.chunk));
+  };
+  return {.kv_bytes = most(Pool::kPages) + most(Pool::kRing) + most(Pool::kState),
+          .ring_bytes = most(Pool::kRing),
+          .state_bytes = most(Pool::kState),
+          .snapshot_bytes =
+              bytes(Pool::kRing, TouchedPages(window, plan.context)) + bytes(Pool::kState, 1)};
+}
+
 int64_t ThreadScratchBytes(const Program& program) {
   int64_t most = 0;
   for (const Kernel& kernel : program.kernels) {
@@ -75,6 +91,9 @@ Footprint::Memory Footprint::Total() const {
     total.weight_bytes += device.weight_bytes;
     total.kv_bytes += device.kv_bytes;
     total.scratch_bytes += device.scratch_bytes;
+    total.ring_bytes += device.ring_bytes;
+    total.state_bytes += device.state_bytes;
+    total.snapshot_bytes += device.snapshot_bytes;
   }
   return total;
 }
@@ -90,10 +109,9 @@ absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions
   plan.context =
       std::min(options.context > 0 ? options.context : program.max_context, kMaxPositions);
   plan.chunk = limits.rows;
-  for (int64_t device = 0; device < std::ssize(program.page_bytes); ++device) {
-    plan.devices.push_back({.kv_bytes = CappedProduct(CeilDiv(plan.context, kPagePositions),
-                                                      program.page_bytes[device]),
-                            .scratch_bytes = ArenaBytes(program, limits, plan.context, device)});
+  for (int64_t device = 0; device <= std::ssize(program.gpus); ++device) {
+    plan.devices.push_back(CacheMemory(program, plan, device));
+    plan.devices.back().scratch_bytes = ArenaBytes(program, limits, plan.context, device);
   }
   for (const Weight& weight : program.weights) {
     plan.devices[weight.device].weight_bytes += weight.bytes;

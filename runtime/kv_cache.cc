@@ -1,138 +1,159 @@
 #include "runtime/kv_cache.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
-#include "support/arithmetic.h"
+#include "runtime/pools.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-// Pages are cut from a slab in order of address, so at most one huge page is committed early.
-constexpr int64_t kSlabBytes = 16 << 20;
-constexpr int64_t kMaxSlabPages = 256;
+int64_t PagesFor(int64_t length) { return CeilDiv(length, kPagePositions); }
 
-constexpr Purpose kPurpose = {"more of the KV cache", "use a shorter text or fewer sequences"};
+absl::Status OwnPositions(PagePool& pool, std::vector<Page*>& pages, int64_t begin, int64_t end) {
+  if (!pool.used() || begin == end) return absl::OkStatus();
+  for (int64_t i = begin / kPagePositions; i < PagesFor(end); ++i) {
+    if (i == std::ssize(pages)) pages.push_back(nullptr);
+    RETURN_IF_ERROR(pool.Own(pages[i]));
+  }
+  return absl::OkStatus();
+}
 
-bool Follows(CacheRegion::Place place, CacheRegion::Place start, int64_t bytes) {
-  return place.device == start.device && place.offset == start.offset + bytes;
+void KeepPositions(PagePool& pool, std::vector<Page*>& pages, int64_t length) {
+  for (; std::ssize(pages) > PagesFor(length); pages.pop_back()) pool.Release(pages.back());
 }
 
 }  // namespace
 
 KvCache::KvCache(const Program& program, DeviceSet& devices, int64_t context)
-    : devices_(devices), slab_pages_(std::min(kMaxSlabPages, CeilDiv(context, kPagePositions))) {
-  for (int64_t device = 0; device < devices.size(); ++device) {
-    const int64_t bytes = RoundUp(program.page_bytes[device], kGpuAlignment);
-    page_bytes_.push_back(bytes);
-    if (bytes == 0) continue;
-    const int64_t most = std::max<int64_t>(1, Buffer::Largest(devices[device]) / bytes);
-    slab_pages_ = std::min({slab_pages_, std::max<int64_t>(1, kSlabBytes / bytes), most});
+    : window_(RingWindow(program)),
+      pages_(program, Pool::kPages, devices, PagesFor(context)),
+      ring_(program, Pool::kRing, devices, MostPages(Pool::kRing, window_, context, 0)),
+      states_(program, Pool::kState, devices, MostPages(Pool::kState, 0, context, 0)) {}
+
+int64_t KvCache::WindowPage(int64_t position) const {
+  return std::max<int64_t>(0, position + 1 - window_) / kPagePositions;
+}
+
+bool KvCache::HasWindow(const Moment& moment, int64_t length) const {
+  for (int64_t i = WindowPage(length); i < PagesFor(length); ++i) {
+    if (!moment.ring[i]) return false;
   }
-  for (const CacheRegion& region : program.caches) {
-    if (Follows(region.decode, region.prefill, 0)) continue;
-    CacheRegion* last = handed_over_.empty() ? nullptr : &handed_over_.back();
-    if (last && Follows(region.prefill, last->prefill, last->bytes) &&
-        Follows(region.decode, last->decode, last->bytes)) {
-      last->bytes += region.bytes;
-    } else {
-      handed_over_.push_back(region);
-    }
+  return true;
+}
+
+Moment KvCache::Copy(const Moment& moment) const {
+  Moment copy = {moment.length, std::vector<Page*>(moment.ring.size()), Share(moment.state)};
+  for (int64_t i = WindowPage(moment.length); i < std::ssize(moment.ring); ++i) {
+    copy.ring[i] = Share(moment.ring[i]);
   }
+  return copy;
+}
+
+void KvCache::Release(Moment& moment) {
+  KeepPositions(ring_, moment.ring, 0);
+  states_.Release(moment.state);
+  moment.length = 0;
+}
+
+void KvCache::ReleaseRing(Moment& moment, int64_t first_page, int64_t end_page) {
+  for (int64_t i = first_page; ring_.used() && i < end_page; ++i) ring_.Release(moment.ring[i]);
+}
+
+void KvCache::Begin(CachedSequence& sequence) {
+  ReleaseRing(sequence, 0, WindowPage(sequence.length));
+  states_.Release(sequence.start_state);
+  sequence.start_state = Share(sequence.state);
+  sequence.step_start = sequence.length;
 }
 
 absl::Status KvCache::Reserve(CachedSequence& sequence, int64_t count) {
-  if (count == 0) return absl::OkStatus();
-  const int64_t end = CeilDiv(sequence.length + count, kPagePositions);
-  for (int64_t i = sequence.length / kPagePositions; i < end; ++i) {
-    if (i == std::ssize(sequence.pages)) {
-      ASSIGN_OR_RETURN(Page* const page, NewPage(nullptr));
-      sequence.pages.push_back(page);
-    } else if (sequence.pages[i]->owners > 1) {
-      ASSIGN_OR_RETURN(Page* const copy, NewPage(sequence.pages[i]));
-      Release(std::exchange(sequence.pages[i], copy));
-    }
-  }
+  return OwnPositions(pages_, sequence.pages, sequence.length, sequence.length + count);
+}
+
+absl::Status KvCache::Open(CachedSequence& sequence, int64_t end) {
+  RETURN_IF_ERROR(OwnPositions(ring_, sequence.ring, sequence.length, end));
+  if (!states_.used() || sequence.next_state) return absl::OkStatus();
+  if (!sequence.state) RETURN_IF_ERROR(states_.Own(sequence.state));
+  ASSIGN_OR_RETURN(sequence.next_state, states_.Take());
   return absl::OkStatus();
 }
 
-absl::Status KvCache::HandOver(const Chunk& chunk, bool decode) {
-  if (handed_over_.empty()) return absl::OkStatus();
-  using enum Page::Stale;
-  for (const Chunk::Part& part : chunk.parts) {
-    for (int64_t i = 0; i < CeilDiv(part.end, kPagePositions); ++i) {
-      Page& page = *part.sequence->pages[i];
-      if (page.stale == (decode ? kDecode : kPrefill)) {
-        const auto in_page = [&page](CacheRegion::Place place) {
-          return DeviceSet::Place{place.device, page.addresses[place.device] + place.offset};
-        };
-        for (const CacheRegion& region : handed_over_) {
-          RETURN_IF_ERROR(devices_.Copy(in_page(decode ? region.decode : region.prefill),
-                                        in_page(decode ? region.prefill : region.decode),
-                                        region.bytes));
-        }
-        page.stale = kNeither;
-      }
-      // This holds even if the chunk then fails, since it writes only past the sequence's length.
-      if (i >= part.begin / kPagePositions) page.stale = decode ? kPrefill : kDecode;
+absl::Status KvCache::HandOver(const Chunk::Part& part, bool decode) {
+  const auto from = [&](PagePool& pool, const std::vector<Page*>& pages, int64_t first) {
+    for (int64_t i = first; pool.used() && i < PagesFor(part.end); ++i) {
+      RETURN_IF_ERROR(pool.HandOver(*pages[i], decode, i >= part.begin / kPagePositions));
     }
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  };
+  const CachedSequence& sequence = *part.sequence;
+  RETURN_IF_ERROR(from(pages_, sequence.pages, 0));
+  RETURN_IF_ERROR(from(ring_, sequence.ring, WindowPage(part.begin)));
+  if (!states_.used()) return absl::OkStatus();
+  RETURN_IF_ERROR(states_.HandOver(*sequence.state, decode, /*writes=*/false));
+  return states_.HandOver(*sequence.next_state, decode, /*writes=*/true);
+}
+
+void KvCache::Advance(CachedSequence& sequence, int64_t end) {
+  sequence.length = end;
+  ReleaseRing(sequence, PagesFor(sequence.step_start), WindowPage(end));
+  std::swap(sequence.state, sequence.next_state);
+  states_.Release(sequence.next_state);
 }
 
 CachedSequence KvCache::Fork(const CachedSequence& sequence) {
-  for (Page* page : sequence.pages) ++page->owners;
-  return sequence;
+  CachedSequence fork = {Copy(sequence), sequence.pages};
+  std::ranges::for_each(fork.pages, Share);
+  for (const Moment& snapshot : sequence.snapshots) fork.snapshots.push_back(Copy(snapshot));
+  return fork;
 }
 
 void KvCache::Truncate(CachedSequence& sequence, int64_t length) {
-  sequence.length = std::clamp<int64_t>(length, 0, sequence.length);
-  while (std::ssize(sequence.pages) > CeilDiv(sequence.length, kPagePositions)) {
-    Release(sequence.pages.back());
-    sequence.pages.pop_back();
+  length = std::clamp<int64_t>(length, 0, sequence.length);
+  states_.Release(sequence.next_state);
+  DropSnapshots(sequence, length);
+  const bool kept = states_.used() ? length == sequence.length && length > 0
+                                   : !ring_.used() || HasWindow(sequence, length);
+  const int64_t start = sequence.step_start <= length ? sequence.step_start : 0;
+  const Moment* snapshot = sequence.snapshots.empty() ? nullptr : &sequence.snapshots.back();
+  if (kept) {
+    sequence.length = length;
+  } else if (snapshot && snapshot->length > start) {
+    Release(sequence);
+    static_cast<Moment&>(sequence) = Copy(*snapshot);
+  } else {
+    states_.Release(sequence.state);
+    if (start > 0) sequence.state = Share(sequence.start_state);
+    sequence.length = start;
+  }
+  KeepPositions(pages_, sequence.pages, sequence.length);
+  KeepPositions(ring_, sequence.ring, sequence.length);
+  if (!kept || sequence.step_start >= length) {
+    states_.Release(sequence.start_state);
+    sequence.step_start = 0;
   }
 }
 
-absl::Status KvCache::Grow() {
-  std::vector<Buffer> slabs(devices_.size());
-  for (int64_t device = 0; device < devices_.size(); ++device) {
-    if (page_bytes_[device] == 0) continue;
-    // A GPU's kernels stay within their pages, and its driver would round any slack up to 2 MiB.
-    ASSIGN_OR_RETURN(slabs[device],
-                     Buffer::Allocate(devices_[device], slab_pages_ * page_bytes_[device], kPurpose,
-                                      device == 0 ? kSlackBytes : 0));
-  }
-  for (int64_t i = slab_pages_ - 1; i >= 0; --i) {
-    free_.push_back(&pages_.emplace_back());
-    for (int64_t device = 0; device < devices_.size(); ++device) {
-      free_.back()->addresses[device] = slabs[device].address() + i * page_bytes_[device];
-    }
-  }
-  std::ranges::move(slabs, std::back_inserter(slabs_));
-  return absl::OkStatus();
+void KvCache::Snapshot(CachedSequence& sequence) {
+  if (sequence.length == 0 || (!ring_.used() && !states_.used())) return;
+  DropSnapshots(sequence, sequence.length - 1);
+  std::vector<Moment>& all = sequence.snapshots;
+  all.push_back(Copy(sequence));
+  if (all.size() <= kMaxSnapshots) return;
+  // The tokens that one saves, against those that would be computed anyway after going back to it.
+  const auto worth = [&](const Moment& snapshot) {
+    const int64_t before = &snapshot == all.data() ? 0 : (&snapshot - 1)->length;
+    return 1.0 * (snapshot.length - before) / (sequence.length - snapshot.length);
+  };
+  const auto least = std::ranges::min_element(all.begin(), all.end() - 1, {}, worth);
+  Release(*least);
+  all.erase(least);
 }
 
-absl::StatusOr<Page*> KvCache::NewPage(const Page* original) {
-  if (free_.empty()) RETURN_IF_ERROR(Grow());
-  Page* page = free_.back();
-  const bool zero = std::exchange(page->zero, false);
-  for (int64_t device = 0; device < devices_.size(); ++device) {
-    const DeviceAddress address = page->addresses[device];
-    const int64_t bytes = page_bytes_[device];
-    if (bytes == 0 || (zero && !original)) continue;
-    RETURN_IF_ERROR(original ? devices_[device].Copy(address, original->addresses[device], bytes)
-                             : Zero(devices_[device], address, bytes));
-  }
-  free_.pop_back();
-  page->owners = 1;
-  page->stale = original ? original->stale : Page::Stale::kNeither;
-  return page;
-}
-
-void KvCache::Release(Page* page) {
-  if (--page->owners == 0) free_.push_back(page);
+void KvCache::DropSnapshots(CachedSequence& sequence, int64_t longer_than) {
+  std::vector<Moment>& all = sequence.snapshots;
+  for (; !all.empty() && all.back().length > longer_than; all.pop_back()) Release(all.back());
 }
 
 }  // namespace lathe

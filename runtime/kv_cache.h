@@ -1,61 +1,69 @@
-// The keys and values of every sequence, in pages that sequences share until one writes.
+// What a model remembers of every sequence, in pages that sequences share until one writes.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <deque>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/chunk.h"
-#include "runtime/device_set.h"
-#include "runtime/memory.h"
-#include "runtime/phase.h"
+#include "runtime/page_pool.h"
 
 namespace lathe {
 
-// kPagePositions positions, with a part on each device that holds caches.
-struct Page {
-  std::array<DeviceAddress, kMaxDevices> addresses{};
-  int64_t owners = 0;  // How many sequences hold it.
-  bool zero = true;
-  // Of the regions that have a place for each phase, which place lacks what the other was given.
-  enum class Stale : uint8_t { kNeither, kPrefill, kDecode } stale = Stale::kNeither;
-};
-
-struct CachedSequence {
+// What a sequence has at one length, and loses as it grows.
+struct Moment {
   int64_t length = 0;
-  std::vector<Page*> pages;
+  std::vector<Page*> ring;  // By position, as pages are. Null where one was given back.
+  Page* state = nullptr;    // Null stands for zeros.
 };
 
+struct CachedSequence : Moment {
+  std::vector<Page*> pages;
+  Page* next_state = nullptr;  // What the present chunk writes.
+  // Where the last step began. Its state and its window are kept until the next one begins.
+  int64_t step_start = 0;
+  Page* start_state = nullptr;
+  std::vector<Moment> snapshots;  // By length.
+};
+
+// A step is Begin and Reserve, and then for each chunk Open, HandOver, the kernels and Advance.
+// Truncating to `step_start` undoes any part of it.
 class KvCache {
  public:
-  // No more than `context` positions are allocated at once.
+  static constexpr size_t kMaxSnapshots = 4;
+
+  // `context` only bounds how much is allocated at once.
   KvCache(const Program& program, DeviceSet& devices, int64_t context);
 
+  void Begin(CachedSequence& sequence);
   // Gives the sequence pages of its own for its next `count` positions. A new page is zero.
-  // The length stays, so truncating to it undoes this.
   absl::Status Reserve(CachedSequence& sequence, int64_t count);
-
-  // Brings what the chunk will read up to date in its phase's places, and notes what it will write.
-  absl::Status HandOver(const Chunk& chunk, bool decode);
+  // The same for its ring, up to the position `end`, and gives it a state to write.
+  absl::Status Open(CachedSequence& sequence, int64_t end);
+  // Brings what the part will read up to date in its phase's places, and notes what it will write.
+  absl::Status HandOver(const Chunk::Part& part, bool decode);
+  void Advance(CachedSequence& sequence, int64_t end);
 
   CachedSequence Fork(const CachedSequence& sequence);
+  // Goes back to `length`, or else to the nearest length below it whose ring and state are kept.
   void Truncate(CachedSequence& sequence, int64_t length);
+  // Keeps the present ring and state. One snapshot too many displaces the least useful.
+  void Snapshot(CachedSequence& sequence);
+  void DropSnapshots(CachedSequence& sequence, int64_t longer_than = 0);
 
  private:
-  absl::Status Grow();
-  // A copy of `original`, or else zeros.
-  absl::StatusOr<Page*> NewPage(const Page* original);
-  void Release(Page* page);
+  // The first page of the ring that a row at this position reads.
+  int64_t WindowPage(int64_t position) const;
+  bool HasWindow(const Moment& moment, int64_t length) const;
+  // Shares the state, and the pages that the next row reads.
+  Moment Copy(const Moment& moment) const;
+  void Release(Moment& moment);
+  void ReleaseRing(Moment& moment, int64_t first_page, int64_t end_page);
 
-  DeviceSet& devices_;
-  std::vector<int64_t> page_bytes_;  // Per device.
-  int64_t slab_pages_;
-  std::vector<CacheRegion> handed_over_;  // Neighbours are joined.
-  std::vector<Buffer> slabs_;
-  std::deque<Page> pages_;
-  std::vector<Page*> free_;  // The last is used first.
+  int64_t window_;
+  PagePool pages_;
+  PagePool ring_;
+  PagePool states_;
 };
 
 }  // namespace lathe

@@ -24,6 +24,13 @@ inline int64_t ResultRowBytes(const Program& program, const Phase& phase) {
   return &phase == &program.greedy ? sizeof(int32_t) : program.logits_stride * sizeof(float);
 }
 
+// Of a binding of the kind kCache.
+inline CacheRegion::Place PlaceOf(const Program& program, const Phase& phase,
+                                  const Binding& cache) {
+  const CacheRegion& region = program.caches[cache.value];
+  return &phase == &program.prefill ? region.prefill : region.decode;
+}
+
 struct PhaseDevices {
   PhaseDevices(const Program& program, const Phase& phase) {
     for (const Launch& launch : phase.launches) {

@@ -14,12 +14,22 @@ namespace lathe {
 // Positions in one page of the KV cache, which is also one block of attention.
 inline constexpr int64_t kPagePositions = 64;
 
+// A sequence's table has 8 bytes an entry. First come the span / kPagePositions pages of the caches
+// that keep every position, and then these.
+enum class TableEntry : uint8_t {
+  kFirstRow,  // The sequence's rows in the launch.
+  kEndRow,
+  kStateBefore,  // The block of state to read, and the one to write.
+  kStateAfter,
+  kRing,  // From here on, as many pages of the caches that have a window.
+};
+
 // One task of a CPU kernel's stage.
 //   arguments  the launch's bindings, resolved
 //   scratch    private to the thread, 64-byte aligned
 //   rows       the launch's row count
 //   span       one more than the step's largest position, rounded up to kPagePositions
-//   pages      pages[row][position / kPagePositions] is a page of that row's sequence
+//   pages      pages[row] is the table of that row's sequence
 using CpuKernel = void (*)(void* const* arguments, int64_t task, void* scratch, int64_t rows,
                            int64_t span, std::byte* const* const* pages);
 
@@ -53,6 +63,8 @@ struct Cost {
   int64_t page_bytes = 0;           // Read from each page that some row sees.
   int64_t position_operations = 0;  // For each row and each position that it sees,
   int64_t window = 0;               // which are at most so many, unless this is 0.
+  int64_t idle_positions = 0;       // A row that sees no more than this costs nothing for them.
+  int64_t state_bytes = 0;          // Read or written, for each sequence.
 };
 
 // Each stage ends before the next one starts.
@@ -75,7 +87,7 @@ struct Binding {
     kRows,       // The row arena, plus value * capacity bytes.
     kScores,     // The score arena, plus value * capacity * span bytes.
     kWeight,     // Program::weights[value], loaded.
-    kCache,      // `value` itself: where one layer's keys or values start in the device's pages.
+    kCache,      // Where Program::caches[value] starts in the device's pages.
     kTokens,     // int32 per row.
     kPositions,  // int32 per row.
     kWanted,     // int32 per wanted row: its index among the step's rows.
@@ -85,9 +97,19 @@ struct Binding {
   Kind kind = Kind::kRows;
   int64_t value = 0;
   // For comparing a kernel with its twin. Of rows and logits that are the launch's results, this
-  // many floats per row, `stride` bytes apart. Of a cache, not 0 if the launch writes to it.
+  // many floats per row, `stride` bytes apart; of such scores, the heads. Of a cache, not 0 if the
+  // launch writes to it.
   int64_t written = 0;
   int64_t stride = 0;
+  // What rows hold, where not every number makes sense. Such rows also have their `stride`.
+  enum class Content : uint8_t {
+    kAny,
+    kFractions,  // From 0 to 1.
+    kIds,        // Whole numbers below `limit`, if the launch reads them.
+    kSelection,  // `limit` of the positions that the row sees, in ascending order.
+  };
+  Content content = Content::kAny;
+  int64_t limit = 0;
 };
 
 // Every device has arenas of its own, all laid out alike. This copies a buffer to its place in the
@@ -129,7 +151,14 @@ struct Weight {
   int64_t panel = 0;
 };
 
-// One layer's keys or values. Its bytes are laid out alike on every device.
+// Each kind of cache lies in pages of its own.
+enum class Pool : uint8_t {
+  kPages,  // Keys or values of every position.
+  kRing,   // Those of a window. A sequence gives back the pages that lie behind it.
+  kState,  // A page is a sequence's whole recurrent state.
+};
+
+// One layer's keys, values or state. Its bytes are laid out alike on every device.
 struct CacheRegion {
   struct Place {
     int64_t device = 0;
@@ -139,6 +168,9 @@ struct CacheRegion {
   bool f16 = true;    // Else f32.
   Place prefill;      // Where these two differ, the runtime hands the content over.
   Place decode;
+  Pool pool = Pool::kPages;
+  int64_t window = 0;  // In positions, for a ring.
+  std::string name;
 };
 
 struct Program {
@@ -155,8 +187,7 @@ struct Program {
   bool phases_differ = false;
   int64_t decode_rows = 1;  // The most rows that decode takes at once.
   int64_t row_multiple = 1;
-  std::vector<std::string> gpus;    // The target of each GPU that it uses, decode's first.
-  std::vector<int64_t> page_bytes;  // Per device. A page holds all of that device's caches.
+  std::vector<std::string> gpus;  // The target of each GPU that it uses, decode's first.
   std::vector<CacheRegion> caches;
   int64_t vocabulary = 0;
   int64_t logits_stride = 0;

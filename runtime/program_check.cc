@@ -4,6 +4,7 @@
 
 #include "runtime/devices/gpu_target.h"
 #include "runtime/phase.h"
+#include "runtime/pools.h"
 #include "runtime/program_io.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -84,9 +85,13 @@ absl::Status CheckWeight(const Program& program, const Weight& weight) {
 
 // `room` is what a row has from the binding on.
 absl::Status CheckWritten(const Binding& binding, int64_t room) {
-  if (binding.written == 0) return absl::OkStatus();
+  using enum Binding::Content;
+  if (binding.written == 0 && binding.content == kAny) return absl::OkStatus();
   RETURN_IF_ERROR(WordsInRange("a result's stride", binding.stride, 4, room));
-  return InRange("a result's width", binding.written, 1, binding.stride / 4);
+  if (binding.written != 0)
+    return InRange("a result's width", binding.written, 1, binding.stride / 4);
+  return InRange("an input's limit", binding.limit, 1,
+                 binding.content == kSelection ? binding.stride / 4 : kMaxBytes);
 }
 
 absl::Status CheckBinding(const Program& program, const Phase& phase, int64_t device,
@@ -96,12 +101,14 @@ absl::Status CheckBinding(const Program& program, const Phase& phase, int64_t de
       RETURN_IF_ERROR(IsBelow("a row offset", binding.value, phase.row_bytes));
       return CheckWritten(binding, phase.row_bytes - binding.value);
     case Binding::Kind::kScores:
-      return IsBelow("a score offset", binding.value, phase.score_bytes);
+      RETURN_IF_ERROR(IsBelow("a score offset", binding.value, phase.score_bytes));
+      return InRange("a result's heads", binding.written, 0, (phase.score_bytes - binding.value) / 4);
     case Binding::Kind::kWeight:
       RETURN_IF_ERROR(IsBelow("a weight index", binding.value, std::ssize(program.weights)));
       return InRange("a weight's device", program.weights[binding.value].device, device, device);
     case Binding::Kind::kCache:
-      return IsBelow("a cache offset", binding.value, program.page_bytes[device]);
+      RETURN_IF_ERROR(IsBelow("a cache index", binding.value, std::ssize(program.caches)));
+      return InRange("a cache's device", PlaceOf(program, phase, binding).device, device, device);
     case Binding::Kind::kTokens:
     case Binding::Kind::kPositions:
     case Binding::Kind::kWanted:
@@ -145,21 +152,17 @@ absl::Status CheckCache(const Program& program, const CacheRegion& region) {
   RETURN_IF_ERROR(WordsInRange("a cache's size", region.bytes, 4, kMaxBytes));
   for (const auto& [device, offset] : {region.prefill, region.decode}) {
     RETURN_IF_ERROR(IsDevice(program, device));
-    RETURN_IF_ERROR(
-        WordsInRange("a cache's place", offset, 0, program.page_bytes[device] - region.bytes));
+    RETURN_IF_ERROR(WordsInRange("a cache's place", offset, 0, kMaxBytes - region.bytes));
   }
-  return absl::OkStatus();
+  RETURN_IF_ERROR(IsBelow("a cache's pool", static_cast<int>(region.pool), kPools.size()));
+  const bool ring = region.pool == Pool::kRing;
+  return InRange("a cache's window", region.window, ring ? 1 : 0, ring ? kMaxBytes : 0);
 }
 
 absl::Status CheckDevices(const Program& program) {
   const int64_t devices = std::ssize(program.gpus) + 1;
   RETURN_IF_ERROR(InRange("the number of devices", devices, 1, kMaxDevices));
-  RETURN_IF_ERROR(
-      InRange("the number of page sizes", std::ssize(program.page_bytes), devices, devices));
   for (const std::string& gpu : program.gpus) RETURN_IF_ERROR(GpuTarget::Parse(gpu).status());
-  for (const int64_t bytes : program.page_bytes) {
-    RETURN_IF_ERROR(InRange("page_bytes", bytes, 0, kMaxBytes));
-  }
   for (const CacheRegion& region : program.caches) RETURN_IF_ERROR(CheckCache(program, region));
   return absl::OkStatus();
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "runtime/kv_cache.h"
+#include "runtime/pools.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -29,7 +30,11 @@ absl::StatusOr<LoadedKernel> LoadedKernel::Load(Device& device, std::span<const 
 
 Workspace::Workspace(const Program& program, DeviceSet& devices,
                      std::span<const DeviceAddress> weights)
-    : program_(program), devices_(devices), weights_(weights), arenas_(devices.size()) {
+    : program_(program),
+      devices_(devices),
+      weights_(weights),
+      has_ring_(RingWindow(program) > 0),
+      arenas_(devices.size()) {
   for (const Phase* phase : PhasesOf(program)) phase_devices_.emplace_back(program, *phase);
 }
 
@@ -40,9 +45,13 @@ const PhaseDevices& Workspace::phase_devices() const {
 
 int64_t Workspace::ListBytes() const { return RoundUp(capacity_ * 4, kAlignment); }
 
+int64_t Workspace::TableBytes() const {
+  const int64_t pages = shape_.span / kPagePositions * (has_ring_ ? 2 : 1);
+  return (pages + static_cast<int>(TableEntry::kRing)) * sizeof(DeviceAddress);
+}
+
 int64_t Workspace::InputBytes(const Chunk& chunk) const {
-  const int64_t entries = std::ssize(chunk.parts) * (chunk.span / kPagePositions);
-  return kPageTables * ListBytes() + entries * sizeof(DeviceAddress);
+  return kPageTables * ListBytes() + std::ssize(chunk.parts) * TableBytes();
 }
 
 absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
@@ -79,7 +88,7 @@ absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
 }
 
 // A kernel that reads a whole tile or span finds nothing wild: rows up to the capacity are token 0
-// at position 0 of the last sequence, and each table repeats its last page up to the span.
+// at position 0 of the last sequence, and a table has its last page wherever it lacks one.
 absl::Status Workspace::UploadInputs(int64_t device, const Chunk& chunk) {
   inputs_.assign(InputBytes(chunk), std::byte{0});
   const auto put = [this](int64_t start, int64_t index, auto value) {
@@ -97,13 +106,26 @@ absl::Status Workspace::UploadInputs(int64_t device, const Chunk& chunk) {
   int64_t table = kPageTables * list;
   int64_t row = 0;
   for (const Chunk::Part& part : chunk.parts) {
-    const int64_t end = &part == &chunk.parts.back() ? capacity_ : row + part.end - part.begin;
-    for (; row < end; ++row) put(0, row, base + table);
-    const int64_t last = (part.end - 1) / kPagePositions;
-    for (int64_t i = 0; i < entries; ++i) {
-      put(table, i, part.sequence->pages[std::min(i, last)]->addresses[device]);
+    using enum TableEntry;
+    const auto index = [&](TableEntry entry) { return entries + static_cast<int>(entry); };
+    const auto put_pages = [&](int64_t first, const std::vector<Page*>& pages) {
+      const int64_t last = (part.end - 1) / kPagePositions;
+      for (int64_t i = 0; i < entries && !pages.empty(); ++i) {
+        put(table, first + i, pages[i < last && pages[i] ? i : last]->addresses[device]);
+      }
+    };
+    const CachedSequence& sequence = *part.sequence;
+    put_pages(0, sequence.pages);
+    put_pages(index(kRing), sequence.ring);
+    if (sequence.next_state) {
+      put(table, index(kStateBefore), sequence.state->addresses[device]);
+      put(table, index(kStateAfter), sequence.next_state->addresses[device]);
     }
-    table += entries * sizeof(DeviceAddress);
+    const int64_t end = row + part.end - part.begin;
+    put(table, index(kFirstRow), row);
+    put(table, index(kEndRow), end);
+    for (; row < (&part == &chunk.parts.back() ? capacity_ : end); ++row) put(0, row, base + table);
+    table += TableBytes();
   }
   return devices_[device].Upload(base, inputs_);
 }
@@ -118,7 +140,7 @@ DeviceAddress Workspace::Resolve(int64_t device, const Binding& binding) const {
     case Binding::Kind::kWeight:
       return weights_[binding.value];
     case Binding::Kind::kCache:
-      return binding.value;
+      return PlaceOf(program_, *shape_.phase, binding).offset;
     case Binding::Kind::kTokens:
       return arenas.inputs.address() + kTokenList * ListBytes();
     case Binding::Kind::kPositions:

@@ -63,12 +63,14 @@ class Workspace {
 
   const PhaseDevices& phase_devices() const;
   int64_t ListBytes() const;
+  int64_t TableBytes() const;
   int64_t InputBytes(const Chunk& chunk) const;
   absl::Status UploadInputs(int64_t device, const Chunk& chunk);
 
   const Program& program_;
   DeviceSet& devices_;
   std::span<const DeviceAddress> weights_;
+  bool has_ring_;
   std::vector<PhaseDevices> phase_devices_;  // In the order of PhasesOf.
   std::vector<Arenas> arenas_;
   ChunkShape shape_;

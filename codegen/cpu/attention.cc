@@ -24,6 +24,7 @@ class Attention {
         heads_(op, target),
         emitter_(emitter),
         strands_(Strands(heads_)),
+        window_(op.getWindow() > 0 ? static_cast<int64_t>(op.getWindow()) : int64_t{1} << 40),
         task_rows_(emitter.schedule().getTaskRows()) {}
 
   // Where the rows are of many sequences, several tasks take turns at them.
@@ -33,7 +34,7 @@ class Attention {
       TakeScratch(task);
       const Val totals = task.scratch.Take(task_rows_ * heads_.row_states());
       const Val states = task.scratch.Take(task_rows_ * heads_.row_states());
-      ForSequences(task, task.unit / kTurns, [&](const Rows& rows) {
+      ForRows(task, task.unit / kTurns, [&](const Rows& rows) {
         If(Equal(rows.number % kTurns, task.unit % kTurns), [&] {
           ScaleQueries(task, rows);
           Total(task, rows, totals, [&](Val strand) {
@@ -54,8 +55,8 @@ class Attention {
     emitter_.AddStage({"", heads_.cached * strands_, task_rows_}, [&](Task& task) {
       TakeScratch(task);
       const Val strand = task.unit % strands_;
-      ForSequences(task, task.unit / strands_, [&](const Rows& rows) {
-        If(strand < rows.end_block(), [&] {
+      ForRows(task, task.unit / strands_, [&](const Rows& rows) {
+        If(FirstBlock(rows, strand) < rows.end_block(), [&] {
           ScaleQueries(task, rows);
           Attend(task, rows, strand, states(task, rows, strand));
         });
@@ -63,7 +64,7 @@ class Attention {
     });
     emitter_.AddStage({"fold", heads_.cached, task_rows_}, [&](Task& task) {
       const Val totals = task.scratch.Take(task_rows_ * heads_.row_states());
-      ForSequences(task, task.unit, [&](const Rows& rows) {
+      ForRows(task, task.unit, [&](const Rows& rows) {
         Total(task, rows, totals, [&](Val strand) { return states(task, rows, strand); });
       });
     });
@@ -81,17 +82,17 @@ class Attention {
     Val end_block() const { return (position + count + (kBlock - 1)) / kBlock; }
   };
 
-  void ForSequences(const Task& task, Val head, llvm::function_ref<void(const Rows&)> body) {
-    const auto table = [&](Val row) { return Load(I64, task.pages + row * 8); };
-    Vals run = {task.first_row, task.first_row / task_rows_};
-    For(task.first_row + 1, task.end_row + 1, 1, run, [&](Val end) {
-      const Val first = run[0];
-      const Val goes_on =
-          (end < task.end_row) & Equal(table(Min(end, task.rows - 1)), table(first));
-      If(Equal(goes_on, 0),
-         [&] { body({head, first, end - first, task.Index(op_.getPositions(), first), run[1]}); });
-      run = {Select(goes_on, first, end), Select(goes_on, run[1], run[1] + 1)};
+  void ForRows(const Task& task, Val head, llvm::function_ref<void(const Rows&)> body) {
+    ForSequences(task, [&](const Run& run, Val number) {
+      const Val position = task.Index(op_.getPositions(), run.first);
+      body({head, run.first, run.count(), position, task.first_row / task_rows_ + number});
     });
+  }
+
+  // The first block of a strand that any of the rows sees. It may lie past their last.
+  Val FirstBlock(const Rows& rows, Val strand) const {
+    const Val first = Max(rows.position + (1 - window_), 0) / kBlock;
+    return first + (strand + strands_ - first % strands_) % strands_;
   }
 
   // Calls `body` with each query's number and its place in a value of the kernel.
@@ -135,15 +136,11 @@ class Attention {
   void Attend(const Task& task, const Rows& rows, Val strand, Val states) {
     const CacheView keys(task, op_.getKeys());
     const CacheView values(task, op_.getValues());
-    const int64_t window = op_.getWindow() > 0 ? op_.getWindow() : int64_t{1} << 40;
-    const Val first = Max(rows.position + (1 - window), 0) / kBlock;
     const Val end = rows.end_block();
-    const auto start = [&](Val of) {
-      return first + (of + strands_ - first % strands_) % strands_;
-    };
     Clear(rows, states);
-    For(start(strand), end, strands_, [&](Val number) {
-      const Val next = Select(number + strands_ < end, number + strands_, start(strand + 1));
+    For(FirstBlock(rows, strand), end, strands_, [&](Val number) {
+      const Val next =
+          Select(number + strands_ < end, number + strands_, FirstBlock(rows, strand + 1));
       const auto block_for = [&](Val row) -> BlockJob {
         return {keys.Head(rows.first, number, rows.head),
                 values.Head(rows.first, number, rows.head),
@@ -155,34 +152,49 @@ class Attention {
       // The rows that see all of the block go in tiles, and the others one by one.
       const Val age = rows.position - number * kBlock;  // Of slot 0, for the first row.
       const Val skipped = Max((kBlock - 1) - age, 0);
-      const Val tiled = Max(Min(window - age, rows.count) - skipped, 0) / kBlockTile * kBlockTile;
+      const Val tiled = Max(Min(window_ - age, rows.count) - skipped, 0) / kBlockTile * kBlockTile;
       If(tiled > 0, [&] { AttendInTiles(heads_, keys, values, block_for(skipped), tiled); });
       For(rows.count - tiled, [&](Val i) {
         const Val row = Select(i < skipped, i, i + tiled);
-        const Slots slots = {Max(age + row + (1 - window), 0), Min(age + row + 1, kBlock)};
+        const Slots slots = {Max(age + row + (1 - window_), 0), Min(age + row + 1, kBlock)};
         If(slots.begin < slots.end,
            [&] { AttendOneRow(heads_, keys, values, block_for(row), slots); });
       });
     });
   }
 
+  // A sink is the first score that a query meets, and has no value.
+  void AddSinks(const Task& task, const Rows& rows, Val states) {
+    const Val sinks = task.places.at(op_.getSinks()) + rows.head * (4 * heads_.sharing);
+    For(rows.count * heads_.sharing, [&](Val query) {
+      const Softmax state = heads_.StateOf(states, query);
+      Store(state.maximum(), Load(F32, sinks + query % heads_.sharing * 4) * std::numbers::log2e);
+      Store(state.sums(), 1.0);
+    });
+  }
+
+  void Merge(const Softmax& total, const Softmax& part) const {
+    const Val top = Load(F32, part.maximum());
+    const Val old_factor = Exp2(total.Raise(top));
+    const Val new_factor = Exp2(top - Load(F32, total.maximum()));
+    const auto add = [&](Type type, Val to, Val from) {
+      Store(to, Fma(Load(type, from), new_factor, Load(type, to) * old_factor));
+    };
+    add(heads_.vector, total.sums(), part.sums());
+    ForVectors([&](Val i) { add(heads_.piece, total.outputs() + i, part.outputs() + i); });
+  }
+
   // Folds the strands and writes the result. One in which a row sees nothing changes nothing.
   void Total(const Task& task, const Rows& rows, Val totals,
              llvm::function_ref<Val(Val strand)> states_of) {
     Clear(rows, totals);
-    For(Min(rows.end_block(), strands_), [&](Val strand) {
-      const Val states = states_of(strand);
-      For(rows.count * heads_.sharing, [&](Val query) {
-        const Softmax total = heads_.StateOf(totals, query);
-        const Softmax part = heads_.StateOf(states, query);
-        const Val top = Load(F32, part.maximum());
-        const Val old_factor = Exp2(total.Raise(top));
-        const Val new_factor = Exp2(top - Load(F32, total.maximum()));
-        const auto add = [&](Type type, Val to, Val from) {
-          Store(to, Fma(Load(type, from), new_factor, Load(type, to) * old_factor));
-        };
-        add(heads_.vector, total.sums(), part.sums());
-        ForVectors([&](Val i) { add(heads_.piece, total.outputs() + i, part.outputs() + i); });
+    if (op_.getSinks()) AddSinks(task, rows, totals);
+    For(strands_, [&](Val strand) {
+      If(FirstBlock(rows, strand) < rows.end_block(), [&] {
+        const Val states = states_of(strand);
+        For(rows.count * heads_.sharing, [&](Val query) {
+          Merge(heads_.StateOf(totals, query), heads_.StateOf(states, query));
+        });
       });
     });
     ForQueries(task, rows, op_.getResult(), [&](Val query, Val out) {
@@ -196,6 +208,7 @@ class Attention {
   HeadShape heads_;
   KernelEmitter& emitter_;
   int64_t strands_;
+  int64_t window_;
   int64_t task_rows_;
   Val queries_;
   Val scratch_;

@@ -31,15 +31,24 @@ class StandIn {
   const char* variable_;
 };
 
-class OnGpu : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(, OnGpu, testing::Values("cuda", "vulkan", "metal"));
+Model LoadOn(const RunOptions& run, const std::string& family) {
+  Model model = LoadTiny(
+      {.compile = {.quantize = "q8_0", .head = "logits"}, .run = run, .strict = true}, family);
+  EXPECT_THAT(model.info().device, testing::StartsWith(run.device));
+  return model;
+}
+
+using Pair = std::pair<std::string, std::string>;
+class OnGpu : public testing::TestWithParam<Pair> {};
+INSTANTIATE_TEST_SUITE_P(, OnGpu,
+                         testing::Values(Pair{"cuda", "llama"}, Pair{"vulkan", "llama"},
+                                         Pair{"metal", "llama"}, Pair{"cuda", "ring"},
+                                         Pair{"cuda", "recurrent"}, Pair{"cuda", "latent"}));
 
 TEST_P(OnGpu, NeighboursChangeNoBitInEitherPhase) {
-  const StandIn gpu(GetParam());
-  Model model = LoadTiny({.compile = {.quantize = "q8_0", .head = "logits"},
-                          .run = {.device = GetParam()},
-                          .strict = true});
-  ASSERT_THAT(model.info().device, testing::StartsWith(GetParam()));
+  const auto& [api, family] = GetParam();
+  const StandIn gpu(api);
+  Model model = LoadOn({.device = api}, family);
   // Each sequence's tokens in each step. Negative counts are generated ones. The last step has more
   // of those than decode takes at once.
   const std::vector<std::vector<int>> steps = {
@@ -61,6 +70,33 @@ TEST_P(OnGpu, NeighboursChangeNoBitInEitherPhase) {
       EXPECT_TRUE(BitsOf(logits[i]) == BitsOf(model.Step({&batch[i], 1}).value()[0]))
           << "step " << step << ", sequence " << i;
     }
+  }
+}
+
+TEST(Replay, GivesEachTokenItsOwnPhaseWhateverTheChunks) {
+  const StandIn gpu("cuda");
+  for (const char* family : {"ring", "recurrent", "latent"}) {
+    Model whole = LoadOn({.device = "cuda"}, family);
+    Model chunked = LoadOn({.chunk = 7, .device = "cuda"}, family);
+    // Negative counts are generated tokens.
+    const auto feed = [](Model& model, Sequence& sequence, std::initializer_list<int> counts) {
+      Bits last;
+      for (const int count : counts) {
+        const Tokens tokens = RandomTokens(std::abs(count));
+        last = BitsOf(model.Step({{{&sequence, tokens, 1, count < 0}}}).value()[0]);
+      }
+      return last;
+    };
+    Sequence straight = whole.NewSequence();
+    const Bits expected = feed(whole, straight, {30, -3, 20, -2, -1});
+
+    Sequence original = chunked.NewSequence();
+    feed(chunked, original, {30});
+    ASSERT_EQ(chunked.Snapshot(original), absl::OkStatus());
+    feed(chunked, original, {-3, 20, -2, 40});
+    Sequence fork = original.Fork();
+    fork.Truncate(55);
+    EXPECT_TRUE(feed(chunked, fork, {-1}) == expected) << family;
   }
 }
 

@@ -8,18 +8,30 @@
 namespace lathe {
 namespace {
 
-class SameBits : public testing::TestWithParam<CompileOptions> {
+struct Variant {
+  std::string family;
+  CompileOptions compile;
+};
+
+class SameBits : public testing::TestWithParam<Variant> {
  protected:
-  Model model_ = LoadTiny({.compile = GetParam()});
+  Model model_ = LoadTiny({.compile = GetParam().compile}, GetParam().family);
 };
 
 INSTANTIATE_TEST_SUITE_P(
     , SameBits,
-    testing::Values(CompileOptions{}, CompileOptions{.optimize = false},
-                    CompileOptions{.quantize = "q8_0"}, CompileOptions{.kv = "q8"},
-                    CompileOptions{.target = "x86-64-v3", .emulate = true, .quantize = "q4_0"},
-                    CompileOptions{
-                        .target = "x86-64-v4-vnni", .emulate = true, .quantize = "q4_0"}));
+    testing::ValuesIn(std::vector<Variant>{
+        {"llama"},
+        {"llama", {.optimize = false}},
+        {"llama", {.quantize = "q8_0"}},
+        {"llama", {.kv = "q8"}},
+        {"llama", {.target = "x86-64-v3", .emulate = true, .quantize = "q4_0"}},
+        {"llama", {.target = "x86-64-v4-vnni", .emulate = true, .quantize = "q4_0"}},
+        {"ring"},
+        {"ring", {.optimize = false}},
+        {"recurrent"},
+        {"recurrent", {.optimize = false}},
+        {"latent"}}));
 
 TEST_P(SameBits, AloneOrInRaggedBatches) {
   // How many tokens each of three sequences takes in each step: few rows run on the decode phase,
@@ -74,9 +86,25 @@ TEST_P(SameBits, AfterTruncate) {
   EXPECT_TRUE(logits == Alone(model_, original.tokens(), 1));
 }
 
+TEST_P(SameBits, AfterSnapshots) {
+  Sequence sequence = model_.NewSequence();
+  for (const int count : {70, 30, 28, 1, 40}) {
+    Extend(model_, sequence, RandomTokens(count));
+    ASSERT_EQ(model_.Snapshot(sequence), absl::OkStatus());
+  }
+  for (const int kept : {169, 128, 110, 100, 69}) {
+    sequence.Truncate(kept);
+    for (const int count : {1, 80}) {
+      const Bits logits = Extend(model_, sequence, RandomTokens(count));
+      EXPECT_TRUE(logits == Alone(model_, sequence.tokens(), count)) << kept;
+    }
+  }
+}
+
 TEST_P(SameBits, FromAnArtifact) {
   const fs::path path = Folder() + "/tiny.lathe";
-  ASSERT_EQ(Compile(Folder(), path, {.compile = GetParam()}), absl::OkStatus());
+  ASSERT_EQ(Compile(Folder(GetParam().family), path, {.compile = GetParam().compile}),
+            absl::OkStatus());
   Model opened = Model::Open(path, {.threads = 3, .chunk = 7}).value();
   EXPECT_TRUE(Alone(opened, RandomTokens(80), 80) == Alone(model_, RandomTokens(80), 80));
 }
@@ -169,6 +197,62 @@ TEST(Generate, ReusesTheCommonPrefixAndAppliesNoTokenTwice) {
   EXPECT_EQ(computed(), 3);
   prompt[10] ^= 1;
   EXPECT_EQ(computed(), std::ssize(prompt) - 10);
+}
+
+TEST(Generate, ReplaysFromTheNearestSnapshot) {
+  for (const char* family : {"ring", "recurrent"}) {
+    Model model = LoadTiny({}, family);
+    Sequence cache = model.NewSequence();
+    GenerateOptions plain = kSampled;
+    plain.max_tokens = 90;  // Enough to leave the prompt behind the window.
+    GenerateOptions cached = plain;
+    cached.sequence = &cache;
+    Tokens prompt = RandomTokens(150);
+    const auto computed = [&] {
+      const Reply reply = model.Generate(prompt, cached).value();
+      EXPECT_EQ(reply.tokens, model.Generate(prompt, plain).value().tokens) << family;
+      return reply.prefill_tokens;
+    };
+    EXPECT_EQ(computed(), 150);
+    EXPECT_EQ(computed(), 8);
+    prompt[146] ^= 1;  // As when a template drops the opening of a thought.
+    EXPECT_EQ(computed(), 8);
+    prompt[70] ^= 1;
+    EXPECT_EQ(computed(), 150);
+    prompt[70] ^= 2;  // A prompt has branched here before.
+    EXPECT_EQ(computed(), 80);
+    prompt.assign(cache.tokens().begin(), cache.tokens().end());
+    prompt.insert(prompt.end(), {1, 2, 3});
+    EXPECT_EQ(computed(), 3);
+  }
+}
+
+TEST(StateMagnitudes, FollowTheSequence) {
+  Model model = LoadTiny({}, "recurrent");
+  const auto largest = [&](Sequence& sequence) {
+    const auto magnitudes = model.StateMagnitudes(sequence).value();
+    std::vector<float> values;
+    for (const auto& [name, value] : magnitudes) {
+      EXPECT_TRUE(name.starts_with("blk.0.")) << name;
+      values.push_back(value);
+    }
+    return values;
+  };
+  Sequence sequence = model.NewSequence();
+  EXPECT_EQ(largest(sequence), std::vector<float>(2));  // The convolution's, and the rule's.
+  Extend(model, sequence, RandomTokens(9));
+  const std::vector<float> early = largest(sequence);
+  EXPECT_GT(std::ranges::min(early), 0);
+  for (const int count : {30, 1}) Extend(model, sequence, RandomTokens(count));
+  EXPECT_NE(largest(sequence), early);
+  sequence.Truncate(9);
+  EXPECT_EQ(largest(sequence), early);
+
+  Model llama = LoadTiny();
+  Sequence other = llama.NewSequence();
+  EXPECT_TRUE(llama.StateMagnitudes(other).value().empty());
+  EXPECT_FALSE(llama.StateMagnitudes(sequence).ok());
+  EXPECT_FALSE(llama.Snapshot(sequence).ok());
 }
 
 TEST(Generate, RefusesWhatItCannotDo) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <random>
 #include <sstream>
 
@@ -20,25 +21,65 @@ using Bits = std::vector<uint32_t>;
 inline constexpr int kVocabulary = 200;
 inline constexpr int kContext = 256;
 
-inline void WriteWeights(const fs::path& path) {
+// Models of two layers, with what their configs add to Llama's. Each has another kind of cache.
+inline const std::map<std::string, std::string> kFamilies = {
+    {"llama", R"("model_type": "llama", "num_key_value_heads": 1)"},
+    {"ring", R"("model_type": "mistral", "num_key_value_heads": 1, "sliding_window": 20)"},
+    {"recurrent", R"("model_type": "qwen3_5_text", "num_key_value_heads": 1, "head_dim": 32,
+                     "layer_types": ["linear_attention", "full_attention"],
+                     "linear_num_key_heads": 1, "linear_num_value_heads": 2,
+                     "linear_key_head_dim": 32, "linear_value_head_dim": 32)"},
+    {"latent", R"("model_type": "deepseek_v3", "num_key_value_heads": 2, "q_lora_rank": null,
+                  "kv_lora_rank": 32, "qk_nope_head_dim": 32, "qk_rope_head_dim": 32,
+                  "v_head_dim": 32, "first_k_dense_replace": 2)"}};
+
+inline void WriteWeights(const fs::path& path, const std::string& family) {
   std::vector<float> values;
   std::ostringstream header;
-  const auto add = [&](const std::string& name, int rows, int columns = 0) {
-    header << (values.empty() ? "{\"" : ",\"") << name << R"(.weight":{"dtype":"F32","shape":[)"
-           << rows << (columns ? "," + std::to_string(columns) : "") << R"(],"data_offsets":[)"
-           << 4 * values.size();
+  const auto add_tensor = [&](const std::string& name, const std::vector<int>& shape, float mean,
+                              float deviation) {
+    header << (values.empty() ? "{\"" : ",\"") << name << R"(":{"dtype":"F32","shape":)";
+    int count = 1;
+    for (const int& size : shape)
+      header << (&size == shape.data() ? "[" : ",") << size, count *= size;
+    header << R"(],"data_offsets":[)" << 4 * values.size();
     std::mt19937 random(values.size());
-    std::normal_distribution<float> value(columns ? 0 : 1, columns ? 1 / std::sqrt(columns) : 0.2);
-    for (int i = 0; i < rows * std::max(columns, 1); ++i) values.push_back(value(random));
+    std::normal_distribution<float> value(mean, deviation);
+    for (int i = 0; i < count; ++i) values.push_back(value(random));
     header << "," << 4 * values.size() << "]}";
+  };
+  const auto add = [&](const std::string& name, int rows, int columns = 0) {
+    columns ? add_tensor(name + ".weight", {rows, columns}, 0, 1 / std::sqrt(columns))
+            : add_tensor(name + ".weight", {rows}, 1, 0.2);
+  };
+  const auto add_recurrence = [&](const std::string& at) {
+    add(at + "in_proj_qkv", 128, 64);
+    for (const char* name : {"in_proj_z", "out_proj"}) add(at + name, 64, 64);
+    for (const char* name : {"in_proj_a", "in_proj_b"}) add(at + name, 2, 64);
+    add(at + "norm", 32);
+    add_tensor(at + "conv1d.weight", {128, 1, 4}, 0, 0.5);
+    for (const char* name : {"A_log", "dt_bias"})
+      add_tensor(at + name, {2}, -2, 0.2);  // Slow decay.
+  };
+  const auto add_attention = [&](const std::string& at) {
+    add(at + "q_proj", family == "recurrent" || family == "latent" ? 128 : 64, 64);
+    add(at + "o_proj", 64, 64);
+    if (family == "latent") {
+      add(at + "kv_a_proj_with_mqa", 64, 64);
+      add(at + "kv_a_layernorm", 32);
+      return add(at + "kv_b_proj", 128, 32);
+    }
+    for (const char* name : {"k_proj", "v_proj"}) add(at + name, 32, 64);
+    if (family != "recurrent") return;
+    for (const char* name : {"q_norm", "k_norm"}) add(at + name, 32);
   };
   add("model.embed_tokens", kVocabulary, 64);
   add("model.norm", 64);
   add("lm_head", kVocabulary, 64);
   for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
     for (const char* name : {"input", "post_attention"}) add(layer + name + "_layernorm", 64);
-    for (const char* name : {"q", "o"}) add(layer + "self_attn." + name + "_proj", 64, 64);
-    for (const char* name : {"k", "v"}) add(layer + "self_attn." + name + "_proj", 32, 64);
+    const bool recurrent = family == "recurrent" && layer.ends_with("0.");
+    recurrent ? add_recurrence(layer + "linear_attn.") : add_attention(layer + "self_attn.");
     for (const char* name : {"gate", "up"}) add(layer + "mlp." + name + "_proj", 96, 64);
     add(layer + "mlp.down_proj", 64, 96);
   }
@@ -49,28 +90,33 @@ inline void WriteWeights(const fs::path& path) {
   file.write(reinterpret_cast<const char*>(values.data()), 4 * values.size());
 }
 
-// A random Llama with no tokenizer, and a compile cache, in a folder that lasts for all the tests.
-inline const std::string& Folder() {
+// A random model with no tokenizer, in a folder that lasts for all the tests, as does their cache.
+inline std::string Folder(const std::string& family = "llama") {
   static const struct Temporary {
     Temporary() {
       setenv("LATHE_CACHE_DIR", (std::string(mkdtemp(path.data())) + "/cache").c_str(), 1);
       for (const std::string api : {"CUDA", "VULKAN", "METAL"}) {  // Hides this machine's GPUs.
         setenv(("LATHE_" + api + "_LIBRARY").c_str(), "/nonexistent", 1);
       }
-      WriteWeights(path + "/model.safetensors");
-      std::ofstream(path + "/config.json")
-          << R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 96,
-                 "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 1,
-                 "vocab_size": )"
-          << kVocabulary << R"(, "max_position_embeddings": )" << kContext << "}";
+      for (const auto& [name, settings] : kFamilies) {
+        const fs::path model = fs::path(path) / name;
+        fs::create_directory(model);
+        WriteWeights(model / "model.safetensors", name);
+        std::ofstream(model / "config.json")
+            << "{" << settings << R"(, "hidden_size": 64, "intermediate_size": 96,
+                 "num_hidden_layers": 2, "num_attention_heads": 2, "vocab_size": )"
+            << kVocabulary << R"(, "max_position_embeddings": )" << kContext << "}";
+      }
     }
     ~Temporary() { fs::remove_all(path); }
     std::string path = fs::temp_directory_path() / "lathe-api-XXXXXX";
   } folder;
-  return folder.path;
+  return folder.path + "/" + family;
 }
 
-inline Model LoadTiny(const LoadOptions& options = {}) { return Load(Folder(), options).value(); }
+inline Model LoadTiny(const LoadOptions& options = {}, const std::string& family = "llama") {
+  return Load(Folder(family), options).value();
+}
 
 inline Tokens RandomTokens(int count) {
   std::minstd_rand random(count);

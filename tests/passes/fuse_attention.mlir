@@ -45,3 +45,27 @@ func.func @no_mask(%q: !rows, %k: !keys, %v: !values, %at: tensor<?xi32>) -> !ro
   %2 = graph.mix %1, %v, %at : !scores, !values -> !rows
   return %2 : !rows
 }
+
+!ring_keys = !graph.cache<keys, 2x8xf16, window = 16>
+!ring_values = !graph.cache<values, 2x8xf16, window = 16>
+!sinks = !graph.weight<1x4, f32>
+
+// CHECK-LABEL: @rings_and_sinks
+// CHECK-NEXT:    kernel.attention {{.*}} sinks(%arg4 : !graph.weight<1x4, f32>) {{.*}}xf16, window = 16>
+func.func @rings_and_sinks(%q: !rows, %k: !ring_keys, %v: !ring_values, %at: tensor<?xi32>, %s: !sinks) -> !rows {
+  %0 = graph.scores %q, %k, %at : !rows, !ring_keys -> !scores
+  %1 = graph.mask %0, %at {window = 16} : !scores
+  %2 = graph.softmax %1 sinks(%s : !sinks) : !scores
+  %3 = graph.mix %2, %v, %at : !scores, !ring_values -> !rows
+  return %3 : !rows
+}
+
+// CHECK-LABEL: @a_mask_wider_than_the_ring
+// CHECK-NOT:     kernel.attention
+func.func @a_mask_wider_than_the_ring(%q: !rows, %k: !ring_keys, %v: !ring_values, %at: tensor<?xi32>) -> !rows {
+  %0 = graph.scores %q, %k, %at : !rows, !ring_keys -> !scores
+  %1 = graph.mask %0, %at {window = 17} : !scores
+  %2 = graph.softmax %1 : !scores
+  %3 = graph.mix %2, %v, %at : !scores, !ring_values -> !rows
+  return %3 : !rows
+}

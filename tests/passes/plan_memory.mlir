@@ -7,8 +7,6 @@
 !w = !graph.weight<32x32, f16>
 !keys = !graph.cache<keys, 4x8xf16>
 
-// A page holds 64 positions of both caches.
-// CHECK:       plan.page_bytes = array<i64: 8192>
 // CHECK:       plan.load @w from "w"
 
 // A dead buffer's bytes are taken again, but never by a launch that still reads it.

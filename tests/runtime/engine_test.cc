@@ -91,9 +91,7 @@ TEST_F(EngineTest, AutomaticChunksBoundTheScores) {
 }
 
 TEST_F(EngineTest, ChunksBoundTheLogits) {
-  program_.logits_stride = 1 << 20;  // 32 MiB holds 8 rows.
-  program_.page_bytes = {2 << 20};
-  program_.prefill.launches[1].bindings[4].value = program_.logits_stride;
+  program_.logits_stride = toy_stride = 1 << 20;  // 32 MiB holds 8 rows.
   Start();
   ASSERT_OK(Step(SomeTokens(30), 20));
   EXPECT_THAT(Seen(&ToyChunk::rows), ElementsAre(18, 8, 4));
@@ -101,7 +99,7 @@ TEST_F(EngineTest, ChunksBoundTheLogits) {
 
 TEST_F(EngineTest, HugeContextAndChunkCostNothingUntilUsed) {
   program_.max_context = kHuge;
-  program_.page_bytes = {2 << 20};
+  program_.caches[0].bytes = (2 << 20) - 256;
   const int64_t before = ProcessMemory("VmRSS");
   Start({.context = kHuge, .chunk = kHuge});
   EXPECT_EQ(Feed(*engine_, sequence_, SomeTokens(70)).value(), ToyLogits(SomeTokens(70)));
@@ -205,7 +203,7 @@ TEST_F(EngineTest, RunningOutOfMemoryIsAnError) {
   EXPECT_THAT(Step({1, 2, 3}), FailsWith("MiB for activations"));
   EXPECT_EQ(Feed(*engine_, sequence_, {3}).value(), ToyLogits({3}));
 
-  program_.page_bytes = {int64_t{1} << 42};
+  program_.caches[0].bytes = (int64_t{1} << 42) - 256;
   Start();
   EXPECT_THAT(Step({1}), FailsWith("MiB for more of the KV cache"));
   EXPECT_EQ(engine_->Length(sequence_), 0);

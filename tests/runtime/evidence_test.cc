@@ -33,6 +33,9 @@ enum class Defect : uint8_t {
   kHalfTheVocabulary,
   kNoChoice,
   kOneNearTie,
+  kNeighbouringId,
+  kDenseSelection,
+  kOneScore,
 };
 Defect defect = Defect::kNone;
 
@@ -102,6 +105,28 @@ void Choose(Arguments arguments, int64_t row, void*, int64_t, int64_t, Pages) {
   static_cast<int32_t*>(arguments[2])[row] = none ? -1 : std::ranges::max_element(y) - y.begin();
 }
 
+constexpr int kIdLimit = 1000;
+constexpr int kSelected = 100;
+
+// Reads ids, fractions and a selection, and writes ids, a row and scores.
+template <bool kTuned>
+void Select(Arguments arguments, int64_t row, void*, int64_t, int64_t span, Pages) {
+  const auto at = [&](int argument) { return Floats(arguments[argument]) + row * kSelected; };
+  const int32_t position = static_cast<const int32_t*>(arguments[3])[row];
+  const std::span selection(at(2), kSelected);
+  EXPECT_TRUE(std::ranges::is_sorted(selection, std::less_equal()));
+  EXPECT_LE(selection.back(), std::max(position, kSelected - 1));
+  for (int i = 0; i < kSelected; ++i) {
+    EXPECT_TRUE(at(0)[i] == std::floor(at(0)[i]) && at(0)[i] >= 0 && at(0)[i] < kIdLimit);
+    EXPECT_TRUE(at(1)[i] > 0 && at(1)[i] < 1);
+    at(4)[i] = at(0)[i] + (Has<kTuned>(Defect::kNeighbouringId) && i == 7 ? 1 : 0);
+    at(5)[i] = Has<kTuned>(Defect::kDenseSelection) ? i : selection[i];
+  }
+  float* scores = Floats(arguments[6]) + row * span;
+  std::fill_n(scores, kTuned ? span : position + 1, 3);  // No one reads past the position.
+  if (Has<kTuned>(Defect::kOneScore)) scores[position] = 2;
+}
+
 Program FloatProgram() {
   using enum Binding::Kind;
   constexpr int64_t kRow = 4 * kWidth;
@@ -109,7 +134,6 @@ Program FloatProgram() {
       .decode_rows = 4,
       .row_multiple = 8,
       .gpus = {"vulkan"},
-      .page_bytes = {0, 2048},
       .caches = {{512, true, {1, 0}, {1, 0}}, {1024, false, {1, kF32Cache}, {1, kF32Cache}}},
       .vocabulary = kVocabulary,
       .logits_stride = kVocabulary,
@@ -133,7 +157,7 @@ Program FloatProgram() {
                          {kRows, kRow, kWidth - 1, kRow},
                          {kPositions},
                          {kCache, 0, 1},
-                         {kCache, kF32Cache, 1}}};
+                         {kCache, 1, 1}}};
   const Launch head = {2, true, {{kRows}, {kWeight}, {kLogits, 0, kVocabulary, 4 * kVocabulary}}};
   program.prefill = program.decode = {2 * kRow, 0, {embed, layer, layer, head}};
   program.greedy = {2 * kRow, 0, {embed, layer, {3, true, {{kRows}, {kWeight}, {kChoices}}}}};
@@ -204,6 +228,33 @@ TEST_F(EvidenceTest, EachDefectIsCaughtInItsOwnKernel) {
     defect = kind;
     ASSERT_OK(Start());
     EXPECT_THAT(Fallbacks(), ElementsAre(HasSubstr(message))) << static_cast<int>(kind);
+  }
+}
+
+TEST_F(EvidenceTest, IdsAndSelectionsAreValidAndComparedExactly) {
+  using enum Binding::Kind;
+  using enum Binding::Content;
+  using enum Defect;
+  constexpr int64_t kRow = 4 * kSelected;
+  program_.kernels.push_back(
+      {"select", {FakeStage("select", Select<true>)}, 1, {FakeStage("twin", Select<false>)}});
+  program_.prefill.row_bytes = 5 * kRow;
+  program_.prefill.score_bytes = 4;
+  program_.prefill.launches.push_back({4,
+                                       false,
+                                       {{kRows, 0, 0, kRow, kIds, kIdLimit},
+                                        {kRows, kRow, 0, kRow, kFractions, 1},
+                                        {kRows, 2 * kRow, 0, kRow, kSelection, kSelected},
+                                        {kPositions},
+                                        {kRows, 3 * kRow, kSelected, kRow, kIds},
+                                        {kRows, 4 * kRow, kSelected, kRow},
+                                        {kScores, 0, 1}}});
+  ASSERT_OK(Start());
+  EXPECT_EQ(engine_->evidence().at(0).choice, "4 of 4 kernels agree with their twins");
+  for (const Defect kind : {kNeighbouringId, kDenseSelection, kOneScore}) {
+    defect = kind;
+    ASSERT_OK(Start());
+    EXPECT_THAT(Fallbacks(), ElementsAre(HasSubstr("kernel select"))) << static_cast<int>(kind);
   }
 }
 

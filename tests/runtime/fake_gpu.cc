@@ -104,7 +104,10 @@ class FakeGpu final : public Device {
     const auto pages = std::bit_cast<std::byte* const* const*>(dispatch.arguments[2]);
     for (int64_t row = 0; row < rows; ++row) {
       Own(std::bit_cast<DeviceAddress>(pages[row]), span / kPagePositions * 8);
-      for (int64_t i = 0; i < span / kPagePositions; ++i) Own(AddressOf(pages[row][i]), 4);
+      // A device that holds no cache has no pages.
+      for (int64_t i = 0; pages[row][0] && i < span / kPagePositions; ++i) {
+        Own(AddressOf(pages[row][i]), 4);
+      }
       alignas(kAlignment) uint32_t scratch = 0;
       std::bit_cast<CpuKernel>(dispatch.kernel)(
           reinterpret_cast<void* const*>(&dispatch.arguments[3]), row, &scratch, rows, span, pages);

@@ -64,6 +64,7 @@ int64_t ProcessMemory(std::string_view field) {
 void ResetPeakMemory() { std::ofstream("/proc/self/clear_refs") << "5"; }
 
 float poison = 0;
+int64_t toy_stride = 0;
 std::vector<ToyChunk> toy_chunks;
 
 namespace {
@@ -115,14 +116,14 @@ void WriteLogits(Arguments arguments, int64_t from, int64_t to) {
   const uint32_t hash = static_cast<const uint32_t*>(arguments[0])[from];
   const auto* packed = static_cast<const uint8_t*>(arguments[1]);
   const auto* plain = static_cast<const uint8_t*>(arguments[2]);
-  float* logits = static_cast<float*>(arguments[3]) + to * reinterpret_cast<int64_t>(arguments[4]);
+  float* logits = static_cast<float*>(arguments[3]) + to * toy_stride;
   std::fill_n(logits, kToyStride, NAN);
   for (int i = 0; i < kToyVocabulary; ++i) logits[i] = hash + packed[i] + 256 * plain[i];
   if (hash == ~0U) logits[kToyVocabulary - 1] = poison;
 }
 
 void PrefillHead(Arguments arguments, int64_t row, void*, int64_t rows, int64_t, Pages) {
-  WriteLogits(arguments, static_cast<const int32_t*>(arguments[5])[row], row);
+  WriteLogits(arguments, static_cast<const int32_t*>(arguments[4])[row], row);
   if (row == 0) toy_chunks.back().prefill_logits = rows;
 }
 
@@ -144,16 +145,16 @@ void Invert(Arguments arguments, int64_t task, void*, int64_t rows, int64_t, Pag
   }
 }
 
+}  // namespace
+
 // Appends `movabs rax, function; jmp rax` to the code.
-Stage JumpTo(CpuKernel function, Program& program, int64_t rows_per_task = 1) {
+Stage JumpTo(CpuKernel function, Program& program, int64_t rows_per_task) {
   const int64_t entry = std::ssize(program.code);
   program.code += "\x48\xB8";
   AppendInteger(program.code, reinterpret_cast<uintptr_t>(function));
   program.code += "\xFF\xE0";
   return {.name = "stage", .entry = entry, .rows_per_task = rows_per_task, .scratch_bytes = 4};
 }
-
-}  // namespace
 
 void AddPackedWeight(Program& program, int64_t rows) {
   program.weights.push_back({"packed", rows, rows * kToyRowBytes, rows * kToyRowBytes, kInvert,
@@ -166,7 +167,7 @@ Program ToyProgram() {
                      .cpu_features = {"sse2"},
                      .decode_rows = 2,
                      .row_multiple = 4,
-                     .page_bytes = {1000},
+                     .caches = {{744, false, {0, 256}, {0, 256}}},
                      .vocabulary = kToyVocabulary,
                      .logits_stride = kToyStride,
                      .max_context = 1000,
@@ -182,10 +183,9 @@ Program ToyProgram() {
   const Launch layer = {
       kLayer,
       false,
-      {{kTokens}, {kPositions}, {kCache, 256}, {kRows, 0}, {kRows, 16}, {kScores}, {kScores, 1}}};
-  // A cache binding is passed as it is, so one carries the stride.
-  const std::vector<Binding> head = {{kRows, 16}, {kWeight, 0},         {kWeight, 1},
-                                     {kLogits},   {kCache, kToyStride}, {kWanted}};
+      {{kTokens}, {kPositions}, {kCache}, {kRows, 0}, {kRows, 16}, {kScores}, {kScores, 1}}};
+  toy_stride = kToyStride;
+  const std::vector<Binding> head = {{kRows, 16}, {kWeight, 0}, {kWeight, 1}, {kLogits}, {kWanted}};
   program.prefill = {20, 2, {layer, {kPrefillHead, true, head}}};
   program.decode = {20, 2, {layer, {kDecodeHead, true, head}}};
   return program;
@@ -203,7 +203,6 @@ Program PlacedToyProgram(const ToyPlacement& placement, WeightSources& weights) 
   const int64_t gpus = std::max({prefill_layer, prefill_head, decode_layer, decode_head});
   Program program = ToyProgram();
   program.gpus.assign(gpus, "vulkan");
-  program.page_bytes.assign(gpus + 1, 1000);
   for (int64_t i = 0; i < 2 * gpus; ++i) {
     program.weights.push_back(program.weights[i % 2]);
     program.weights.back().device = i / 2 + 1;
@@ -229,7 +228,6 @@ Program PlacedToyProgram(const ToyPlacement& placement, WeightSources& weights) 
   const auto place_phase = [&](Phase& phase, int64_t layer, int64_t head, CpuKernel function) {
     place(phase.launches[0], layer, {Store, Attend});
     place(phase.launches[1], head, {function});
-    phase.launches[0].bindings[2].value = offset(layer);
     if (layer != head) phase.launches[1].transfers = {{layer, 16, 4}};
   };
   program.greedy = program.decode;

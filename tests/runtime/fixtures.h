@@ -57,6 +57,7 @@ using Logits = std::vector<float>;
 inline constexpr int64_t kToyVocabulary = 50;
 inline constexpr int32_t kPoisonToken = 49;  // Its last logit is `poison`.
 extern float poison;
+extern int64_t toy_stride;  // As Program::logits_stride, for the kernels.
 Program ToyProgram();
 WeightSources ToyWeights(const ScratchFolder& folder);
 Logits ToyLogits(const Tokens& history);
@@ -72,6 +73,8 @@ inline constexpr int64_t kToyCacheBytes = 4 * kPagePositions;
 // Its greedy phase chooses ToyChoice, which is not the largest logit, so tests can tell them apart.
 Program PlacedToyProgram(const ToyPlacement& placement, WeightSources& weights);
 int32_t ToyChoice(const Tokens& history);
+
+Stage JumpTo(CpuKernel function, Program& program, int64_t rows_per_task = 1);
 
 // Adds a weight that is packed as the toy's is. Each row is kToyRowBytes long.
 inline constexpr int64_t kToyRowBytes = 10;

@@ -243,7 +243,7 @@ TEST_F(GpuTest, AnyCallMayFailAndTheErrorKeepsItsCode) {
 TEST_F(GpuTest, AllocationsStayWithinTheDevicesLimit) {
   Place();
   gpu_.info.max_allocation = 100'000;
-  program_.page_bytes[1] = 40'000;
+  program_.caches[0].bytes = 40'000;
   for (const char* name : {"a", "b", "c"}) {
     AddPackedWeight(program_, 4001);
     program_.weights.back().device = 1;
@@ -286,11 +286,10 @@ TEST_F(GpuTest, WeightsReachAGpuASliceAtATime) {
 
 TEST_F(GpuTest, TheFootprintIsPerDevice) {
   Place({1, 1, 1, 1});
-  program_.page_bytes[0] = 0;
   const Footprint plan = PlanFootprint(program_, {.threads = 1, .context = 128}).value();
   ASSERT_EQ(plan.devices.size(), 2U);
   EXPECT_EQ(plan.devices[1].weight_bytes, 100);
-  EXPECT_EQ(plan.devices[1].kv_bytes, 2000);
+  EXPECT_EQ(plan.devices[1].kv_bytes, 2 * (program_.caches[0].decode.offset + kToyCacheBytes));
   EXPECT_EQ(plan.devices[1].scratch_bytes, 128 * 20 + 128 * 128 * 2 + 2 * kLogitBytes);
   EXPECT_EQ(plan.devices[0].kv_bytes, 0);
   EXPECT_EQ(plan.devices[0].scratch_bytes, 2 * kLogitBytes + kAlignment + kSlackBytes);

@@ -56,6 +56,16 @@ double Median(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
+// What a token at that position needs of the caches. A state is read, and the next one written.
+double CacheBytes(const Program& program, double position) {
+  double bytes = 0;
+  for (const CacheRegion& cache : program.caches) {
+    const double seen = cache.window > 0 ? std::min<double>(position, cache.window) : position;
+    bytes += cache.bytes * (cache.pool == Pool::kState ? 2 : seen / kPagePositions);
+  }
+  return bytes;
+}
+
 struct Results {
   ModelInfo info;
   int threads = 0;
@@ -163,12 +173,10 @@ class Bench : public ModelCommand {
       const Stopwatch watch;
       RETURN_IF_ERROR(Extend(engine, sequence, {.rows = depth_}));
       results.depth.tokens_per_second = depth_ / watch.seconds();
+      engine.Snapshot(sequence);
     }
     results.cpu_alone = program.gpus.empty();
     if (ParsePrefillMode(load_.compile.prefill_mode)->ends_with("f32")) results.arithmetic = "f32";
-    double position_bytes = 0;
-    for (const CacheRegion& cache : program.caches)
-      position_bytes += 1.0 * cache.bytes / kPagePositions;
     if (prompt_ > 0) {
       ASSIGN_OR_RETURN(const double seconds,
                        MedianSeconds(engine, sequence, {"prefill", 1, prompt_}, results));
@@ -189,11 +197,11 @@ class Bench : public ModelCommand {
       if (std::ranges::all_of(program.decode.launches, on_one_device))
         results.decoder = model.outline.decode;
       results.decode.work_per_token =
-          program.streamed_weight_bytes + position_bytes * (depth_ + (generated_ + 1) / 2.0);
+          program.streamed_weight_bytes + CacheBytes(program, depth_ + (generated_ + 1) / 2.0);
     }
     RETURN_IF_ERROR(TimeRows(engine, sequence, results));
     results.weight_bytes = engine.footprint().Total().weight_bytes;
-    results.kv_bytes = position_bytes * longest();
+    results.kv_bytes = CacheBytes(program, longest());
     results.peak_rss_bytes = PeakResidentBytes();
     return results;
   }
@@ -217,7 +225,9 @@ class Bench : public ModelCommand {
     RETURN_IF_ERROR(Extend(engine, sequence, work));
     const double seconds = watch.seconds();
     engine.Truncate(sequence, depth_);
-    return seconds;
+    if (engine.Length(sequence) == depth_) return seconds;
+    return absl::ResourceExhaustedError(
+        "out of memory: cannot keep the model's state at that depth; pass a smaller -d");
   }
 
   // A run of its own, so that the rates are the same with and without it.

@@ -27,6 +27,8 @@ struct CompileOptions {
   std::string attention = "auto";
   // "auto", "fused" or "logits": whether greedy decoding picks its token without writing logits.
   std::string head = "auto";
+  // Keeps the experts of a mixture on the CPU while the rest runs on a GPU.
+  bool cpu_experts = false;
   // For Compile: further targets for the artifact to carry.
   std::vector<std::string> more_targets;
 };
@@ -48,6 +50,12 @@ struct Decision {
   std::string choice;
   std::string why;
   bool fallback = false;  // It is less than what the options asked for.
+};
+
+// The largest absolute value in one recurrent state of one layer, or NaN if it holds a NaN.
+struct StateMagnitude {
+  std::string name;  // Such as "blk.3.state".
+  float largest = 0;
 };
 
 }  // namespace lathe

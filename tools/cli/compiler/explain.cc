@@ -9,21 +9,26 @@
 namespace lathe::cli {
 namespace {
 
-int64_t Sum(const Footprint::Memory& memory) {
-  return memory.weight_bytes + memory.kv_bytes + memory.scratch_bytes;
-}
-
 Json AsJson(const Footprint::Memory& memory) {
-  return {{"total_bytes", Sum(memory)},
+  return {{"total_bytes", memory.bytes()},
           {"weight_bytes", memory.weight_bytes},
           {"kv_bytes", memory.kv_bytes},
-          {"scratch_bytes", memory.scratch_bytes}};
+          {"scratch_bytes", memory.scratch_bytes},
+          {"ring_bytes", memory.ring_bytes},
+          {"state_bytes", memory.state_bytes},
+          {"snapshot_bytes", memory.snapshot_bytes}};
 }
 
 std::string ForPeople(const Footprint::Memory& memory) {
-  return Cat(FormatBytes(Sum(memory)), ": weights ", FormatBytes(memory.weight_bytes), ", scratch ",
-             FormatBytes(memory.scratch_bytes), ", and up to ", FormatBytes(memory.kv_bytes),
-             " of KV cache as it fills");
+  std::string parts;
+  for (const auto& [bytes, what] : {std::pair{memory.ring_bytes, " of that is sliding windows"},
+                                    {memory.state_bytes, " of that is recurrent state"},
+                                    {memory.snapshot_bytes, " more for each snapshot"}}) {
+    if (bytes > 0) parts += Cat("; ", FormatBytes(bytes), what);
+  }
+  return Cat(FormatBytes(memory.bytes()), ": weights ", FormatBytes(memory.weight_bytes),
+             ", scratch ", FormatBytes(memory.scratch_bytes), ", and up to ",
+             FormatBytes(memory.kv_bytes), " of KV cache as it fills", parts);
 }
 
 class Explain : public ModelCommand {

@@ -1,0 +1,116 @@
+#include "runtime/page_pool.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "runtime/pools.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+// Pages are cut from a slab in order of address, so at most one huge page is committed early.
+constexpr int64_t kSlabBytes = 16 << 20;
+constexpr int64_t kMaxSlabPages = 256;
+
+constexpr Purpose kPurpose = {"more of the KV cache", "use a shorter text or fewer sequences"};
+
+bool Follows(CacheRegion::Place place, CacheRegion::Place start, int64_t bytes) {
+  return place.device == start.device && place.offset == start.offset + bytes;
+}
+
+}  // namespace
+
+PagePool::PagePool(const Program& program, Pool pool, DeviceSet& devices, int64_t most)
+    : devices_(devices), slab_pages_(std::min(kMaxSlabPages, most)) {
+  for (int64_t device = 0; device < devices.size(); ++device) {
+    const int64_t bytes = RoundUp(PageBytes(program, pool, device), kGpuAlignment);
+    page_bytes_.push_back(bytes);
+    if (bytes == 0) continue;
+    used_ = true;
+    const int64_t room = std::min(kSlabBytes, Buffer::Largest(devices[device]));
+    slab_pages_ = std::min(slab_pages_, std::max<int64_t>(1, room / bytes));
+  }
+  for (const CacheRegion& region : program.caches) {
+    if (region.pool != pool || Follows(region.decode, region.prefill, 0)) continue;
+    CacheRegion* last = handed_over_.empty() ? nullptr : &handed_over_.back();
+    if (last && Follows(region.prefill, last->prefill, last->bytes) &&
+        Follows(region.decode, last->decode, last->bytes)) {
+      last->bytes += region.bytes;
+    } else {
+      handed_over_.push_back(region);
+    }
+  }
+}
+
+absl::Status PagePool::Grow() {
+  std::vector<Buffer> slabs(devices_.size());
+  for (int64_t device = 0; device < devices_.size(); ++device) {
+    if (page_bytes_[device] == 0) continue;
+    // A GPU's kernels stay within their pages, and its driver would round any slack up to 2 MiB.
+    ASSIGN_OR_RETURN(slabs[device],
+                     Buffer::Allocate(devices_[device], slab_pages_ * page_bytes_[device], kPurpose,
+                                      device == 0 ? kSlackBytes : 0));
+  }
+  free_.reserve(pages_.size() + slab_pages_);  // So that releasing never allocates.
+  for (int64_t i = slab_pages_ - 1; i >= 0; --i) {
+    free_.push_back(&pages_.emplace_back());
+    for (int64_t device = 0; device < devices_.size(); ++device) {
+      free_.back()->addresses[device] = slabs[device].address() + i * page_bytes_[device];
+    }
+  }
+  std::ranges::move(slabs, std::back_inserter(slabs_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Page*> PagePool::Take() {
+  if (free_.empty()) RETURN_IF_ERROR(Grow());
+  Page* page = free_.back();
+  free_.pop_back();
+  page->owners = 1;
+  page->stale = Page::Stale::kNeither;
+  return page;
+}
+
+absl::Status PagePool::Own(Page*& page) {
+  if (page && page->owners == 1) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Page * other, Take());
+  const absl::Cleanup release = [&] { Release(other); };
+  for (int64_t device = 0; device < devices_.size(); ++device) {
+    const DeviceAddress address = other->addresses[device];
+    const int64_t bytes = page_bytes_[device];
+    if (bytes == 0 || (other->zero && !page)) continue;
+    RETURN_IF_ERROR(page ? devices_[device].Copy(address, page->addresses[device], bytes)
+                         : Zero(devices_[device], address, bytes));
+  }
+  if (page) other->stale = page->stale;
+  std::swap(page, other);
+  return absl::OkStatus();
+}
+
+void PagePool::Release(Page*& page) {
+  if (page && --page->owners == 0) {
+    page->zero = false;
+    free_.push_back(page);
+  }
+  page = nullptr;
+}
+
+absl::Status PagePool::HandOver(Page& page, bool decode, bool writes) {
+  using enum Page::Stale;
+  if (page.stale == (decode ? kDecode : kPrefill)) {
+    for (const CacheRegion& region : handed_over_) {
+      RETURN_IF_ERROR(devices_.Copy(page.At(decode ? region.decode : region.prefill),
+                                    page.At(decode ? region.prefill : region.decode),
+                                    region.bytes));
+    }
+    page.stale = kNeither;
+  }
+  // This holds even if the chunk then fails, since it writes only past the sequence's length.
+  if (writes) page.stale = decode ? kPrefill : kDecode;
+  return absl::OkStatus();
+}
+
+}  // namespace lathe

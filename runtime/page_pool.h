@@ -1,0 +1,65 @@
+// Pages of one size, which count their owners.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/device_set.h"
+#include "runtime/memory.h"
+#include "runtime/phase.h"
+
+namespace lathe {
+
+// kPagePositions positions, or one state. It has a part on each device that holds such caches.
+struct Page {
+  DeviceSet::Place At(CacheRegion::Place place) const {
+    return {place.device, addresses[place.device] + place.offset};
+  }
+
+  std::array<DeviceAddress, kMaxDevices> addresses{};
+  int64_t owners = 0;
+  bool zero = true;
+  // Of the regions that have a place for each phase, which place lacks what the other was given.
+  enum class Stale : uint8_t { kNeither, kPrefill, kDecode } stale = Stale::kNeither;
+};
+
+// Adds an owner, unless the page is null.
+inline Page* Share(Page* page) {
+  if (page) ++page->owners;
+  return page;
+}
+
+class PagePool {
+ public:
+  // No more than `most` pages are allocated at once.
+  PagePool(const Program& program, Pool pool, DeviceSet& devices, int64_t most);
+
+  bool used() const { return used_; }
+
+  // It may hold anything.
+  absl::StatusOr<Page*> Take();
+  // Makes the page fit to write: null becomes zeros, and a shared one is replaced by a copy.
+  absl::Status Own(Page*& page);
+  // Leaves it null, which it may be already.
+  void Release(Page*& page);
+
+  // Brings the phase's places up to date, and notes whether it is about to write them.
+  absl::Status HandOver(Page& page, bool decode, bool writes);
+
+ private:
+  absl::Status Grow();
+
+  DeviceSet& devices_;
+  std::vector<int64_t> page_bytes_;  // Per device.
+  bool used_ = false;
+  int64_t slab_pages_;
+  std::vector<CacheRegion> handed_over_;  // Neighbours are joined.
+  std::vector<Buffer> slabs_;
+  std::deque<Page> pages_;
+  std::vector<Page*> free_;  // The last is used first.
+};
+
+}  // namespace lathe
