@@ -17,11 +17,14 @@ Val E4M3Magnitude(Val bits) {
   return Min(Fma(if_normal, 2, -0x1p-6), if_normal);
 }
 
-// In each byte, the front digit in base 3 of the fraction byte * power / 256.
-Val Trits(Val bytes, Val power) {
+// In each byte, the front digit in base 3 of the fraction byte * power / 256. Each half of a word
+// has a power of its own.
+Val Trits(Val bytes, Val low_power, Val high_power) {
   const auto front = [](Val fraction) { return Convert(ZeroExtend(fraction, I32) * 3 >> 16, I16); };
   const Val pairs = Bitcast(bytes, I16);
-  const Val factor = power.literal() ? power.As(I16) : Convert(power, I16);
+  const auto half = [](Val power) { return power.literal() ? power.As(I16) : Convert(power, I16); };
+  const Val both = Concatenate(std::array{half(low_power), half(high_power)});
+  const Val factor = Permute(both, pairs.lanes(), [](int i) { return i % 2; });
   const Val even = front(pairs * (factor << 8));
   return Bitcast(even | front((pairs & 0xFF00) * factor) << 8, I32);
 }
@@ -109,7 +112,8 @@ Val BlockReader::PlaneQuad(int plane, int first_weight) {
   const Plane& description = layout_->format().planes[plane];
   const int period = description.period;
   if (description.element == Element::kTrit) {
-    return Trits(Bytes(plane, first_weight, 0), ByPlace(first_weight, description.power));
+    return Trits(Bytes(plane, first_weight, 0), ByPlace(first_weight, description.power),
+                 ByPlace(first_weight + 2, description.power));
   }
   Val bytes;
   if (description.by_entry()) {

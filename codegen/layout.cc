@@ -101,12 +101,13 @@ void Layout::PackSlices(int p, int first, int count) {
 }
 
 void Layout::PackTrits(int p) {
-  std::map<int, int> starts;  // Of words, by where they are stored.
-  for (int j = 0; j < values_; ++j) {
-    const int stored = format_->planes[p].Position(j, 0);
-    const auto [start, is_new] = starts.try_emplace(stored / 32, Field(bytes_));
+  const Plane& plane = format_->planes[p];
+  std::map<std::pair<int, int>, int> starts;  // Of words, by where their halves are stored.
+  for (int j = 0; j < values_; j += 4) {
+    const auto [start, is_new] =
+        starts.try_emplace({plane.Position(j, 0), plane.Position(j + 2, 0)}, Field(bytes_));
     if (is_new) AddWords(32, 4);
-    for (int bit = 0; bit < 8; ++bit) Place(p, j, bit, start->second + stored % 32 + bit);
+    for (int bit = 0; bit < 32; ++bit) Place(p, j + bit / 8, bit % 8, start->second + bit);
   }
 }
 

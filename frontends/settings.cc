@@ -37,7 +37,9 @@ SortedJson Collapsed(const std::vector<T>& list) {
 SortedJson GgufValue(const GgufFile& file, std::string_view key) {
   if (const auto integers = file.Integers(key); integers.ok()) return Collapsed(*integers);
   if (const auto reals = file.Reals(key); reals.ok()) return Collapsed(*reals);
-  if (const auto text = file.String(key); text.ok()) return std::string(*text);
+  if (const auto texts = file.Strings(key); texts.ok()) {
+    return Collapsed(std::vector<std::string>(texts->begin(), texts->end()));
+  }
   if (const auto flags = file.Bools(key); flags.ok()) return Collapsed(*flags);
   return SortedJson::array();
 }

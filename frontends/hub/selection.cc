@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "frontends/gguf/parts.h"
 #include "frontends/model_file.h"
+#include "frontends/rotation.h"
 #include "frontends/safetensors/folder.h"
 #include "frontends/safetensors/reader.h"
 #include "support/names.h"
@@ -89,6 +90,7 @@ absl::Status GatherWeights(const HubListing& files, const fs::path& chosen,
   // An unsupported model is refused before its weights are fetched.
   RETURN_IF_ERROR(fetch(folder / kConfigFile));
   RETURN_IF_ERROR(ReadFolderConfig(snapshot / folder).status());
+  if (files.contains(folder / kRotationFile)) RETURN_IF_ERROR(fetch(folder / kRotationFile));
   if (files.contains(folder / kIndexFile)) {
     RETURN_IF_ERROR(fetch(folder / kIndexFile));
     ASSIGN_OR_RETURN(const ShardIndex index, ReadShardIndex(snapshot / folder / kIndexFile));

@@ -99,25 +99,27 @@ Format Q1_0() {
   return f;
 }
 
-Format Q2_0() {
-  Format f{"q2_0", 64, 18};
+// Prism's PQ2_0 differs only in its longer blocks.
+Format Q2_0(std::string name, int weights) {
+  Format f{std::move(name), weights, 2 + weights / 4};
   f.scale = f.Half("d", 0);
   f.code = f.Add("q", kUnsigned, 1, {InOrder(2, 2)}) - 1;
   return f;
 }
 
-// Runs of 32, 16 and 4 bytes hold their first weights' trits in front, and the next ones' behind.
-Format TQ1_0() {
-  Format f{"tq1_0", 256, 54};
-  const auto byte = [](int i) {
-    return Field(i < 160 ? i % 32 : i < 240 ? 32 + i % 16 : 48 + i % 4);
+// Runs of 8n, 4n and n bytes hold their first weights' trits in front, and the next ones' behind.
+// In Prism's PTQ1_0, n is 2.
+Format TQ1_0(std::string name, int n) {
+  Format f{std::move(name), 64 * n, 13 * n + 2};
+  const auto byte = [n](int i) {
+    return Field(i < 40 * n ? i % (8 * n) : i < 60 * n ? 8 * n + i % (4 * n) : 12 * n + i % n);
   };
   f.code = f.Add("q", kTrit, 1, {{8, byte}}) - 1;
-  f.planes.back().power = [](int i) {
+  f.planes.back().power = [n](int i) {
     constexpr int kPowers[] = {1, 3, 9, 27, 81};
-    return kPowers[i < 160 ? i / 32 : i < 240 ? (i - 160) / 16 : (i - 240) / 4];
+    return kPowers[i < 40 * n ? i / (8 * n) : i < 60 * n ? i / (4 * n) - 10 : i / n - 60];
   };
-  f.scale = f.Half("d", 52);
+  f.scale = f.Half("d", 13 * n);
   return f;
 }
 
@@ -321,7 +323,8 @@ std::vector<Format> BuiltinFormats() {
   // clang-format off
   return {Float("f32", kF32, 4), Float("f16", kF16, 2), Float("bf16", kBf16, 2),
           Q8_0(), Q4_0(), Q5_0(), Q4_K(), Q5_K(), Q6_K(), Q2_K(), Q3_K(), Q4_1(), Q5_1(),
-          IQ4_NL(), IQ4_XS(), MXFP4(), NVFP4(), TQ1_0(), TQ2_0(), Q1_0(), Q2_0(),
+          IQ4_NL(), IQ4_XS(), MXFP4(), NVFP4(), TQ1_0("tq1_0", 4), TQ2_0(), Q1_0(),
+          Q2_0("q2_0", 64), Q2_0("pq2_0", 128), TQ1_0("ptq1_0", 2),
           IQ3_XXS(), IQ3_S(), IQ2_XXS(), IQ2_XS(), IQ2_S(), IQ1_S(), IQ1_M(), Q8_1(), Q8_K()};
   // clang-format on
 }

@@ -32,14 +32,14 @@ Registry& TheRegistry() {
   return registry;
 }
 
-// Four neighbouring trits must be the same digit of the four bytes of one word.
-bool TritsLieInWords(const Format& format, const Plane& plane) {
+// Two neighbouring trits must be the same digit of two neighbouring bytes.
+bool TritsLieInPairs(const Format& format, const Plane& plane) {
   if (!plane.power || plane.period != 1 || plane.bits != 8 || plane.pieces.size() != 1)
     return false;
-  for (int j = 0; j < format.block_values; ++j) {
-    const int first = plane.Position(j / 4 * 4, 0);
-    if (first % 32 != 0 || plane.Position(j, 0) != first + j % 4 * 8) return false;
-    if (plane.power(j) != plane.power(j / 4 * 4)) return false;
+  for (int j = 0; j < format.block_values; j += 2) {
+    const int first = plane.Position(j, 0);
+    if (first % 16 != 0 || plane.Position(j + 1, 0) != first + 8) return false;
+    if (plane.power(j + 1) != plane.power(j)) return false;
   }
   return true;
 }
@@ -52,8 +52,9 @@ absl::Status CheckEveryBitIsUsedOnce(const Format& format) {
       return Invalid("the period of plane ", plane.name, " must divide the block");
     }
     const bool trits = plane.element == Element::kTrit;
-    if (trits && !TritsLieInWords(format, plane)) {
-      return Invalid("each four trits of plane ", plane.name, " must share a word and a power");
+    if (trits && !TritsLieInPairs(format, plane)) {
+      return Invalid("each two trits of plane ", plane.name,
+                     " must be one digit of neighbouring bytes");
     }
     for (int j = 0; j < format.block_values / plane.period; ++j) {
       for (int bit = 0; bit < plane.bits; ++bit) {

@@ -124,7 +124,7 @@ TEST(RegisterFormat, RefusesScatteredTrits) {
   Format f = *FindFormat("tq1_0");
   f.name = "scattered";
   f.planes[0].power = [](int i) { return i % 2 == 0 ? 1 : 3; };
-  ExpectRefused(f, "must share a word and a power");
+  ExpectRefused(f, "must be one digit of neighbouring bytes");
 }
 
 TEST(RegisterFormat, RefusesAScaledFloat) {

@@ -57,6 +57,11 @@ HALF = np.float16(0.5).tobytes()
             HALF + bytes([0b11_10_01_00, *[0b01_01_01_01] * 14, 0b00_01_01_11]),
             [-0.5, 0, 0.5, 1, *[0] * 56, 1, 0, 0, -0.5],
         ),
+        (
+            "PQ2_0",
+            HALF + bytes([0b11_10_01_00, *[0b01_01_01_01] * 30, 0b00_01_01_11]),
+            [-0.5, 0, 0.5, 1, *[0] * 120, 1, 0, 0, -0.5],
+        ),
         ("Q8_1", HALF * 2 + bytes([128, *[0] * 30, 127]), [-64, *[0] * 30, 63.5]),
         (
             "Q8_K",
@@ -64,7 +69,7 @@ HALF = np.float16(0.5).tobytes()
             [-0.25, *[0] * 254, 1.5],
         ),
     ],
-    ids=["Q1_0", "Q2_0", "Q8_1", "Q8_K"],
+    ids=["Q1_0", "Q2_0", "PQ2_0", "Q8_1", "Q8_K"],
 )
 def test_blocks_worked_out_from_the_formula(decode, name, block, expected):
     np.testing.assert_array_equal(decode(name, block), expected)
