@@ -20,6 +20,13 @@ absl::Status Missing(const std::string& name) {
                  " is missing; the model is incomplete, so download or convert it again");
 }
 
+// Experts run with or without these, so the graph would not miss them.
+std::string NeededBesideRouter(const ModelConfig& config) {
+  if (config.experts.sigmoid) return "exp_probs_b.bias";
+  if (config.family == "gemma4") return "ffn_down_exps.scale";
+  return config.family == "qwen35" ? "ffn_gate_inp_shexp.weight" : "";
+}
+
 absl::Status CheckShape(const StoredTensor& tensor, const Shape& shape) {
   if (tensor.shape == shape) return absl::OkStatus();
   return Invalid("the tensor ", tensor.name_in_file, " has the shape [",
@@ -298,6 +305,10 @@ absl::Status Arrange(const Architecture& architecture, Checkpoint& checkpoint) {
     RETURN_IF_ERROR(WithContext(layer.Arrange(architecture, interleaved), checkpoint.path));
     if (StoredTensor* taps = layer.Find("ssm_conv1d.weight")) {
       SqueezeTaps(taps->shape, checkpoint.config);
+    }
+    const std::string needed = NeededBesideRouter(checkpoint.config);
+    if (!needed.empty() && layer.Find("ffn_gate_inp.weight") && !layer.Find(needed)) {
+      return WithContext(Missing(Cat("blk.", i, ".", needed)), checkpoint.path);
     }
   }
   return RequireBiases(architecture.biased, checkpoint);

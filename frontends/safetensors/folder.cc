@@ -100,7 +100,12 @@ absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& we
     }
   }
   RETURN_IF_ERROR(Arrange(architecture, checkpoint));
-  if (config.attention_bias) RETURN_IF_ERROR(RequireBiases("attn_k attn_v", checkpoint));
+  if (config.attention_bias && architecture.model_type != "qwen2") {  // Qwen2 has no such switch.
+    const bool latent = checkpoint.config.latent.rank > 0;
+    RETURN_IF_ERROR(RequireBiases(
+        latent ? "attn_q_a attn_kv_a_mqa attn_output" : "attn_q attn_k attn_v attn_output",
+        checkpoint));
+  }
   if (checkpoint.config.tied_head) TieHead(checkpoint);
   RETURN_IF_ERROR(rotation.Mark(checkpoint));
   if (const auto table = checkpoint.tensors.find(kEmbeddingName);
