@@ -121,7 +121,8 @@ Val Total(Val end, int64_t step, Type type, llvm::function_ref<Val(Val)> term) {
 
 void EmitPlain(mlir::Operation* op, KernelEmitter& emitter) {
   if (auto typed = mlir::dyn_cast<graph::ConvolveOp>(op)) return EmitConvolve(typed, emitter);
-  if (auto typed = mlir::dyn_cast<graph::DeltaRuleOp>(op)) return EmitPlainDeltaRule(typed, emitter);
+  if (auto typed = mlir::dyn_cast<graph::DeltaRuleOp>(op))
+    return EmitPlainDeltaRule(typed, emitter);
   if (auto typed = mlir::dyn_cast<graph::HadamardOp>(op)) return EmitPlainHadamard(typed, emitter);
   if (mlir::isa<graph::RelevanceOp, graph::TopPositionsOp, graph::KeepOp>(op)) {
     return EmitPlainSparse(op, emitter);

@@ -40,8 +40,10 @@ inline void WriteWeights(const fs::path& path, const std::string& family) {
                               float deviation) {
     header << (values.empty() ? "{\"" : ",\"") << name << R"(":{"dtype":"F32","shape":)";
     int count = 1;
-    for (const int& size : shape)
-      header << (&size == shape.data() ? "[" : ",") << size, count *= size;
+    for (const int& size : shape) {
+      header << (&size == shape.data() ? "[" : ",") << size;
+      count *= size;
+    }
     header << R"(],"data_offsets":[)" << 4 * values.size();
     std::mt19937 random(values.size());
     std::normal_distribution<float> value(mean, deviation);

@@ -84,8 +84,10 @@ class StateTest : public ::testing::Test {
     program.phases_differ = !program.gpus.empty();
     program.max_context = 5000;
     program.caches.resize(3, program.caches[0]);
-    if (ring) program.caches[1].pool = Pool::kRing, program.caches[1].window = kWindow;
-    if (state) program.caches[2].pool = Pool::kState, program.caches[2].name = "sum";
+    program.caches[1].pool = ring ? Pool::kRing : Pool::kPages;
+    program.caches[1].window = ring ? kWindow : 0;
+    program.caches[2].pool = state ? Pool::kState : Pool::kPages;
+    program.caches[2].name = "sum";
     for (Phase* phase : {&program.prefill, &program.decode, &program.greedy}) {
       Launch& layer = phase->launches[0];
       for (const int64_t cache : {1, 2}) layer.bindings.push_back({Binding::Kind::kCache, cache});
@@ -140,7 +142,7 @@ class StateTest : public ::testing::Test {
               EXPECT_EQ(Logits(row.begin(), row.end()), ToyLogits(wholes[i]));
             });
         ASSERT_EQ(status.ok(), !fails) << status;
-        if (!fails) texts[a] = wholes[0], texts[b] = wholes[1];
+        if (!fails) std::tie(texts[a], texts[b]) = std::tie(wholes[0], wholes[1]);
       }
       for (size_t i = 0; i < 3; ++i) {
         ASSERT_EQ(engine_->Length(ids[i]), std::ssize(texts[i])) << "turn " << turn;

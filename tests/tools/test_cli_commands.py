@@ -71,6 +71,22 @@ def test_explain(lathe, bare_model):
         assert all(part and part in text for part in decision.values())
 
 
+@pytest.mark.parametrize(("options", "value_bytes"), [([], 2), (["-O0"], 4)])
+def test_a_ring_stops_growing(lathe, tmp_path, options, value_bytes):
+    model = tiny_checkpoint(
+        tmp_path, family="mistral", sliding_window=65, max_position_embeddings=4096
+    )
+    position = KV_VALUES_PER_POSITION * value_bytes
+    for context in (512, 4096):
+        memory = lathe.json("explain", model, "-c", context, "--chunk", 64, *options)["memory"]
+        # A window lies in two pages, and in three with a chunk.
+        assert memory["kv_bytes"] == memory["ring_bytes"] == (2 + 3) * 64 * position
+        assert (memory["snapshot_bytes"], memory["state_bytes"]) == (2 * 64 * position, 0)
+    if not options:
+        result = lathe.json("bench", model, "-d", 300, "-p", 0, "-n", 100, "-r", 2, "-t", 1)
+        assert result["bytes_per_token"] == 4 * (LAYER_WEIGHTS + HEAD_WEIGHTS) + 65 * position
+
+
 def test_a_fallback_is_a_notice_or_with_strict_an_error(lathe, bare_model, tmp_path):
     model = tiny_checkpoint(tmp_path / "model", intermediate_size=80)  # No whole blocks of 32.
     command = ["compile", model, "-o", tmp_path / "out", "--quantize", "q8_0"]
