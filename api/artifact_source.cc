@@ -116,6 +116,7 @@ const char* ChangedOption(const CompileOptions& options) {
   if (NormalizeName(options.prefill_mode) != "auto") return "--prefill-mode (LATHE_PREFILL_MODE)";
   if (NormalizeName(options.attention) != "auto") return "--attention (LATHE_ATTENTION)";
   if (NormalizeName(options.head) != "auto") return "--head (LATHE_HEAD)";
+  if (options.cpu_experts) return "--cpu-experts (LATHE_CPU_EXPERTS)";
   return nullptr;
 }
 

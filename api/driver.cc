@@ -60,24 +60,26 @@ struct Compilation::State {
         *out += Cat(value(gpu));
       });
     };
+    const char* plain = options.optimize ? "" : " plain";
     PipelineOptions pipeline = {
         .optimize = options.optimize,
         .quantize = options.quantize,
         .greedy = options.greedy,
         .panel = options.target->panel(),
         .gpu_panel = kGpuPanel,
-        .schedules = {Cat("schedule-cpu{target=", options.target->name, "}")}};
+        .schedules = {Cat("schedule-cpu{target=", options.target->name, plain, "}")}};
     if (options.f32_prefill) pipeline.place = "place{f32-prefill}";
     if (!placement.gpus.empty()) {
       pipeline.place = Cat(
           "place{prefill=", placement.prefill, " decode=", placement.decode,
           " f32-prefill=", options.f32_prefill ? "true" : "false", " context=", placement.context,
           placement.chunk > 0 ? Cat(" chunk=", placement.chunk) : "",
+          options.cpu_experts ? " cpu-experts" : "",
           " memory=", each_gpu(std::mem_fn(&Placement::Gpu::memory)),
           " largest=", each_gpu(std::mem_fn(&Placement::Gpu::max_allocation)), "}");
       pipeline.schedules.push_back(
           Cat("schedule-gpu{targets=", each_gpu([](const auto& gpu) { return gpu.target.Name(); }),
-              " attention=", options.attention, "}"));
+              " attention=", options.attention, plain, "}"));
     }
     return Pipeline(pipeline);
   }

@@ -97,7 +97,7 @@ absl::Status ChooseForms(const CompileOptions& options, ResolvedOptions& resolve
 }  // namespace
 
 absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options) {
-  ResolvedOptions resolved{.optimize = options.optimize};
+  ResolvedOptions resolved{.optimize = options.optimize, .cpu_experts = options.cpu_experts};
   RETURN_IF_ERROR(ChooseTarget(options, resolved));
   RETURN_IF_ERROR(ChooseCache(options, resolved));
   RETURN_IF_ERROR(ChooseQuantization(options, resolved));

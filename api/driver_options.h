@@ -18,6 +18,7 @@ struct ResolvedOptions {
   std::string kv;
   bool f32_prefill = false;
   bool greedy = false;
+  bool cpu_experts = false;
   std::string attention;
   std::string quantize;
   std::vector<Decision> decisions;

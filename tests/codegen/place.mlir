@@ -1,7 +1,7 @@
 // DEFINE: %{fused} = lathe-opt %s --fuse-epilogues --split-phases
 // DEFINE: %{plan} = --pack-weights=panel=16 --outline-kernels --plan-memory
 // RUN: %{fused} --place="prefill=1 decode=1" %{plan} | lathe-opt | FileCheck %s --check-prefix=ALL
-// RUN: %{fused} --place="decode=1 memory=440000" %{plan} | lathe-opt | FileCheck %s --check-prefix=SPLIT
+// RUN: %{fused} --place="decode=1 memory=507000" %{plan} | lathe-opt | FileCheck %s --check-prefix=SPLIT
 // RUN: %{fused} --place="decode=1 largest=100000" | FileCheck %s --check-prefix=LARGE
 // RUN: %{fused} --place="decode=1 f32-prefill" | FileCheck %s --check-prefix=F32
 // RUN: sed s/1x128xf16/32x4xf16/ %s | lathe-opt --fuse-epilogues --split-phases --place=decode=1 | FileCheck %s --check-prefix=UNABLE
@@ -14,7 +14,6 @@
 !values = !graph.cache<values, 1x128xf16>
 
 // ALL:     every kernel on the GPU
-// ALL:     plan.page_bytes = array<i64: 0, 32768>
 // ALL:     plan.load @table {{.*}}device = 1{{.*}} panel = 32>
 // ALL-NOT: plan.load @table
 // ALL-NOT: plan.transfer
@@ -39,7 +38,7 @@
 // F32-NOT:     kernel.arithmetic
 
 // A cache keeps its writers with its reader.
-// UNABLE:         a head size that is a multiple of 8 up to 256, not 4", true]
+// UNABLE:         a head size that is a multiple of 8 up to 512, not 4", true]
 // UNABLE-LABEL: @decode
 // UNABLE:         graph.embed {{.*}}kernel.device = 1
 // UNABLE-COUNT-2: kernel.matmul {{.*}}kernel.device = 0

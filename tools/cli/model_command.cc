@@ -64,6 +64,8 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
        Choice(code.attention, {"auto", "tiled", "matrix"}), "LATHE_ATTENTION"},
       {"--head", "FORM", "The head of greedy decoding: auto, fused or logits",
        Choice(code.head, {"auto", "fused", "logits"}), "LATHE_HEAD"},
+      {"--cpu-experts", "", "Keep experts on the CPU while the rest runs on a GPU",
+       Switch(code.cpu_experts), "LATHE_CPU_EXPERTS"},
   };
   for (Option& option : compiling) {
     // Without a compiler they are still read, to be refused with the reason.
