@@ -2,7 +2,10 @@
 
 #include "codegen/conversion.h"
 #include "codegen/emitter.h"
+#include "codegen/hadamard.h"
 #include "codegen/plain.h"
+#include "codegen/slots.h"
+#include "codegen/sparse.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace lathe::cpu {
@@ -44,19 +47,45 @@ class CpuEmitter final : public KernelEmitter {
 Kernel EmitKernel(kernel::DefineOp define, const Target& target) {
   const std::string name = define.getSymName().str();
   CpuEmitter emitter(define, name);
+  const bool plain = emitter.schedule().getTaskColumns() == 1;
   llvm::TypeSwitch<mlir::Operation*>(define.core())
       .Case([&](kernel::FusedMatmulOp op) { EmitMatmul(op, target, emitter); })
-      .Case([&](kernel::AttentionOp op) { EmitAttention(op, target, emitter); })
+      .Case<kernel::AttentionOp, kernel::LatentAttentionOp>(
+          [&](auto op) { EmitAttention(op, target, emitter); })
+      .Case([&](kernel::IndexerOp op) {
+        EmitIndexer(op, {target.lanes, target.registers / 8, /*heads=*/6, /*depth=*/1}, emitter);
+      })
       .Case([&](graph::MatmulOp op) { EmitPlainMatmul(op, emitter); })
       .Case([&](graph::EmbedOp op) { EmitEmbed(op, emitter); })
+      .Case([&](graph::DeltaRuleOp op) {
+        plain ? EmitPlain(op, emitter) : EmitDeltaRule(op, target, emitter);
+      })
+      .Case(
+          [&](graph::HadamardOp op) { plain ? EmitPlain(op, emitter) : EmitHadamard(op, emitter); })
       .Default([&](mlir::Operation* op) { EmitPlain(op, emitter); });
   return {name, emitter.stages()};
 }
 
+int64_t LoadTaskRows(graph::WeightType from, graph::WeightType to) {
+  const auto padded = [](graph::WeightType type) {
+    return type.getMatrices() > 1 && type.getPanel() > 0 && type.getRows() % type.getPanel() != 0;
+  };
+  return padded(from) || padded(to) ? to.getRows() : to.getPanel();
+}
+
 Kernel EmitLoad(const std::string& name, graph::WeightType from, graph::WeightType to) {
-  Stage stage{.name = name, .rows_per_task = to.getPanel()};
+  const int64_t rows = LoadTaskRows(from, to);
+  Stage stage{.name = name, .rows_per_task = rows};
   DefineStage(stage, std::array{Pointer, Pointer}, [&](Task& task, const Vals& bindings) {
-    ConvertPanel(from, to, bindings[0], bindings[1], task.first_row, task.rows, task.scratch);
+    if (rows == to.getPanel()) {
+      return ConvertPanel(from, to, bindings[0], bindings[1], task.first_row, task.rows,
+                          task.scratch);
+    }
+    const Val source = MatrixAddress(from, bindings[0], task.first_row / rows);
+    const Val destination = MatrixAddress(to, bindings[1], task.first_row / rows);
+    For(0, rows, to.getPanel(), [&](Val first_row) {
+      ConvertPanel(from, to, source, destination, first_row, rows, task.scratch);
+    });
   });
   return {name, {stage}};
 }

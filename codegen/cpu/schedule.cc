@@ -3,6 +3,7 @@
 #include "codegen/cpu/kernels.h"
 #include "codegen/outputs.h"
 #include "codegen/passes.h"
+#include "codegen/slots.h"
 #include "ir/decisions.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -18,7 +19,9 @@ using cpu::Dot;
 
 // Many rows make unpacking a panel negligible, but a narrow matrix needs fewer to feed many cores.
 int64_t PrefillTaskRows(kernel::FusedMatmulOp matmul) {
-  const int64_t columns = emit::WeightTypeOf(matmul, 0).getRows();
+  const graph::WeightType type = emit::WeightTypeOf(matmul, 0);
+  // A stack's task gathers its rows, which must then stay in the L2 cache.
+  const int64_t columns = type.getMatrices() > 1 ? 0 : type.getRows();
   return columns >= 8192 ? 512 : columns >= 2048 ? 256 : 128;
 }
 
@@ -60,15 +63,28 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
       return kernel::ScheduleAttr::get(&getContext(), rows, columns, tile, stream);
     };
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(core)) {
-      if (decode) return schedule(kCpuDecodeRows, kTaskColumns);
+      // A slot's own input is so short that narrow strips would mostly wait for their stores.
+      const emit::Slots slots(matmul);
+      const int columns = kTaskColumns * (!slots.split ? 1 : !slots.ids ? 8 : decode ? 1 : 4);
+      if (decode) return schedule(kCpuDecodeRows, columns);
       const int tile = TileRows(matmul);
-      return schedule(RoundUp(PrefillTaskRows(matmul), tile), kTaskColumns, tile,
+      return schedule(RoundUp(PrefillTaskRows(matmul), tile), columns, tile,
                       target_->registers / 2);
     }
     if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core)) {
       return schedule(cpu::TaskRows(attention, *target_));
     }
+    if (mlir::isa<kernel::LatentAttentionOp>(core)) return schedule(1);
+    if (mlir::isa<kernel::IndexerOp>(core)) return schedule(kTaskRows, /*columns=*/64);
     if (mlir::isa<graph::MatmulOp>(core)) return schedule(64, kTaskColumns);
+    if (mlir::isa<graph::ConvolveOp>(core)) return schedule(kTaskRows, 32 * kTaskColumns);
+    if (auto rule = mlir::dyn_cast<graph::DeltaRuleOp>(core); rule && !plain) {
+      return schedule(kTaskRows, cpu::TaskColumns(rule, *target_));
+    }
+    if (auto hadamard = mlir::dyn_cast<graph::HadamardOp>(core); hadamard && !plain) {
+      return schedule(kTaskRows, hadamard.getBlockAttr().getInt());
+    }
+    if (mlir::isa<kernel::FusedRowsOp>(core)) return schedule(kTaskRows, 1024);
     return schedule(kTaskRows);
   }
 
@@ -79,6 +95,9 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core); attention && decode) {
       return cpu::WorkspaceBytes(attention, *target_);
     }
+    if (auto attention = mlir::dyn_cast<kernel::LatentAttentionOp>(core); attention && decode) {
+      return cpu::WorkspaceBytes(attention, *target_);
+    }
     return emit::NomineeBytes(core);
   }
 
@@ -86,7 +105,7 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     int rows = target_->registers;
     for (const mlir::Type type : matmul.getWeights().getTypes()) {
       const Format& format = mlir::cast<graph::WeightType>(type).format();
-      const bool f32 = matmul->getParentOfType<kernel::DefineOp>().getArithmetic() == "f32";
+      const bool f32 = cpu::InF32(matmul);
       const Dot::Shape shape = Dot::For(format, *target_, f32)->shape();
       if (!f32) dots_[format.name] = shape;
       rows = std::min(rows, shape.tile_rows);

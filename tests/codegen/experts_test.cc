@@ -20,7 +20,7 @@ constexpr int kTokens = ProbeModel::kVocabulary;
 std::vector<int> Best(const Vector& keys, int64_t count) {
   std::vector<int> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int i) { return keys[i]; });
+  std::ranges::sort(order, {}, [&](int i) { return std::pair(-keys[i], i); });
   order.resize(count);
   return order;
 }
@@ -156,6 +156,19 @@ TEST_P(ExpertsTest, AGpuIsRightInBothPhases) {
   for (const bool generated : {false, true}) {
     ExpectRight(Model().GpuLogits(options, "cuda:sm_80", generated));
   }
+}
+
+TEST_P(ExpertsTest, CostsCountOnlyTheChosenExperts) {
+  const int64_t attention = 4 * 16;
+  const int64_t weights = kWidth * (attention + c_.count + 3 * c_.used * c_.ffn_size + kTokens);
+  const Program program = Model().Compile({.optimize = false});
+  EXPECT_EQ(program.layer_weights + program.head_weights, weights);
+  EXPECT_EQ(program.streamed_weight_bytes, 4 * weights);
+  int64_t bytes = 0;
+  for (const Launch& launch : program.decode.launches) {
+    bytes += program.kernels[launch.kernel].cost.weight_bytes;
+  }
+  EXPECT_EQ(bytes, 4 * weights);
 }
 
 // The ids hide it, so the shares have to carry it.

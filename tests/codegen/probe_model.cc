@@ -76,6 +76,10 @@ void ProbeModel::Add(const std::string& name, std::vector<int64_t> shape, const 
   checkpoint_.tensors[name] = {name, std::move(shape), matrix.format, {file, file->bytes()}};
 }
 
+Program ProbeModel::Compile(const CompileOptions& options) const {
+  return Compilation::Import(checkpoint_, options).value().Compile().value();
+}
+
 std::string ProbeModel::Assembly(const std::string& target) const {
   return Compilation::Import(checkpoint_, {.target = target}).value().Print("asm").value();
 }

@@ -27,6 +27,7 @@ class ProbeModel {
   explicit ProbeModel(const ExpertsConfig& experts);
   void Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix);
 
+  Program Compile(const CompileOptions& options) const;
   std::string Assembly(const std::string& target) const;
   // Whether the target's own instructions compile with no outside symbol, whatever the host.
   bool Links(const std::string& target) const;
