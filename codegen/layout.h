@@ -49,6 +49,10 @@ class Layout {
   int64_t Blocks(int64_t width) const;
   int64_t RowBytes(int64_t width) const;
   int64_t Bytes(int64_t rows, int64_t width) const;
+  // Of all of a stack's matrices.
+  static int64_t BytesOf(graph::WeightType type) {
+    return type.getMatrices() * Of(type).Bytes(type.getRows(), type.getWidth());
+  }
 
  private:
   Layout(const Format& format, std::string name, int panel);
