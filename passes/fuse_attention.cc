@@ -38,18 +38,17 @@ bool FuseLatent(graph::MixOp mix) {
   auto scores = PrivateProducer<graph::ScoresOp>(scale ? scale.getInput() : hide->getOperand(0));
   auto queries = scores ? PrivateProducer<graph::ConcatOp>(scores.getQueries()) : nullptr;
   if (!queries || scores.getKeys() != mix.getValues() ||
-      scores.getPositions() != mix.getPositions() ||
-      queries.getLhs().getType() != mix.getType() ||
+      scores.getPositions() != mix.getPositions() || queries.getLhs().getType() != mix.getType() ||
       std::cmp_not_equal(queries.getGroups(), graph::Width(scores.getType()))) {
     return false;
   }
   mlir::OpBuilder builder(mix);
-  mix.replaceAllUsesWith(kernel::LatentAttentionOp::create(
-                             builder, mix.getLoc(), mix.getType(), queries.getLhs(),
-                             queries.getRhs(), mix.getValues(), mix.getPositions(),
-                             keep ? keep.getSelection() : mlir::Value(),
-                             scale ? scale.getFactor() : llvm::APFloat(1.0F))
-                             .getResult());
+  mix.replaceAllUsesWith(
+      kernel::LatentAttentionOp::create(builder, mix.getLoc(), mix.getType(), queries.getLhs(),
+                                        queries.getRhs(), mix.getValues(), mix.getPositions(),
+                                        keep ? keep.getSelection() : mlir::Value(),
+                                        scale ? scale.getFactor() : llvm::APFloat(1.0F))
+          .getResult());
   Erase({mix, softmax, hide, scale, scores, queries});
   return true;
 }
@@ -77,8 +76,8 @@ bool Fuse(graph::MixOp mix) {
   auto scale = PrivateProducer<graph::ScaleOp>(mask.getInput());
   auto scores = PrivateProducer<graph::ScoresOp>(scale ? scale.getInput() : mask.getInput());
   if (!scores || !scores.getKeys().getType().holdsKeys() ||
-      scores.getPositions() != mix.getPositions() ||
-      mask.getPositions() != mix.getPositions() || scores.getQueries().getType() != mix.getType() ||
+      scores.getPositions() != mix.getPositions() || mask.getPositions() != mix.getPositions() ||
+      scores.getQueries().getType() != mix.getType() ||
       graph::Width(scores.getKeys()) != graph::Width(mix.getValues()) ||
       scores.getKeys().getType().getHeads() != mix.getValues().getType().getHeads() ||
       !scores.getKeys().getType().keeps(mask.getWindow()) ||

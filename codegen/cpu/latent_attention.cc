@@ -175,8 +175,8 @@ class LatentAttention {
           task.RowAddress(op_.getQueries(), Min(task.first_row + 1, task.rows - 1)) +
           group * (4 * group_ * rank_);
       Subroutine(Cat("latent_block_", group_, "x", size_, "x", rank_),
-                 {queries_, block_, shares_, state.statistics, state.outputs, count,
-                  first - begin, next_queries},
+                 {queries_, block_, shares_, state.statistics, state.outputs, count, first - begin,
+                  next_queries},
                  [self = *this](const Vals& p) mutable {
                    std::tie(self.queries_, self.block_, self.shares_) = std::tie(p[0], p[1], p[2]);
                    self.Score(p[5], p[7]);

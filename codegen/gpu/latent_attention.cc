@@ -183,8 +183,9 @@ class LatentAttention {
       };
       const auto copy = [&] {
         const Val real = Min(first_head + head, heads_ - 1);
-        If(chunk + d < rank_, [&] { put(Query(task, op_.getQueries(), real, chunk + d)); },
-           [&] { put(Query(task, op_.getRotary(), real, chunk + d - rank_)); });
+        If(
+            chunk + d < rank_, [&] { put(Query(task, op_.getQueries(), real, chunk + d)); },
+            [&] { put(Query(task, op_.getRotary(), real, chunk + d - rank_)); });
       };
       OrZeros(chunk + d, copy, put);
     }

@@ -7,13 +7,20 @@ import pytest
 import torch
 from transformers.models.glm_moe_dsa import modeling_glm_moe_dsa
 
-from tests.families.table import INDEXER, LATENT
+from tests.families.table import LATENT
 from tests.helpers import reference
 from tests.helpers.checkpoints import edited_tensors, random_tokens, tiny_checkpoint
-from tests.models.oracle import assert_as_close, assert_same_bits, every_target, plain_and_tuned
+from tests.models.oracle import (
+    Subject,
+    assert_as_close,
+    assert_same_bits,
+    every_target,
+    plain_and_tuned,
+)
 
 ATTENTION = "model.layers.0.self_attn."
 F32 = "--kv", "f32"
+INDEXER = {"index_n_heads": 8, "index_head_dim": 48}
 TOP_K = 100
 
 
@@ -27,6 +34,9 @@ def checkpoint(folder, heads, rank=64, rope=16, top_k=None):
     """One layer. The indexer's keys depend on the token alone, so its repeats tie exactly."""
     config = LATENT | {
         "num_hidden_layers": 1,
+        "vocab_size": 32,
+        "intermediate_size": 32,
+        "q_lora_rank": 32,
         "num_attention_heads": heads,
         "num_key_value_heads": heads,
         "kv_lora_rank": rank,
@@ -38,7 +48,7 @@ def checkpoint(folder, heads, rank=64, rope=16, top_k=None):
     }
     if not top_k:
         return tiny_checkpoint(folder, family="deepseek_v3", **config)
-    tiny_checkpoint(folder, family="glm_moe_dsa", **config | INDEXER | {"index_topk": top_k})
+    tiny_checkpoint(folder, family="glm_moe_dsa", **config, **INDEXER, index_topk=top_k)
     with edited_tensors(folder) as tensors:
         for part in "weight", "bias":
             tensors[f"{ATTENTION}indexer.k_norm.{part}"][:rope] = 0
@@ -50,8 +60,8 @@ def few_tokens(count):
     return random_tokens(count, 7)
 
 
-def logits_with(folder, tokens, rounded=lambda x: x):
-    """The reference's, with the cached vector rounded."""
+def logits_with(folder, tokens, rounded=lambda x: x, indexer_rounded=None):
+    """The reference's, with what the two caches hold rounded."""
     model = reference.load_model(folder)
     attention = model.model.layers[0].self_attn
     expand = attention.expand_kv
@@ -61,6 +71,8 @@ def logits_with(folder, tokens, rounded=lambda x: x):
         return expand(*cached.split([latent.shape[-1], rotary.shape[-1]], -1))
 
     attention.expand_kv = expand_rounded
+    if indexer_rounded:
+        attention.indexer.k_norm.register_forward_hook(lambda _m, _x, y: indexer_rounded(y))
     return reference.logits(model, tokens)
 
 
@@ -86,7 +98,9 @@ def test_q8_has_one_scale_for_each_vector(lathe, tmp_path, options):
 
     model, tokens = checkpoint(tmp_path, 4, top_k=TOP_K), few_tokens(200)
     actual = lathe.logits(model, tokens, "--kv", "q8", *options)
-    assert_as_close(actual, logits_with(model, tokens), logits_with(model, tokens, to_int8))
+    # Rounded keys select other positions, which would dwarf the rest of the rounding.
+    same_selection = logits_with(model, tokens, indexer_rounded=to_int8)
+    assert_as_close(actual, same_selection, logits_with(model, tokens, to_int8, to_int8))
 
 
 def assert_nan_fails_past_the_top_k(lathe, folder, *options):
@@ -117,3 +131,17 @@ def test_a_gpu_is_right_in_both_phases(cuda, tmp_path, shape, depth):
     actual = cuda.rows(model, tokens, *F32, "--prefill-mode", "device-f32", prompt=depth - 3)
     for phase in slice(-3), slice(-3, None):
         assert_as_close(actual[phase], exact[phase], exact[phase])
+
+
+@pytest.mark.parametrize("gpu", ["turing", "vulkan_matrix"], indirect=True)
+def test_matrix_units_take_a_wide_vector_in_chunks(gpu, tmp_path):
+    gpu.check(Subject.safetensors(checkpoint(tmp_path, 18, 72, 8)))
+
+
+def test_a_vector_that_no_gpu_kernel_takes_stays_on_the_cpu(cuda, tmp_path):
+    model, tokens = checkpoint(tmp_path, 3, 24, 6), few_tokens(9)
+    options = "--device", cuda.device, "--tokens", "3,4", *F32
+    assert "multiple of 8" in cuda.error("run", model, *options, "--strict")
+    actual = cuda.logits(model, tokens, *options[:2], *F32, "--prefill-mode", "device-f32")
+    exact = logits_with(model, tokens)
+    assert_as_close(actual, exact, exact)
