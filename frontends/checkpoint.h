@@ -17,15 +17,23 @@
 
 namespace lathe {
 
+// A matrix W that is stored as W diag(signs) H, where H is graph.hadamard's.
+struct RotatedBasis {
+  std::string signs;  // A tensor's name, or empty if the matrix is not rotated.
+  int64_t block = 0;
+  bool regroup = false;  // W takes value heads grouped by key head, though the model tiles them.
+};
+
 struct StoredTensor {
   std::string name_in_file;
   std::vector<int64_t> shape;  // Row-major: a matrix is [out, in].
   const Format* format = nullptr;
   FileSlice data;     // Its size has been checked against the shape and the format.
   int64_t panel = 0;  // Not 0 if it has been packed already, as in an artifact: see Weight::panel.
-  std::shared_ptr<const Assembly> assembly;  // In place of `data`, if several tensors make it.
+  std::shared_ptr<const Assembly> assembly;  // In place of `data`, if it is not in one piece.
   // If its columns are out of order, the tensor that says which of the input's each one meets.
   std::string order;
+  RotatedBasis basis;
 };
 
 struct Checkpoint {
@@ -39,7 +47,7 @@ struct Checkpoint {
 };
 
 // Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights
-// but GPTQ's g_idx, unless a tied head is stored twice: then it compares the copies.
+// but GPTQ's g_idx, fused biases, and a tied head that is stored twice, to compare the copies.
 absl::StatusOr<Checkpoint> OpenCheckpoint(const std::filesystem::path& path);
 
 // The tokenizer, chat templates and sampling defaults at such a path. Needs no weights.

@@ -317,8 +317,7 @@ void ReadFeedForward(const Hyperparameters& h, ModelConfig& c) {
   const std::vector<int64_t> sizes =
       h.Knows("n_inner") ? h.Sizes({"n_inner", kFfnSize.gguf}, layers, 4 * c.hidden_size)
                          : h.Sizes(kFfnSize, layers, std::nullopt);
-  for (size_t i = 0; i < sizes.size(); ++i)
-    c.layers[i].ffn_size = dense(c.layers[i]) ? sizes[i] : 0;
+  for (int64_t i = 0; i < layers; ++i) c.layers[i].ffn_size = dense(c.layers[i]) ? sizes[i] : 0;
 }
 
 Scales ReadScales(const Hyperparameters& h, double hidden_size) {

@@ -90,7 +90,7 @@ class Packer {
         assembly_->Write(pass, passes, first + done, std::min(Assembly::kTileRows, rows - done),
                          out + done * assembly_->row_bytes());
       });
-      assembly_->Release();
+      assembly_->Release(first, rows);
     }
   }
 

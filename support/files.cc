@@ -107,11 +107,13 @@ MappedFile::~MappedFile() {
 }
 
 void MappedFile::Release(Bytes part) const {
-  // Whole pages, rounded outwards. A neighbour that is still in use just faults in again.
+  // Whole pages, and those around them that Linux maps with a fault, which would add up over a
+  // model's many experts. A neighbour that is still in use just faults in again.
+  constexpr int64_t kAround = 64 << 10;
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t offset = part.data() - bytes_.data();
-  const int64_t begin = std::max<int64_t>(offset, 0) / page * page;
-  const int64_t end = std::min(offset + std::ssize(part), std::ssize(bytes_));
+  const int64_t begin = std::max<int64_t>(offset - kAround, 0) / page * page;
+  const int64_t end = std::min(offset + std::ssize(part) + kAround, std::ssize(bytes_));
   if (part.empty() || begin >= end) return;
   madvise(const_cast<std::byte*>(bytes_.data()) + begin, RoundUp(end - begin, page), MADV_DONTNEED);
 }

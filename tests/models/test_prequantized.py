@@ -237,7 +237,7 @@ def test_refused_settings(lathe, probe, tmp_path, scheme, settings, words):
     [
         (Mlx(), "biases", None, "comes without 'lm_head.biases'"),
         (Mlx(), "biases", torch.Tensor.float, "has the type 'F32', where lathe supports F16"),
-        (Mlx(), "weight", lambda x: x[None], "is no matrix"),
+        (Mlx(), "weight", lambda x: x[None, None], "is no matrix"),
         (Mlx(), "weight", lambda x: x[:0], "is empty"),
         (Gptq(), "qzeros", lambda x: x[:, 1:], "should have the shape [2, 36]"),
         (Gptq(), "qweight", lambda x: x.view(torch.int16), "has the type 'I16'"),
