@@ -10,6 +10,8 @@ from tests.helpers import reference
 from tests.helpers.checkpoints import tiny_checkpoint
 from tests.helpers.cli import Lathe
 from tests.models.oracle import Subject, assert_as_close, assert_same_bits
+from tools.benchmarks import make_model
+from tools.benchmarks.shapes import SHAPES
 
 # What each x86 target needs, as Linux names it, from worst to best.
 V3 = {"avx2", "fma", "f16c"}
@@ -121,6 +123,16 @@ def test_arm_is_right_on_any_schedule(lathe, arm, subject, tokens, compiled, ass
     assert_same_bits(arm.logits(artifact, tokens, *other), expected)
     emulated = lathe.logits(subject.path, tokens, "--cpu", "aarch64-dotprod", "--emulate")
     assert_same_bits(emulated, expected)
+
+
+@pytest.mark.parametrize("recipe", ["q4_k_m", "iq3_s"])
+def test_arm_equals_its_emulation_on_nested_scales_and_codebooks(lathe, arm, tmp_path, recipe):
+    model, artifact = tmp_path / "model.gguf", tmp_path / "model.lathe"
+    make_model.write_model(model, recipe, SHAPES["tiny"])
+    lathe("compile", model, "-o", artifact, "--target=aarch64-dotprod")
+    arguments = range(20), "--prompt-tokens", 18
+    emulated = lathe.logits(model, *arguments, "--cpu", "aarch64-dotprod", "--emulate")
+    assert_same_bits(arm.logits(artifact, *arguments), emulated)
 
 
 def test_arm_generates_the_text_of_its_emulation(lathe, arm, subject, compiled):

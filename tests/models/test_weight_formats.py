@@ -15,6 +15,8 @@ from tests.models.oracle import (
     every_target,
     plain_and_tuned,
 )
+from tools.benchmarks import make_model
+from tools.benchmarks.shapes import SHAPES
 
 FORMATS = ["f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
 # Rows of one and of two K-type blocks, and a head that fills no tile.
@@ -73,7 +75,7 @@ def test_formats_mix_in_a_layer(lathe, tmp_path, options):
     Subject.gguf(folder, lambda name: MIXED[name.split(".")[-2]]).check(lathe, *options)
 
 
-@plain_and_tuned
+@every_path
 @pytest.mark.parametrize(
     "kinds",
     [
@@ -86,6 +88,31 @@ def test_the_rarer_formats_mix_in_a_layer(lathe, tmp_path, kinds, options):
     folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **WIDE)
     by_part = dict(zip(MIXED, kinds.split(), strict=True))
     Subject.gguf(folder, lambda name: by_part[name.split(".")[-2]]).check(lathe, *options)
+
+
+@plain_and_tuned
+@pytest.mark.parametrize(("kind", "levels"), [("q1_0", [-1, 1]), ("q2_0", [-1, 0, 1, 2])])
+def test_the_narrowest_formats_equal_their_weights_in_q8_0(
+    lathe, tmp_path, monkeypatch, kind, levels, options
+):
+    """The gguf package cannot decode these, but Q8_0 holds the same codes and scales."""
+    make_model.write_model(tmp_path / "narrow.gguf", kind, SHAPES["tiny"])
+    blocks_of = make_model.random_blocks
+    blocks = blocks_of(kind)
+    shifts = np.arange(0, 8, len(levels) // 2, dtype=np.uint8)
+    codes = np.int8(levels)[blocks[:, 2:, None] >> shifts & len(levels) - 1]
+    codes = codes.reshape(len(blocks), -1, 32).view(np.uint8)
+    scales = blocks[:, None, :2].repeat(codes.shape[1], axis=1)
+    wide = np.concatenate([scales, codes], axis=2).reshape(len(blocks), -1)
+    as_q8_0 = make_model.Type(Type.Q8_0, codes[0].size, wide[0].size)
+    monkeypatch.setitem(make_model.TYPES, kind, as_q8_0)
+    monkeypatch.setattr(make_model, "random_blocks", lambda k: wide if k == kind else blocks_of(k))
+    make_model.write_model(tmp_path / "wide.gguf", kind, SHAPES["tiny"])
+    arguments = range(40), "--prompt-tokens", 30, *options
+    assert_same_bits(
+        lathe.logits(tmp_path / "narrow.gguf", *arguments),
+        lathe.logits(tmp_path / "wide.gguf", *arguments),
+    )
 
 
 @plain_and_tuned

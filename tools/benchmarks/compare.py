@@ -174,10 +174,11 @@ def write_model(path: Path) -> None:
 
 
 def describe_cpu() -> tuple[str, bool]:
-    """Its name, and whether it has AVX-512 VNNI."""
+    """Its name, and whether it has VNNI, of either width."""
     lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
     fields = {key.strip(): value.strip() for key, _, value in lines}
-    return fields.get("model name", "A CPU"), "avx512_vnni" in fields.get("flags", "").split()
+    flags = fields.get("flags", "").split()
+    return fields.get("model name", "A CPU"), "avx512_vnni" in flags or "avx_vnni" in flags
 
 
 def positive(text: str) -> int:

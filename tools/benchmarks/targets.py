@@ -97,7 +97,9 @@ def prefill_line(name: str, label: str, rounds: Rounds, targets: Targets) -> Lin
 def decode_line(name: str, label: str, rounds: Rounds, targets: Targets) -> Line:
     rates, least = medians(rounds, "decode"), targets.decode.get(name, 1)
     # A ceiling is never lower than a rate that was reached.
-    limit = max(medians(rounds, "decode_limit")[LATHE], *rates.values())
+    # Each of lathe's rounds measures its own, as the machine's speed may change between them.
+    own = statistics.median(each["decode"] / each["decode_limit"] for each in rounds[LATHE])
+    limit = max(rates[LATHE] / own, *rates.values())
     share, peer = rates[LATHE] / limit, faster_peer(rates)
     least_share = targets.bandwidth_share.get(name, 0)
     target = f"{least:.2f}" + (f", {least_share:.0%}" if least_share else "")
