@@ -8,15 +8,20 @@ namespace lathe {
 
 namespace {
 
-// Whether rows that nobody wants can be left out of the op. One that touches a cache or reads
-// tokens or positions works on the whole step.
+// Whether to leave the rows that nobody wants out of the op. One that touches a cache or reads
+// tokens or positions works on the whole step, but for attention over a cache that layers share:
+// those layers write nothing, so all of them can follow.
 bool TreatsRowsAlike(mlir::Operation* op) {
+  if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
+    return !attention.getKeys().hasOneUse();
+  }
   return !IsResource(op) && llvm::all_of(kernel::UsedValues(op), [](mlir::Value value) {
     return graph::IsRows(value.getType()) || mlir::isa<graph::WeightType>(value.getType());
   });
 }
 
-// Makes the end of the function, from the last attention on, run only on rows that want logits.
+// Makes the end of the function run only on rows that want logits. Its launches see those rows'
+// positions and sequences.
 void KeepWantedRows(mlir::func::FuncOp function) {
   mlir::Block& body = function.front();
   const mlir::Value wanted =

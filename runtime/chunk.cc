@@ -51,7 +51,7 @@ void Chunk::Add(const Row& row) {
   }
   tokens.push_back(row.token);
   positions.push_back(row.position);
-  if (parts.empty() || parts.back().sequence != row.sequence) {
+  if (parts.empty() || parts.back().sequence != row.sequence || parts.back().end != row.position) {
     parts.push_back({row.sequence, row.position});
   }
   parts.back().end = int64_t{row.position} + 1;

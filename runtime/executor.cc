@@ -109,7 +109,8 @@ absl::Status Executor::RunProfiled(std::span<const Launch> run, const Chunk& chu
     if (workspace_.RowsOf(launch) == 0) continue;
     const LoadedKernel& kernel = kernels_[launch.kernel];
     KernelProfile& sums = profile_->kernels[launch.kernel];
-    sums.Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch), chunk);
+    sums.Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch),
+               launch.wanted_rows ? workspace_.wanted() : chunk);
     sums.stages.resize(kernel.stages.size());
     for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
       Dispatch dispatch;

@@ -11,8 +11,10 @@
 namespace lathe {
 namespace {
 
-// Where the parts of the inputs start, in lists of one int32 per row. An address takes two.
-enum InputList : uint8_t { kTokenList = 2, kPositionList, kWantedList, kPageTables };
+// Where the parts of the inputs start, in lists of one int32 per row. First come the addresses of
+// the rows' page tables, which take two. If prefill has wanted rows, all lists follow again for
+// those.
+enum InputList : uint8_t { kTokenList = 2, kPositionList, kWantedList, kOfWanted };
 
 // So that the inputs of small steps never move.
 constexpr int64_t kLeastInputBytes = 64 << 10;
@@ -45,13 +47,18 @@ const PhaseDevices& Workspace::phase_devices() const {
 
 int64_t Workspace::ListBytes() const { return RoundUp(capacity_ * 4, kAlignment); }
 
+int64_t Workspace::AllListBytes() const {
+  return (wanted_.rows() > 0 ? 2 : 1) * kOfWanted * ListBytes();
+}
+
 int64_t Workspace::TableBytes() const {
   const int64_t pages = shape_.span / kPagePositions * (has_ring_ ? 2 : 1);
   return (pages + static_cast<int>(TableEntry::kRing)) * sizeof(DeviceAddress);
 }
 
 int64_t Workspace::InputBytes(const Chunk& chunk) const {
-  return kPageTables * ListBytes() + std::ssize(chunk.parts) * TableBytes();
+  const int64_t tables = std::ssize(chunk.parts) + std::ssize(wanted_.parts);
+  return AllListBytes() + tables * TableBytes();
 }
 
 absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
@@ -62,6 +69,10 @@ absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
   const int64_t written = &phase == &program_.prefill ? shape_.result_rows : shape_.rows;
   const ChunkBuffers needs(program_, phase, shape_.rows, shape_.span, written);
   capacity_ = needs.capacity;
+  wanted_.Clear();
+  if (&phase == &program_.prefill) {
+    for (const Chunk::Row& row : chunk.wanted_rows) wanted_.Add(row);
+  }
 
   for (int64_t device = 0; device < devices_.size(); ++device) {
     const auto reserve = [&](Buffer& arena, int64_t bytes, std::string_view name) -> absl::Status {
@@ -87,23 +98,31 @@ absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
   return absl::OkStatus();
 }
 
-// A kernel that reads a whole tile or span finds nothing wild: rows up to the capacity are token 0
-// at position 0 of the last sequence, and a table has its last page wherever it lacks one.
+void Workspace::Put(int64_t start, int64_t index, auto value) {
+  std::memcpy(&inputs_[start + index * sizeof(value)], &value, sizeof(value));
+}
+
 absl::Status Workspace::UploadInputs(int64_t device, const Chunk& chunk) {
   inputs_.assign(InputBytes(chunk), std::byte{0});
-  const auto put = [this](int64_t start, int64_t index, auto value) {
-    std::memcpy(&inputs_[start + index * sizeof(value)], &value, sizeof(value));
-  };
   const int64_t list = ListBytes();
-  for (int32_t row = 0; row < shape_.rows; ++row) {
-    put(kTokenList * list, row, chunk.tokens[row]);
-    put(kPositionList * list, row, chunk.positions[row]);
-    if (row >= shape_.result_rows) continue;
-    put(kWantedList * list, row, shape_.phase == &program_.prefill ? chunk.wanted[row] : row);
+  for (int32_t row = 0; row < shape_.result_rows; ++row) {
+    Put(kWantedList * list, row, shape_.phase == &program_.prefill ? chunk.wanted[row] : row);
+  }
+  int64_t table = AllListBytes();
+  PutRows(device, chunk, 0, table);
+  PutRows(device, wanted_, kOfWanted * list, table);
+  return devices_[device].Upload(arenas_[device].inputs.address(), inputs_);
+}
+
+// A kernel that reads a whole tile or span finds nothing wild: rows up to the capacity are token 0
+// at position 0 of the last sequence, and a table has its last page wherever it lacks one.
+void Workspace::PutRows(int64_t device, const Chunk& chunk, int64_t start, int64_t& table) {
+  for (int64_t row = 0; row < chunk.rows(); ++row) {
+    Put(start + kTokenList * ListBytes(), row, chunk.tokens[row]);
+    Put(start + kPositionList * ListBytes(), row, chunk.positions[row]);
   }
   const DeviceAddress base = arenas_[device].inputs.address();
-  const int64_t entries = chunk.span / kPagePositions;
-  int64_t table = kPageTables * list;
+  const int64_t entries = shape_.span / kPagePositions;
   int64_t row = 0;
   for (const Chunk::Part& part : chunk.parts) {
     using enum TableEntry;
@@ -111,23 +130,23 @@ absl::Status Workspace::UploadInputs(int64_t device, const Chunk& chunk) {
     const auto put_pages = [&](int64_t first, const std::vector<Page*>& pages) {
       const int64_t last = (part.end - 1) / kPagePositions;
       for (int64_t i = 0; i < entries && !pages.empty(); ++i) {
-        put(table, first + i, pages[i < last && pages[i] ? i : last]->addresses[device]);
+        Put(table, first + i, pages[i < last && pages[i] ? i : last]->addresses[device]);
       }
     };
     const CachedSequence& sequence = *part.sequence;
     put_pages(0, sequence.pages);
     put_pages(index(kRing), sequence.ring);
     if (sequence.next_state) {
-      put(table, index(kStateBefore), sequence.state->addresses[device]);
-      put(table, index(kStateAfter), sequence.next_state->addresses[device]);
+      Put(table, index(kStateBefore), sequence.state->addresses[device]);
+      Put(table, index(kStateAfter), sequence.next_state->addresses[device]);
     }
     const int64_t end = row + part.end - part.begin;
-    put(table, index(kFirstRow), row);
-    put(table, index(kEndRow), end);
-    for (; row < (&part == &chunk.parts.back() ? capacity_ : end); ++row) put(0, row, base + table);
+    Put(table, index(kFirstRow), row);
+    Put(table, index(kEndRow), end);
+    for (; row < (&part == &chunk.parts.back() ? capacity_ : end); ++row)
+      Put(start, row, base + table);
     table += TableBytes();
   }
-  return devices_[device].Upload(base, inputs_);
 }
 
 DeviceAddress Workspace::Resolve(int64_t device, const Binding& binding) const {
@@ -162,10 +181,13 @@ void Workspace::Bind(const Launch& launch, const LoadedKernel& kernel, size_t st
   dispatch.kernel = kernel.handles[stage];
   dispatch.groups = CeilDiv(plan.units * CeilDiv(rows, plan.rows_per_task), plan.tasks_per_group);
   dispatch.work = plan.work + CappedProduct(plan.work_per_position, shape_.span);
+  const int64_t lists = launch.wanted_rows && wanted_.rows() > 0 ? kOfWanted * ListBytes() : 0;
   dispatch.arguments = {static_cast<uint64_t>(rows), static_cast<uint64_t>(shape_.span),
-                        arenas_[device].inputs.address()};
+                        arenas_[device].inputs.address() + lists};
   for (const Binding& binding : launch.bindings) {
-    dispatch.arguments.push_back(Resolve(device, binding));
+    using enum Binding::Kind;
+    const bool listed = binding.kind == kTokens || binding.kind == kPositions;
+    dispatch.arguments.push_back(Resolve(device, binding) + (listed ? lists : 0));
   }
 }
 

@@ -46,6 +46,8 @@ class Workspace {
   int64_t RowsOf(const Launch& launch) const {
     return launch.wanted_rows ? shape_.result_rows : shape_.rows;
   }
+  // Prefill's wanted rows alone, which is what its launches on those see.
+  const Chunk& wanted() const { return wanted_; }
   DeviceAddress Resolve(int64_t device, const Binding& binding) const;
   // Reuses the dispatch's memory.
   void Bind(const Launch& launch, const LoadedKernel& kernel, size_t stage,
@@ -55,7 +57,7 @@ class Workspace {
 
  private:
   struct Arenas {
-    Buffer inputs;  // Each row's page table's address, tokens, positions, wanted rows, the tables.
+    Buffer inputs;  // Lists with an entry for each row, and then the page tables.
     Buffer rows;
     Buffer scores;
     Buffer results;
@@ -63,9 +65,13 @@ class Workspace {
 
   const PhaseDevices& phase_devices() const;
   int64_t ListBytes() const;
+  int64_t AllListBytes() const;
   int64_t TableBytes() const;
   int64_t InputBytes(const Chunk& chunk) const;
   absl::Status UploadInputs(int64_t device, const Chunk& chunk);
+  // Writes the rows' lists at `start`, and their page tables at `table`, which it moves on.
+  void PutRows(int64_t device, const Chunk& chunk, int64_t start, int64_t& table);
+  void Put(int64_t start, int64_t index, auto value);
 
   const Program& program_;
   DeviceSet& devices_;
@@ -74,6 +80,7 @@ class Workspace {
   std::vector<PhaseDevices> phase_devices_;  // In the order of PhasesOf.
   std::vector<Arenas> arenas_;
   ChunkShape shape_;
+  Chunk wanted_;
   int64_t capacity_ = 0;
   std::vector<std::byte> inputs_;
 };

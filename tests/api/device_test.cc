@@ -43,7 +43,8 @@ class OnGpu : public testing::TestWithParam<Pair> {};
 INSTANTIATE_TEST_SUITE_P(, OnGpu,
                          testing::Values(Pair{"cuda", "llama"}, Pair{"vulkan", "llama"},
                                          Pair{"metal", "llama"}, Pair{"cuda", "ring"},
-                                         Pair{"cuda", "recurrent"}, Pair{"cuda", "latent"}));
+                                         Pair{"cuda", "recurrent"}, Pair{"cuda", "latent"},
+                                         Pair{"cuda", "shared"}));
 
 TEST_P(OnGpu, NeighboursChangeNoBitInEitherPhase) {
   const auto& [api, family] = GetParam();

@@ -29,6 +29,7 @@ INSTANTIATE_TEST_SUITE_P(
         {"llama", {.target = "x86-64-v4-vnni", .emulate = true, .quantize = "q4_0"}},
         {"ring"},
         {"ring", {.optimize = false}},
+        {"shared"},
         {"recurrent"},
         {"recurrent", {.optimize = false}},
         {"latent"}}));

@@ -25,6 +25,10 @@ inline constexpr int kContext = 256;
 inline const std::map<std::string, std::string> kFamilies = {
     {"llama", R"("model_type": "llama", "num_key_value_heads": 1)"},
     {"ring", R"("model_type": "mistral", "num_key_value_heads": 1, "sliding_window": 20)"},
+    {"shared", R"("model_type": "gemma4_text", "num_key_value_heads": 1, "head_dim": 32,
+                  "global_head_dim": 32, "layer_types": ["full_attention", "full_attention"],
+                  "num_kv_shared_layers": 1, "hidden_size_per_layer_input": 0,
+                  "tie_word_embeddings": false)"},
     {"recurrent", R"("model_type": "qwen3_5_text", "num_key_value_heads": 1, "head_dim": 32,
                      "layer_types": ["linear_attention", "full_attention"],
                      "linear_num_key_heads": 1, "linear_num_value_heads": 2,
@@ -72,7 +76,7 @@ inline void WriteWeights(const fs::path& path, const std::string& family) {
       return add(at + "kv_b_proj", 128, 32);
     }
     for (const char* name : {"k_proj", "v_proj"}) add(at + name, 32, 64);
-    if (family != "recurrent") return;
+    if (family != "recurrent" && family != "shared") return;
     for (const char* name : {"q_norm", "k_norm"}) add(at + name, 32);
   };
   add("model.embed_tokens", kVocabulary, 64);
@@ -84,6 +88,9 @@ inline void WriteWeights(const fs::path& path, const std::string& family) {
     recurrent ? add_recurrence(layer + "linear_attn.") : add_attention(layer + "self_attn.");
     for (const char* name : {"gate", "up"}) add(layer + "mlp." + name + "_proj", 96, 64);
     add(layer + "mlp.down_proj", 64, 96);
+    if (family != "shared") continue;
+    for (const char* name : {"pre", "post"}) add(layer + name + "_feedforward_layernorm", 64);
+    add_tensor(layer + "layer_scalar", {1}, 1, 0.2);
   }
   header << "}" << std::string(7 - header.view().size() % 8, ' ');
   const uint64_t size = header.view().size();
