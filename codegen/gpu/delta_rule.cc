@@ -8,16 +8,21 @@
 namespace lathe::gpu {
 namespace {
 
-constexpr int kMostParts = 8;
+int64_t Parts(graph::DeltaRuleOp rule) { return std::gcd(rule.keySize(), 8); }
 
 // What a loop carries: the state, and a row's inputs, which are loaded while the last row computes.
 enum Carried : uint8_t { kState, kKey, kQuery, kValue, kDecay, kStrength };
 
 }  // namespace
 
+int64_t TaskColumns(graph::DeltaRuleOp rule) {
+  const int panel = DeltaColumns::PanelColumns(rule);
+  return panel * Parts(rule) % 32 == 0 ? panel : 1;
+}
+
 void EmitDeltaRule(graph::DeltaRuleOp rule, GpuEmitter& emitter) {
   const int panel = DeltaColumns::PanelColumns(rule);
-  const int64_t parts = std::gcd(rule.keySize(), kMostParts);
+  const int64_t parts = Parts(rule);
   const int64_t size = rule.keySize() / parts;
   const int64_t threads = panel * parts;
   const int64_t stride = int64_t{4} * panel;

@@ -51,6 +51,9 @@ void EmitGroupHadamard(graph::HadamardOp op, GpuEmitter& emitter);
 void EmitLatentAttention(kernel::LatentAttentionOp attention, GpuEmitter& emitter);
 void EmitTopPositions(graph::TopPositionsOp op, GpuEmitter& emitter);
 
+// 1 if its sizes allow only the plain form.
+int64_t TaskColumns(graph::DeltaRuleOp rule);
+
 // Plain f32 loops, in which threads share nothing.
 void EmitPlainKernel(mlir::Operation* op, GpuEmitter& emitter);
 void EmitPlainLatentAttention(kernel::LatentAttentionOp attention, GpuEmitter& emitter);

@@ -1,7 +1,6 @@
 #include "codegen/gpu/fused_matmul.h"
 #include "codegen/gpu/tile_product.h"
 #include "codegen/passes.h"
-#include "codegen/recurrent.h"
 #include "ir/decisions.h"
 #include "support/status.h"
 
@@ -63,7 +62,11 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
       choice.columns = 1;
     } else if (auto rule = mlir::dyn_cast<graph::DeltaRuleOp>(define.core())) {
       // A task takes the whole of each sequence that starts among its rows.
-      choice = {"f32", prefill ? 32 : 1, plain ? 1 : emit::DeltaColumns::PanelColumns(rule)};
+      choice = {"f32", prefill ? 32 : 1, plain ? 1 : gpu::TaskColumns(rule)};
+      if (!plain && choice.columns == 1) {
+        Note({"GPU delta rule", "the plain form, with a thread for each column",
+              "its heads' sizes do not divide among a workgroup's threads"});
+      }
     } else if (auto hadamard = mlir::dyn_cast<graph::HadamardOp>(define.core())) {
       choice.columns = plain ? 1 : hadamard.getBlockAttr().getInt();
     }

@@ -12,7 +12,7 @@ from tests.models.oracle import TUNED, assert_same_bits, plain_and_tuned
 F32 = "--kv", "f32"
 TOKENS, PROMPT = random_tokens(40), 35
 KEYS = "num_key_heads", "num_value_heads", "key_head_dim", "value_head_dim", "conv_kernel_dim"
-SHAPES = {"published": (1, 2, 128, 128, 4), "odd": (3, 3, 7, 5, 2), "long": (1, 3, 12, 24, 18)}
+SHAPES = {"published": (1, 2, 128, 128, 4), "odd": (3, 3, 7, 6, 2), "long": (1, 3, 12, 24, 18)}
 
 
 def checkpoint(folder, shape):
