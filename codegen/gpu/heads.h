@@ -67,4 +67,12 @@ inline Val Raise(Val& maximum, Val candidate) {
   return Exp(old - maximum);
 }
 
+// Joins a part of a softmax to `state`, which is likewise an output, a maximum and a sum.
+inline void Merge(Vals& state, Val output, Val maximum, Val sum) {
+  const Val factor = Raise(state[1], maximum);
+  const Val share = Exp(maximum - state[1]);
+  state[0] = Fma(output, share, state[0] * factor);
+  state[2] = Fma(share, sum, state[2] * factor);
+}
+
 }  // namespace lathe::gpu

@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "codegen/cache.h"
+#include "codegen/gpu/attention_tile.h"
 #include "codegen/gpu/heads.h"
 #include "codegen/gpu/kernels.h"
-#include "codegen/gpu/tile_product.h"
 #include "codegen/plain.h"
 #include "codegen/sparse.h"
 
@@ -28,7 +28,6 @@ class LatentAttention {
 
   void Emit(GpuEmitter& emitter) {
     dot_ = Dot(emitter.define().getArithmetic().value_or("f32"));
-    element_bytes_ = dot_.halves() ? 2 : 4;
     tile_ = static_cast<int>(emitter.schedule().getTaskColumns());
     splits_ = emitter.define().getWorkspace() > 0 ? kLatentSplits : 1;
     const StageShape shape =
@@ -55,20 +54,17 @@ class LatentAttention {
           });
         };
         const Val score = scale_ * (dot(op_.getQueries(), 0) + dot(op_.getRotary(), rank_));
-        const Val factor = Raise(state[1], score);
-        const Val share = Exp(score - state[1]);
         const Val value = cache.Address(cached, 0, task.unit % pieces * piece.lanes);
-        state[0] = Fma(cache.Read(value, piece.lanes), share, state[0] * factor);
-        state[2] = Fma(state[2], factor, share);
+        Merge(state, cache.Read(value, piece.lanes), score, 1);
       });
       Store(Result(task) + task.unit * (4 * piece.lanes), state[0] / attended.Checked(state[2]));
     });
   }
 
  private:
-  static constexpr int kThreads = TileProduct::kThreads;
-  static constexpr int kSide = TileProduct::kColumns;  // Slots in a block; dimensions in a chunk.
-  static constexpr int kPiece = 2 * kQuad;             // The values that a thread stages at a time.
+  static constexpr int kThreads = AttentionTile::kThreads;
+  static constexpr int kSide = AttentionTile::kSide;
+  static constexpr int kPiece = AttentionTile::kPiece;
 
   StageShape Shape(int64_t units, int64_t work_per_position) {
     if (!op_.getSelection()) return {"", units, 1, 0, work_per_position};
@@ -98,70 +94,51 @@ class LatentAttention {
     return task.workspace + task.first_row * RowBytes() + (head * splits_ + split) * PartBytes();
   }
 
-  // A thread keeps some columns of one head's scores, and of each chunk of its output.
-  int OwnColumns() const { return kSide * tile_ / kThreads; }
-  Val OwnHead() const { return Thread() % tile_; }
-  Val OwnColumn() const { return Thread() / tile_ * OwnColumns(); }
-
   void Run(Task& task, const GpuTarget& target) {
-    const int stride = kSide * element_bytes_ + TileProduct::kSkew;
-    const int products_stride = kSide * 4 + TileProduct::kSkew;
-    left_ = {task.scratch.Take(tile_ * stride), stride};
-    right_ = {task.scratch.Take(std::max(kSide * stride, tile_ * products_stride)), stride};
-    products_ = {right_.offset, products_stride};
-    exchange_ = task.scratch.Take(4 * kThreads);
-
-    const TileProduct product(target, dot_, tile_, tile_);
+    const AttentionTile tile(task, target, dot_, {tile_, size_, rank_, /*transposed=*/true, scale_},
+                             tile_);
     const CacheView cache(task, op_.getCache());
     const Attended attended = AttendedBy(task);
     const Val split = task.unit % splits_;
     const Val first_head = task.unit / splits_ * tile_;
-    // The maximum, a part of the sum, and a part of each chunk of the output.
-    Vals state = {Val(kHidden).As(F32), Val(0).As(F32)};
-    state.resize(2 + CeilDiv(rank_, kSide), Val(0).As(F32[OwnColumns()]));
     If(split * kSide < attended.count(), [&] {
+      Vals state = tile.Start(kHidden, 0);
       For(split * kSide, attended.count(), splits_ * kSide, state, [&](Val first) {
         const Val cached = Cached(task, attended.Position(first + Thread() / 2));
-        Vals sums = product.Zeros();
-        For(0, size_, kSide, sums, [&](Val chunk) {
-          StageCached(cache, cached, chunk, /*by_dimension=*/!dot_.halves());
-          StageQueries(task, first_head, chunk);
-          Multiply(product, sums, /*transposed=*/true);
-        });
+        const auto queries_and_keys = [&](Val chunk, int) {
+          StageCached(tile, cache, cached, chunk, /*by_dimension=*/!dot_.halves());
+          StageQueries(tile, task, first_head, chunk);
+        };
         const Val seen =
-            Iota(I32[OwnColumns()]) < Convert(attended.count() - first - OwnColumn(), I32);
-        const Val scores = Select(seen, Own(product, sums) * scale_, kHidden);
-        const Val factor = Raise(state[0], AcrossHead(Fold(scores, Max), Max));
-        const Val shares = Select(seen, Exp(scores - state[0]), 0);
-        state[1] = Fma(state[1], factor, Fold(shares, Sum));
-        SharedStore(left_.At(OwnHead(), OwnColumn() * element_bytes_).offset, dot_.Record(shares));
-
-        // The chunks' outputs take turns at the front, so that this loop need not be unrolled.
-        Vals outputs(state.begin() + 2, state.end());
-        For(0, rank_, kSide, outputs, [&](Val chunk) {
-          StageCached(cache, cached, chunk, /*by_dimension=*/false);
-          sums = product.Zeros();
-          Multiply(product, sums, /*transposed=*/false);
-          outputs[0] = Fma(outputs[0], factor, Own(product, sums));
-          std::ranges::rotate(outputs, outputs.begin() + 1);
-          Barrier();
+            Heads::Range{0, attended.count()}.Holds(first + tile.OwnColumn(), tile.columns());
+        tile.Add(state, seen, queries_and_keys, [&](Val chunk, int) {
+          StageCached(tile, cache, cached, chunk, /*by_dimension=*/false);
         });
-        std::ranges::copy(outputs, state.begin() + 2);
       });
-      Finish(task, attended, first_head + OwnHead(), split, state);
+      const Val sum = attended.Checked(tile.SumOf(state));
+      const Val head = first_head + tile.OwnQuery();
+      If(head < heads_, [&] {
+        if (splits_ == 1)
+          return tile.StoreOutput(state, Result(task) + head * (4 * rank_), 1 / sum);
+        const Val part = Part(task, head, split);
+        tile.StoreOutput(state, part, 1);
+        If(Thread() < tile_, [&] { Store(part + 4 * rank_, Concatenate(Vals{state[0], sum})); });
+      });
     });
   }
 
   // Two threads bring each slot's part of the chunk, with zeros past the vector's end.
-  void StageCached(const CacheView& cache, Val cached, Val chunk, bool by_dimension) const {
+  void StageCached(const AttentionTile& tile, const CacheView& cache, Val cached, Val chunk,
+                   bool by_dimension) const {
     const Val slot = Thread() / 2;
     for (int i = 0; i < kSide; i += 2 * kPiece) {
       const Val d = Thread() % 2 * kPiece + i;
-      const Val to = right_.At(slot, d * element_bytes_).offset;
+      const Val to = tile.cached().At(slot, d * tile.element_bytes()).offset;
       const auto put = [&](Val values) {
         if (!by_dimension) return SharedStore(to, dot_.Record(values));
         for (int j = 0; j < kPiece; ++j) {
-          SharedStore(right_.At(d, slot * 4).offset + j * right_.stride, Lane(values, j));
+          SharedStore(tile.cached().At(d, slot * 4).offset + j * tile.cached().stride,
+                      Lane(values, j));
         }
       };
       const auto copy = [&] {
@@ -172,13 +149,13 @@ class LatentAttention {
     }
   }
 
-  void StageQueries(const Task& task, Val first_head, Val chunk) {
+  void StageQueries(const AttentionTile& tile, const Task& task, Val first_head, Val chunk) {
     constexpr int kPieces = kSide / kPiece;
     const Val d = Thread() % kPieces * kPiece;
     for (int i = 0; i < tile_; i += kThreads / kPieces) {
       const Val head = Thread() / kPieces + i;
       const auto put = [&](Val values) {
-        SharedStore(left_.At(head, d * element_bytes_).offset,
+        SharedStore(tile.queries().At(head, d * tile.element_bytes()).offset,
                     dot_.halves() ? FloatToHalf(values) : values);
       };
       const auto copy = [&] {
@@ -197,44 +174,6 @@ class LatentAttention {
     If(dimension < size_, copy, [&] { put(Val(0).As(F32[kPiece])); });
   }
 
-  void Multiply(const TileProduct& product, Vals& sums, bool transposed) const {
-    WaitForCopies();
-    product.Add(sums, left_, right_, kSide, transposed);
-    Barrier();
-  }
-
-  // The thread's part of the product. Tiles are opaque, so it comes through shared memory.
-  Val Own(const TileProduct& product, const Vals& sums) const {
-    product.Store(sums, products_);
-    Barrier();
-    return SharedLoad(F32[OwnColumns()], products_.At(OwnHead(), OwnColumn() * 4).offset);
-  }
-
-  Val AcrossHead(Val x, Team::Combine combine) const {
-    const int parts = kThreads / tile_;
-    const Val head = exchange_ + OwnHead() * (4 * parts);
-    SharedStore(head + Thread() / tile_ * 4, x);
-    Barrier();
-    return Fold(SharedLoad(F32[parts], head), combine);
-  }
-
-  void Finish(const Task& task, const Attended& attended, Val head, Val split, const Vals& state) {
-    const Val sum = attended.Checked(AcrossHead(state[1], Sum));
-    const Val inverse = 1 / sum;
-    If(head < heads_, [&] {
-      const Val out = splits_ > 1 ? Part(task, head, split) : Result(task) + head * (4 * rank_);
-      for (int chunk = 0; chunk < rank_; chunk += kSide) {
-        for (int i = 0; i < OwnColumns(); i += kPiece) {
-          const Val d = OwnColumn() + (chunk + i);
-          const Val piece = Permute(state[2 + chunk / kSide], kPiece, [&](int j) { return i + j; });
-          If(d < rank_, [&] { Store(out + d * 4, splits_ > 1 ? piece : piece * inverse); });
-        }
-      }
-      if (splits_ == 1) return;
-      If(Thread() < tile_, [&] { Store(out + 4 * rank_, Concatenate(Vals{state[0], sum})); });
-    });
-  }
-
   void FoldSplits(const Task& task) {
     const int64_t quads = rank_ / kQuad;
     const Val blocks = (AttendedBy(task).count() + (kSide - 1)) / kSide;
@@ -242,10 +181,8 @@ class LatentAttention {
     For(0, Min(blocks, splits_), 1, state, [&](Val split) {
       const Val part = Part(task, task.unit / quads, split);
       const Val statistics = Load(F32[2], part + 4 * rank_);
-      const Val factor = Raise(state[1], Lane(statistics, 0));
-      const Val share = Exp(Lane(statistics, 0) - state[1]);
-      state[0] = Fma(Load(F32[kQuad], part + task.unit % quads * 16), share, state[0] * factor);
-      state[2] = Fma(Lane(statistics, 1), share, state[2] * factor);
+      Merge(state, Load(F32[kQuad], part + task.unit % quads * 16), Lane(statistics, 0),
+            Lane(statistics, 1));
     });
     Store(Result(task) + task.unit * 16, state[0] / state[2]);
   }
@@ -256,13 +193,8 @@ class LatentAttention {
   int64_t rank_;  // and of its start, which is the value.
   float scale_;
   Dot dot_{"f32"};
-  int element_bytes_ = 4;
   int tile_ = 0;  // Heads in a workgroup.
   int64_t splits_ = 1;
-  Tile left_{};
-  Tile right_{};
-  Tile products_{};  // In the place of the right matrix.
-  Val exchange_;
 };
 
 }  // namespace

@@ -85,11 +85,12 @@ void Matmul(kernel::FusedMatmulOp op, GpuEmitter& emitter) {
   matmul.Emit({.units = slots.count, .work = 16 * slots.width}, 1, cut, multiply);
 }
 
-// A thread makes eight values of the output, position by position.
+// A thread makes some values of the output, position by position.
 void Attention(kernel::AttentionOp op, GpuEmitter& emitter) {
   constexpr Type kPiece = F32[2 * kQuad];
   const Heads heads(op);
-  const int pieces = heads.size / kPiece.lanes;
+  const Type own = F32[std::gcd(heads.size, 4 * kPiece.lanes)];
+  const int pieces = heads.size / own.lanes;
   emitter.AddStage({"", heads.count * pieces, 1, 0, 8 * heads.size}, [&](Task& task) {
     const Val row = task.first_row;
     const Val head = task.unit / pieces;
@@ -100,7 +101,7 @@ void Attention(kernel::AttentionOp op, GpuEmitter& emitter) {
       return view.Read(view.Address(first, position % kPagePositions, dimension), lanes);
     };
     const Heads::Range visible = heads.Visible(task, row);
-    Vals state = {Val(0).As(kPiece), heads.FirstMaximum(task, head), heads.FirstSum()};
+    Vals state = {Val(0).As(own), heads.FirstMaximum(task, head), heads.FirstSum()};
     For(visible.begin, visible.end, 1, state, [&](Val position) {
       const Val score = heads.scale * Total(heads.size, kPiece.lanes, kPiece, [&](Val d) {
                           Vals key;
@@ -108,14 +109,10 @@ void Attention(kernel::AttentionOp op, GpuEmitter& emitter) {
                             key.push_back(cached(heads.keys, position, d + i, 1));
                           return Load(kPiece, query + d * 4) * Concatenate(key);
                         });
-      const Val factor = Raise(state[1], score);
-      const Val share = Exp(score - state[1]);
-      const Val value =
-          cached(heads.values, position, task.unit % pieces * kPiece.lanes, kPiece.lanes);
-      state[0] = Fma(value, share, state[0] * factor);
-      state[2] = Fma(state[2], factor, share);
+      const Val value = cached(heads.values, position, task.unit % pieces * own.lanes, own.lanes);
+      Merge(state, value, score, 1);
     });
-    Store(task.RowAddress(heads.result, row) + task.unit * (4 * kPiece.lanes), state[0] / state[2]);
+    Store(task.RowAddress(heads.result, row) + task.unit * (4 * own.lanes), state[0] / state[2]);
   });
 }
 

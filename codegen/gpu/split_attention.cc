@@ -193,10 +193,8 @@ class SplitAttention {
     For(first, Min(first + splits_, visible.end_page()), 1, state, [&](Val page) {
       const Val part = Part(task, task.unit / quads_, page % splits_);
       const Val statistics = Load(F32[2], part + 4 * heads_.size);
-      const Val factor = Raise(state[1], Lane(statistics, 0));
-      const Val share = Exp(Lane(statistics, 0) - state[1]);
-      state[0] = Fma(Load(F32[kQuad], part + task.unit % quads_ * 16), share, state[0] * factor);
-      state[2] = Fma(Lane(statistics, 1), share, state[2] * factor);
+      Merge(state, Load(F32[kQuad], part + task.unit % quads_ * 16), Lane(statistics, 0),
+            Lane(statistics, 1));
     });
     Store(task.RowAddress(heads_.result, task.first_row) + task.unit * 16, state[0] / state[2]);
   }
