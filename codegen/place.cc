@@ -232,10 +232,12 @@ struct Place : impl::PlaceBase<Place> {
   }
 
   std::vector<Decision> Spread(mlir::func::FuncOp function, int64_t device, Gpu& gpu) {
-    std::vector<Unit> units = Units(function);
-    const auto routed = std::ranges::stable_partition(
-        units, [](const Unit& unit) { return llvm::none_of(unit, IsRouted); });
-    const Outcome rest = Fill({units.begin(), routed.begin()}, device, gpu, "");
+    std::vector<Unit> routed;
+    std::vector<Unit> others;
+    for (const Unit& unit : Units(function)) {
+      (llvm::any_of(unit, IsRouted) ? routed : others).push_back(unit);
+    }
+    const Outcome rest = Fill(others, device, gpu, "");
     const Outcome experts =
         Fill(routed, device, gpu, cpu_experts ? "--cpu-experts asked for it" : rest.full);
 

@@ -18,6 +18,8 @@ int64_t RecordBytes(const Dot& dot, const Slots& slots) {
 
 int64_t InputsPerRow(const Slots& slots) { return slots.split ? slots.count : 1; }
 
+bool SumsSlots(mlir::Value value) { return value.getDefiningOp<graph::CombineOp>() != nullptr; }
+
 // What lies before the records, for each row.
 int64_t TableBytes(kernel::FusedMatmulOp matmul) {
   return NomineeBytes(matmul) + SortedSlots(Slots(matmul)).RowBytes();
@@ -138,7 +140,7 @@ void FusedMatmul::AddRowStage(const StageShape& shape, GpuEmitter::TeamBody body
   emitter_.AddStage(shape, [&](Task& task) { body(task, {}); });
 }
 
-void FusedMatmul::Prepare(const Task& task, const Team& team, Row& row, const Dot& dot) {
+void FusedMatmul::Prepare(Task& task, const Team& team, Row& row, const Dot& dot) {
   const mlir::Value input = op_.input();
   const int64_t width = slots_.width;
   const int lanes = std::gcd<int64_t>(row.Lanes(input), slots_.split ? width : 0);
@@ -174,10 +176,26 @@ void FusedMatmul::Prepare(const Task& task, const Team& team, Row& row, const Do
     If(Equal(team.member, 0), [&] { Store(records - kFactorBytes, (exponent - 13) << 23); });
   }
   const int step = dot.floats() ? kQuad : dot.halves() ? 2 * kQuad : Dot::kRecordValues;
-  For(team.member, RoundUp(width, kDepth) / step, team.size, [&](Val i) {
-    const Val values = read(i * step, step);
-    Store(records + i * (4 * dot.RecordWords(step)),
+  const auto record = [&](Val column, Val values) {
+    Store(records + column / step * (4 * dot.RecordWords(step)),
           dot.Record(dot.halves() ? values * factor : values));
+  };
+  const int64_t padded = RoundUp(width, kDepth);
+  if (step < Dot::kRecordValues || llvm::none_of(Ancestry(input), SumsSlots)) {
+    return For(team.member * step, padded, team.size * step,
+               [&](Val column) { record(column, read(column, step)); });
+  }
+  // A record's loads from every slot would not fit a thread's registers, so four threads share
+  // them.
+  constexpr int kPart = Dot::kRecordValues / 4;
+  const Val own = task.scratch.Take(4 * kPart * team.size) + team.member * (4 * kPart);
+  For(0, padded, team.size * kPart, [&](Val first) {
+    const Val column = first + team.member * kPart;
+    If(column < padded, [&] { SharedStore(own, read(column, kPart)); });
+    Barrier();
+    If((column < padded) & Equal(column % step, 0),
+       [&] { record(column, SharedLoad(F32[step], own)); });
+    Barrier();
   });
 }
 

@@ -62,7 +62,7 @@ class FusedMatmul {
  private:
   Dot DotFor(const Output& output) const;
   void AddRowStage(const StageShape& shape, GpuEmitter::TeamBody body);
-  void Prepare(const Task& task, const Team& team, Row& row, const Dot& dot);
+  void Prepare(Task& task, const Team& team, Row& row, const Dot& dot);
 
   kernel::FusedMatmulOp op_;
   GpuEmitter& emitter_;

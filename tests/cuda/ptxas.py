@@ -35,7 +35,10 @@ class Kernel:
 
     @property
     def hot(self):
-        return bool(re.search("matmul|attention", self.name)) and ".twin" not in self.name
+        return (
+            bool(re.search("matmul|attention|delta_rule|indexer", self.name))
+            and ".twin" not in self.name
+        )
 
     def count(self, unit):
         """A figure of ptxas's report, such as "registers" or "bytes spill stores"."""

@@ -1,11 +1,14 @@
 """NVIDIA's own tools judge the PTX and the declarations of the driver API."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from tests.cuda.layers import large_layer, small_layer
 from tests.cuda.ptxas import ARCHITECTURES, TOOLKIT, assemble, emit, run_tool
+from tools.benchmarks.make_model import write_model
+from tools.benchmarks.shapes import SHAPES
 
 
 @pytest.fixture
@@ -52,6 +55,16 @@ def test_every_kernel_assembles_to_the_fast_instructions(lathe, small, sm):
 @pytest.mark.parametrize("sm", ARCHITECTURES)
 def test_long_heads_and_other_formats_do_not_spill(lathe, large, sm):
     assert_no_spills(assemble(kernel for kernel in emit(lathe, large, sm) if kernel.hot))
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "sm"),
+    [("qwen3.5-4b", 4, 80), ("gemma4-26b-a4b", 6, 90), ("glm5.2", 4, 120)],
+)
+def test_the_families_do_not_spill(lathe, tmp_path, name, layers, sm):
+    path = tmp_path / "model.gguf"
+    write_model(path, "q4_k_m", replace(SHAPES[name], layers=layers), hollow=True)
+    assert_no_spills(assemble(kernel for kernel in emit(lathe, path, sm) if kernel.hot))
 
 
 @pytest.mark.parametrize("sm", [75, 120])

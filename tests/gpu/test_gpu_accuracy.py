@@ -40,6 +40,12 @@ def test_float_formats(gpu, floats):
     gpu.check(floats)
 
 
+def test_a_float_neighbour_leaves_quantized_weights_their_integer_products(lathe, floats):
+    code = lathe("inspect", floats.path, "--target", "vulkan:dot", "--stage", "simt").stdout
+    stages = [part for part in code.split("simt.kernel @") if "q8_0" in part.partition(" ")[0]]
+    assert sum("simt.dot" in stage for stage in stages) == 2  # Prefill's and decode's.
+
+
 def test_plain_kernels(gpu, quantized):
     gpu.check(quantized, "-O0", prompt=3, count=5, rounding=Rounding(plain=True))
 
@@ -80,6 +86,16 @@ def test_integer_dot_products_are_exact(cuda, tmp_path, kind):
 def test_sizes_that_fill_no_tile(cuda, tmp_path, kind, config):
     folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1, **config)
     cuda.check(Subject.gguf(folder, kind))
+
+
+@pytest.mark.parametrize(
+    ("gpu", "size"),
+    [("cuda", 512), ("cuda", 328), ("vulkan", 512), ("metal", 512)],
+    indirect=["gpu"],
+)
+def test_the_longest_heads(gpu, tmp_path, size):
+    folder = tiny_checkpoint(tmp_path, num_hidden_layers=1, **shape(64, 32, 8, 1, size, 29))
+    gpu.check(Subject.safetensors(folder))
 
 
 @on("cuda", "vulkan")

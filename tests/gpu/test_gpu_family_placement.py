@@ -2,14 +2,23 @@
 
 import pytest
 
-from tests.families.conftest import case, cases  # noqa: F401
-from tests.families.subjects import assert_within_1e4, each
+from tests.families.subjects import Cases, assert_within_1e4, each
 from tests.gpu.gpus import Rounding, decided, notices
 from tests.gpu.test_gpu_accuracy import on
 from tests.models.oracle import assert_same_bits
 
 LIMITS = "-c", 128, "--chunk", 32
 SPLIT = Rounding(matrix=True, matrix_attention=True)
+
+
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
+    return Cases(tmp_path_factory.mktemp("placed"))
+
+
+@pytest.fixture
+def case(cases, name):
+    return cases[name]
 
 
 def explain(gpu, model, *options, **kwargs):
@@ -21,6 +30,7 @@ def expert_bytes(model):
     return sum(4 * p.numel() for name, p in model.model.named_parameters() if ".experts." in name)
 
 
+@on("cuda", "metal")
 @each(["qwen3_moe"])
 def test_cpu_experts_moves_only_the_experts(gpu, case):
     result, _, cpu = explain(gpu, case, "--cpu-experts")
@@ -65,7 +75,7 @@ def test_experts_leave_first(cuda, case):
 @pytest.mark.parametrize("kept", [0.3, 0.7])
 @each(["gemma4_ple", "qwen35", "glm52"])
 def test_a_cut_anywhere_fits_and_is_right(cuda, case, kept):
-    """It parts a shared cache from its readers, a state from its input, or a selection from its use."""
+    """It may part a shared cache or a selection from its readers."""
     _, whole, _ = explain(cuda, case)
     cap = int(2 * whole["scratch_bytes"] + kept * (whole["weight_bytes"] + whole["kv_bytes"]))
     options = "--device-memory", f"{min(cap, whole['total_bytes'] - 1)}B"
