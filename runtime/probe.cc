@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 #include <utility>
 
@@ -86,13 +87,22 @@ Verdict JudgeRows(std::span<const float> found, std::span<const float> expected,
           finite};
 }
 
+// Both kernels choose among the same numbers, so not even a tie excuses a difference.
+Verdict JudgeIndices(std::span<const float> found, std::span<const float> expected) {
+  if (std::ranges::any_of(expected, [](float x) { return std::isnan(x); })) {
+    return {.conclusive = false};
+  }
+  return {std::ranges::equal(found, expected) ? "" : "it selects otherwise than its twin"};
+}
+
 // Only the compiler knows the layout of a page, so this takes whatever either kernel changed.
-Verdict JudgeCache(std::span<const float> found, std::span<const float> expected,
-                   std::span<const float> before) {
+// Scores that the twin leaves alone are never read.
+Verdict JudgeChanges(std::span<const float> found, std::span<const float> expected,
+                     std::span<const float> before, bool scores) {
   std::vector<float> ours;
   std::vector<float> theirs;
   for (size_t i = 0; i < before.size(); ++i) {
-    if (found[i] == before[i] && expected[i] == before[i]) continue;
+    if (expected[i] == before[i] && (scores || found[i] == before[i])) continue;
     ours.push_back(found[i]);
     theirs.push_back(expected[i]);
   }
@@ -123,6 +133,16 @@ class ChoiceJudge {
   int64_t different_ = 0;
 };
 
+int64_t WidestSelection(const Phase& phase) {
+  int64_t widest = 0;
+  for (const Launch& launch : phase.launches) {
+    for (const Binding& binding : launch.bindings) {
+      if (binding.content == Binding::Content::kSelection) widest = std::max(widest, binding.limit);
+    }
+  }
+  return widest;
+}
+
 absl::Status Run(Device& device, const Workspace& workspace, const Launch& launch,
                  const LoadedKernel& kernel) {
   std::vector<Dispatch> dispatches(kernel.stages.size());
@@ -149,9 +169,11 @@ Probe::Probe(const Program& program, DeviceSet& devices, std::span<const DeviceA
   }
 }
 
-// Most rows are of a sequence that crosses from one page to the next. The rest are of a short one.
+// Most rows are of a sequence that crosses from one page to the next, so far on that a selection
+// leaves out a third of it. The rest are of a short one.
 absl::Status Probe::Prepare(const Phase& phase) {
-  bool fast = true;
+  const int64_t skipped = RoundUp(WidestSelection(phase) * 3 / 2, kPagePositions);
+  bool fast = skipped == 0;
   for (int64_t gpu = 1; gpu < devices_.size(); ++gpu) {
     fast &= !devices_[gpu].info().software && !devices_[gpu].info().integrated;
   }
@@ -161,11 +183,13 @@ absl::Status Probe::Prepare(const Phase& phase) {
   const int64_t rows = std::min(most, program_.max_context);
   const int64_t second = (rows + 5) / 8;
   const std::array counts = {rows - second, second};
-  const std::array ends = {std::max(kPagePositions + 1 + rows / 3, counts[0] + 1), second + 2};
+  const std::array ends = {
+      std::max(std::max(skipped, kPagePositions) + 1 + rows / 3, counts[0] + 1), second + 2};
   Chunk chunk;
   for (size_t i = 0; i < sequences_.size(); ++i) {
     const int64_t end = std::min(ends[i], program_.max_context);
     RETURN_IF_ERROR(cache_.Reserve(sequences_[i], end));
+    RETURN_IF_ERROR(cache_.Open(sequences_[i], end));
     for (int64_t position = end - counts[i]; position < end; ++position) {
       chunk.Add({.token = static_cast<int32_t>((chunk.rows() + 1) * 7919 % program_.vocabulary),
                  .position = static_cast<int32_t>(position),
@@ -173,7 +197,29 @@ absl::Status Probe::Prepare(const Phase& phase) {
                  .wanted = (rows - 1 - chunk.rows()) % CeilDiv(rows, kFewRows) == 0});
     }
   }
+  positions_ = chunk.positions;
   return workspace_.Prepare(phase, chunk, [] {});
+}
+
+Probe::Values Probe::MakeInput(const Binding& binding, int64_t rows) const {
+  using enum Binding::Content;
+  const int64_t width = binding.stride / 4;
+  Values values(rows * width);
+  std::mt19937 random(1);
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::span own = std::span(values).subspan(row * width, width);
+    if (binding.content == kSelection) {
+      Values seen(std::max<int64_t>(positions_[row] + 1, binding.limit));
+      std::iota(seen.begin(), seen.end(), 0.0F);
+      std::ranges::sample(seen, own.begin(), binding.limit, random);
+    } else if (binding.content == kIds) {
+      for (float& id : own) id = static_cast<float>(random() % binding.limit);
+      own[0] = static_cast<float>(binding.limit - 1);  // One matrix gets more than a tile's rows.
+    } else {
+      for (float& x : own) x = static_cast<float>(1 + random() % 1023) / 1024;
+    }
+  }
+  return values;
 }
 
 void Probe::FindAreas(const Launch& launch, int64_t device) {
@@ -182,6 +228,7 @@ void Probe::FindAreas(const Launch& launch, int64_t device) {
   const ChunkBuffers buffers(program_, *phase, rows, span, result_rows);
   filled_ = {{{workspace_.Resolve(device, {kRows})}, buffers.row_bytes / 4},
              {{workspace_.Resolve(device, {kScores})}, buffers.score_bytes / 4}};
+  inputs_.clear();
   written_.clear();
   for (const Binding& binding : launch.bindings) {
     const DeviceAddress address = workspace_.Resolve(device, binding);
@@ -189,22 +236,30 @@ void Probe::FindAreas(const Launch& launch, int64_t device) {
     if (IsResult(binding)) filled_.push_back({{address}, buffers.result_bytes / 4});
     if (binding.kind == kChoices) {
       written_.push_back({{address}, 1, count, 1, kChoices});
-    } else if ((binding.kind == kRows || binding.kind == kLogits) && binding.written > 0) {
-      written_.push_back({{address}, binding.written, count, binding.stride / 4});
+    } else if (binding.kind == kScores && binding.written > 0) {
+      written_.push_back(
+          {.starts = {address}, .width = count * binding.written * span, .kind = kScores});
+    } else if (binding.kind == kRows || binding.kind == kLogits) {
+      const bool special = binding.content != Binding::Content::kAny;
+      if (binding.written > 0) {
+        written_.push_back(
+            {{address}, binding.written, count, binding.stride / 4, kRows, false, special});
+      } else if (special) {
+        inputs_.emplace_back(address, MakeInput(binding, count));
+      }
     }
     if (binding.kind != kCache) continue;
-    for (const CacheRegion& region : program_.caches) {
-      const CacheRegion::Place place = phase == &program_.prefill ? region.prefill : region.decode;
-      if (place.device != device || place.offset != binding.value) continue;
-      Area area = {.width = region.bytes / (region.f16 ? 2 : 4), .kind = kCache, .f16 = region.f16};
-      for (const CachedSequence& sequence : sequences_) {
-        for (const Page* page : sequence.pages) {
-          area.starts.push_back(page->addresses[device] + place.offset);
-        }
+    const CacheRegion& region = program_.caches[binding.value];
+    Area area = {.width = region.bytes / (region.f16 ? 2 : 4), .kind = kCache, .f16 = region.f16};
+    for (const CachedSequence& sequence : sequences_) {
+      const std::array pools = {sequence.pages, sequence.ring,
+                                std::vector{sequence.state, sequence.next_state}};
+      for (const Page* page : pools[static_cast<size_t>(region.pool)]) {
+        area.starts.push_back(page->addresses[device] + address);
       }
-      filled_.push_back(area);
-      if (binding.written != 0) written_.push_back(area);
     }
+    filled_.push_back(area);
+    if (binding.written != 0) written_.push_back(area);
   }
 }
 
@@ -219,6 +274,9 @@ absl::Status Probe::Fill(Device& device, int64_t draw) {
                    : std::as_bytes(std::span(f32_noise_).subspan(shift, kNoisePeriod));
       RETURN_IF_ERROR(Repeat(device, start, area.width * (area.f16 ? 2 : 4), noise));
     }
+  }
+  for (const auto& [start, values] : inputs_) {
+    RETURN_IF_ERROR(device.Upload(start, std::as_bytes(std::span(values))));
   }
   return absl::OkStatus();
 }
@@ -266,8 +324,10 @@ absl::StatusOr<Verdict> Probe::Compare(const Phase& phase, const Launch& launch,
       using enum Binding::Kind;
       const Binding::Kind kind = written_[i].kind;
       Verdict verdict = kind == kChoices ? choices.Judge(found[i], expected[i], program_.vocabulary)
-                        : kind == kCache ? JudgeCache(found[i], expected[i], before[i])
-                                         : JudgeRows(found[i], expected[i], written_[i].rows);
+                        : kind != kRows
+                            ? JudgeChanges(found[i], expected[i], before[i], kind == kScores)
+                        : written_[i].exact ? JudgeIndices(found[i], expected[i])
+                                            : JudgeRows(found[i], expected[i], written_[i].rows);
       if (!verdict.fault.empty()) return verdict;
       conclusive &= verdict.conclusive;
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,8 +25,8 @@ inline bool IsDeviceFault(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsResourceExhausted(status);
 }
 
-// The weights are real. Rows and caches hold noise of about unit size, which is sound because
-// kernels pass each other nothing but plain floats. So no launch needs the ones before it.
+// The weights are real. Rows and caches hold noise of about unit size, or numbers that fit their
+// binding's content. So no launch needs the ones before it.
 class Probe {
  public:
   Probe(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights);
@@ -44,11 +45,13 @@ class Probe {
     int64_t stride = width;
     Binding::Kind kind = Binding::Kind::kRows;
     bool f16 = false;
+    bool exact = false;
   };
   using Values = std::vector<float>;
 
   absl::Status Prepare(const Phase& phase);
   void FindAreas(const Launch& launch, int64_t device);
+  Values MakeInput(const Binding& binding, int64_t rows) const;
   absl::Status Fill(Device& device, int64_t draw);
   absl::StatusOr<std::vector<Values>> Read(Device& device);
 
@@ -57,9 +60,11 @@ class Probe {
   KvCache cache_;
   Workspace workspace_;
   std::array<CachedSequence, 2> sequences_;
+  std::vector<int32_t> positions_;
   std::vector<uint16_t> f16_noise_;
   std::vector<float> f32_noise_;
   std::vector<Area> filled_;
+  std::vector<std::pair<DeviceAddress, Values>> inputs_;  // They replace some of the noise.
   std::vector<Area> written_;
 };
 
