@@ -7,7 +7,6 @@
 #include "codegen/gpu/kernels.h"
 #include "codegen/passes.h"
 #include "codegen/slots.h"
-#include "codegen/slots.h"
 #include "ir/decisions.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -44,7 +43,8 @@ void DescribeInput(mlir::OpOperand& use, Binding& binding) {
 Binding::Content ContentOf(mlir::OpResult result) {
   using enum Binding::Content;
   if (mlir::isa<graph::TopPositionsOp>(result.getOwner())) return kSelection;
-  return mlir::isa<graph::RouteOp>(result.getOwner()) && result.getResultNumber() == 0 ? kIds : kAny;
+  return mlir::isa<graph::RouteOp>(result.getOwner()) && result.getResultNumber() == 0 ? kIds
+                                                                                       : kAny;
 }
 
 class ProgramBuilder {
@@ -209,7 +209,8 @@ class ProgramBuilder {
       }
     }
     for (const auto& [index, type] : llvm::enumerate(define.outputTypes())) {
-      if (mlir::isa<graph::CacheType>(type)) bindings[plan::ChangedInput(define, index)].written = 1;
+      if (mlir::isa<graph::CacheType>(type))
+        bindings[plan::ChangedInput(define, index)].written = 1;
     }
     for (const auto& [index, output] : llvm::enumerate(launch.getOutputs())) {
       Binding& binding = bindings.emplace_back(Bind(output));

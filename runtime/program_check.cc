@@ -102,7 +102,8 @@ absl::Status CheckBinding(const Program& program, const Phase& phase, int64_t de
       return CheckWritten(binding, phase.row_bytes - binding.value);
     case Binding::Kind::kScores:
       RETURN_IF_ERROR(IsBelow("a score offset", binding.value, phase.score_bytes));
-      return InRange("a result's heads", binding.written, 0, (phase.score_bytes - binding.value) / 4);
+      return InRange("a result's heads", binding.written, 0,
+                     (phase.score_bytes - binding.value) / 4);
     case Binding::Kind::kWeight:
       RETURN_IF_ERROR(IsBelow("a weight index", binding.value, std::ssize(program.weights)));
       return InRange("a weight's device", program.weights[binding.value].device, device, device);

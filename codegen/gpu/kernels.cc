@@ -5,9 +5,9 @@
 #include "codegen/choice.h"
 #include "codegen/emitter.h"
 #include "codegen/outputs.h"
-#include "codegen/sparse.h"
 #include "codegen/route.h"
 #include "codegen/rows_kernel.h"
+#include "codegen/sparse.h"
 #include "support/status.h"
 
 namespace lathe::gpu {
@@ -124,8 +124,9 @@ Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target) {
     emitter.AddTeamStage({.units = strips.count(), .work = strips.widest()},
                          [&](Task& task, const Team& team) { strips.Write(task, team); });
   } else if (auto route = mlir::dyn_cast<graph::RouteOp>(define.core())) {
-    emitter.AddTeamStage({.work = 2 * graph::Width(route.getLogits())},
-                         [&](Task& task, const Team& team) { Route(task, route, task.first_row, team); });
+    emitter.AddTeamStage(
+        {.work = 2 * graph::Width(route.getLogits())},
+        [&](Task& task, const Team& team) { Route(task, route, task.first_row, team); });
   } else if (emitter.schedule().getTaskColumns() > 1) {
     llvm::TypeSwitch<mlir::Operation*>(define.core())
         .Case([&](kernel::LatentAttentionOp op) { EmitLatentAttention(op, emitter); })

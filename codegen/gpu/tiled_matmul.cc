@@ -61,17 +61,25 @@ class Tiles {
     return slots_.ids ? SortedSlots(slots_).At(task_, place) : Slot{place, job_.group};
   }
 
-  // Where each of the thread's copies goes, and where it comes from in the first step.
-  std::vector<std::pair<Val, Val>> Copies(Val first_place, Val live_rows) const {
+  // Those whose records the thread copies a piece of, in each step.
+  std::vector<Slot> CopiedSlots(Val first_place, Val live_rows) const {
     const int chunks = record_bytes_ / 16;
-    std::vector<std::pair<Val, Val>> copies;
+    std::vector<Slot> copied;
     for (int first = 0; first < rows_ * chunks; first += kThreads) {
-      const Val row = (Thread() + first) / chunks;
-      const Val byte = (Thread() + first) % chunks * 16;
-      const Slot slot = SlotAt(first_place + Min(row, live_rows - 1));
-      copies.emplace_back(records_.At(row, byte).offset, matmul_.Records(task_, dot_, slot) + byte);
+      const Val place = first_place + (Thread() + first) / chunks;
+      copied.push_back(SlotAt(Min(place, first_place + live_rows - 1)));
     }
-    return copies;
+    return copied;
+  }
+
+  void CopyRecords(std::span<const Slot> copied, Val step) const {
+    const int chunks = record_bytes_ / 16;
+    for (const auto& [i, slot] : llvm::enumerate(copied)) {
+      const Val chunk = Thread() + i * kThreads;
+      const Val byte = chunk % chunks * 16;
+      CopyAsync(records_.At(chunk / chunks, byte).offset,
+                matmul_.Records(task_, dot_, slot) + byte + step * record_bytes_);
+    }
   }
 
   void Unpack(const Packed& weight, Val column, Val step) const {
@@ -97,10 +105,12 @@ class Tiles {
     const int width = strips.width();
     const TileProduct product(target_, dot_, rows_, live_rows);
     const Val column = strips.Column(job_.strip, Thread() % width);
-    const auto copies = Copies(first_place, live_rows);
+    // Sorted slots are loaded once. Others are cheap to find again, which saves 24 registers.
+    std::vector<Slot> copied;
+    if (slots_.ids) copied = CopiedSlots(first_place, live_rows);
     Vals sums = product.Zeros();
     For(0, CeilDiv(slots_.width, kDepth), 1, sums, [&](Val step) {
-      for (const auto& [to, from] : copies) CopyAsync(to, from + step * record_bytes_);
+      CopyRecords(slots_.ids ? copied : CopiedSlots(first_place, live_rows), step);
       for (size_t n = 0; n < strips.weights.size(); ++n) {
         const auto unpack = [&] {
           Unpack(matmul_.Weight(task_, strips, n, job_.group), column, step);

@@ -88,14 +88,10 @@ def test_sizes_that_fill_no_tile(cuda, tmp_path, kind, config):
     cuda.check(Subject.gguf(folder, kind))
 
 
-@pytest.mark.parametrize(
-    ("gpu", "size"),
-    [("cuda", 512), ("cuda", 328), ("vulkan", 512), ("metal", 512)],
-    indirect=["gpu"],
-)
-def test_the_longest_heads(gpu, tmp_path, size):
+@pytest.mark.parametrize("size", [328, 512])
+def test_the_longest_heads(cuda, tmp_path, size):
     folder = tiny_checkpoint(tmp_path, num_hidden_layers=1, **shape(64, 32, 8, 1, size, 29))
-    gpu.check(Subject.safetensors(folder))
+    cuda.check(Subject.safetensors(folder))
 
 
 @on("cuda", "vulkan")

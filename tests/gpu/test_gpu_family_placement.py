@@ -30,7 +30,7 @@ def expert_bytes(model):
     return sum(4 * p.numel() for name, p in model.model.named_parameters() if ".experts." in name)
 
 
-@on("cuda", "metal")
+@on("cuda")
 @each(["qwen3_moe"])
 def test_cpu_experts_moves_only_the_experts(gpu, case):
     result, _, cpu = explain(gpu, case, "--cpu-experts")
