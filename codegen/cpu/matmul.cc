@@ -207,18 +207,24 @@ class Matmul {
     const int64_t stride = 4 * group.strip;
     // Where column 0 would lie, in the first row of the n-th weight's products.
     const auto origin = [&](size_t n) { return products + n * ProductsBytes(group) - begin * 4; };
+    const auto panel_at = [&](size_t n, Val matrix, Val column) {
+      const size_t weight = group.weights[n];
+      const Val stack = task.places.at(op_.getWeights()[weight]);
+      return MatrixAddress(WeightTypeOf(op_, weight), stack, matrix) +
+             column / panel_ * panels_[weight].panel_bytes();
+    };
+    Val onward = panel_at(0, batch.matrix, end);
+    if (stacked()) onward = Select(end < group.columns, onward, panel_at(0, batch.next, 0));
 
     for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
       const Panels& panels = panels_[weight];
-      const auto address = [&](Val matrix) {
-        const Val stack = task.places.at(op_.getWeights()[weight]);
-        return MatrixAddress(WeightTypeOf(op_, weight), stack, matrix);
-      };
       const Val records = batch.records(weight);
+      // What the thread reads after this weight's strip: the next weight's, or its next task's.
+      const Val after =
+          n + 1 < group.weights.size() ? panel_at(n + 1, batch.matrix, begin) : onward;
       For(begin, end, panel_, [&](Val column) {
-        const Val panel = address(batch.matrix) + column / panel_ * panels.panel_bytes();
-        Val next = panel + panels.panel_bytes();
-        if (stacked()) next = Select(column + panel_ < group.columns, next, address(batch.next));
+        const Val panel = panel_at(n, batch.matrix, column);
+        const Val next = Select(column + panel_ < end, panel + panels.panel_bytes(), after);
         const Panels::Job job = {panel, records, batch.count, origin(n) + column * 4, stride, next};
         const auto stream = [&](int64_t rows) { return [&, rows] { panels.Stream(job, rows); }; };
         if (!tiled()) return stream(1)();
