@@ -6,6 +6,12 @@ Val Task::RowAddress(mlir::Value rows_value, Val row) const {
   return places.at(rows_value) + row * plan::RowBytes(rows_value.getType());
 }
 
+Val Task::ScoresAddress(mlir::Value scores, Val row, Val head) const {
+  // In whole pages, since a GPU multiplies only the last factor in 64 bits.
+  const Val before = (row * graph::Width(scores) + head) * (span / kPagePositions);
+  return places.at(scores) + before * (4 * kPagePositions);
+}
+
 Val Task::Index(mlir::Value indices, Val row) const {
   return Convert(Load(I32, places.at(indices) + row * 4), I64);
 }

@@ -38,6 +38,8 @@ struct Task {
   Val workspace;
 
   Val RowAddress(mlir::Value rows_value, Val row) const;
+  // Where a head's scores start: one for each position of the span.
+  Val ScoresAddress(mlir::Value scores, Val row, Val head = 0) const;
   // A row's entry in a tensor of indices, as I64.
   Val Index(mlir::Value indices, Val row) const;
   void ForRows(llvm::function_ref<void(Val row)> body) const { For(first_row, end_row, 1, body); }
