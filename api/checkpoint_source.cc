@@ -1,6 +1,7 @@
 #include "api/checkpoint_source.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "frontends/hub/hub.h"
@@ -43,7 +44,11 @@ class CheckpointSource : public ModelSource {
     return model;
   }
 
-  absl::StatusOr<TextAssets> ReadAssets() const override { return ReadTextAssets(path()); }
+  absl::StatusOr<TextAssets> ReadAssets() const override {
+    return given && given->container.empty() ? TextAssets() : ReadTextAssets(path());
+  }
+
+  std::optional<Checkpoint> given;  // In place of what the path holds.
 };
 
 absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
@@ -67,11 +72,20 @@ absl::StatusOr<std::shared_ptr<ModelSource>> OpenTextSource(std::string_view mod
   return Open(model, options, /*weights=*/false);
 }
 
-absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source) {
+std::shared_ptr<ModelSource> SourceOf(Checkpoint checkpoint, const LoadOptions& options) {
+  const auto source = std::make_shared<CheckpointSource>(checkpoint.path, options);
+  source->given = std::move(checkpoint);
+  return source;
+}
+
+absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only) {
   if (source.compiled()) {
     return Invalid(source.path(), " is already compiled and holds no IR; give the original model");
   }
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, OpenCheckpoint(source.path()));
+  if (const auto& given = static_cast<const CheckpointSource&>(source).given) return *given;
+  const bool alone = shapes_only && IsConfigAlone(source.path());
+  ASSIGN_OR_RETURN(Checkpoint checkpoint,
+                   (alone ? OpenConfigAlone : OpenCheckpoint)(source.path()));
   for (const std::string& notice : checkpoint.notices) source.Notify(notice);
   return checkpoint;
 }

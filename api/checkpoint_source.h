@@ -20,8 +20,18 @@ absl::StatusOr<std::shared_ptr<ModelSource>> OpenSource(std::string_view model,
 absl::StatusOr<std::shared_ptr<ModelSource>> OpenTextSource(std::string_view model,
                                                             const LoadOptions& options);
 
+// For a checkpoint that is not just its files.
+std::shared_ptr<ModelSource> SourceOf(Checkpoint checkpoint, const LoadOptions& options);
+
+// Compile and PrintIr of lathe/compiler.h, with the source's options.
+absl::Status CompileSource(const std::shared_ptr<ModelSource>& source,
+                           const std::filesystem::path& artifact);
+absl::StatusOr<std::string> PrintSource(const std::shared_ptr<ModelSource>& source,
+                                        std::string_view stage, const View& view = {});
+
 // An artifact is an error, as it holds no graph.
-absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source);
+// With `shapes_only` a config alone will do, and gives a checkpoint that only compiles.
+absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only = false);
 absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint);
 
 // What one program is compiled for.

@@ -43,6 +43,12 @@ absl::Status Compile(std::string_view model, const std::filesystem::path& artifa
   // A trial, so that a bad path fails before any download.
   RETURN_IF_ERROR(AtomicFile::Create(artifact).status());
   ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
+  return CompileSource(source, artifact);
+}
+
+absl::Status CompileSource(const std::shared_ptr<ModelSource>& source,
+                           const std::filesystem::path& artifact) {
+  const LoadOptions& options = source->options();
   RETURN_IF_ERROR(source->RefuseToOverwrite(artifact));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*source));
 
@@ -77,9 +83,15 @@ absl::Status Compile(std::string_view model, const std::filesystem::path& artifa
 
 absl::StatusOr<std::string> PrintIr(std::string_view model, std::string_view stage,
                                     const LoadOptions& options) {
-  const std::string level = NormalizeName(stage);
   ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*source));
+  return PrintSource(source, stage);
+}
+
+absl::StatusOr<std::string> PrintSource(const std::shared_ptr<ModelSource>& source,
+                                        std::string_view stage, const View& view) {
+  const LoadOptions& options = source->options();
+  const std::string level = NormalizeName(stage);
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*source, /*shapes_only=*/true));
   ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(options.compile.target, options, checkpoint));
   if (goal.placement.gpus.empty()) {
     const std::string target = TargetForStage(level, options.compile.target);
@@ -90,7 +102,7 @@ absl::StatusOr<std::string> PrintIr(std::string_view model, std::string_view sta
     RETURN_IF_ERROR(source->ReportFallbacks(program.decisions));
   }
   ASSIGN_OR_RETURN(const Compilation compilation, goal.Import(checkpoint));
-  return compilation.Print(level);
+  return compilation.Print(level, view);
 }
 
 }  // namespace lathe

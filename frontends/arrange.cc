@@ -199,24 +199,14 @@ class Layer {
     if (any == nullptr) return absl::OkStatus();
     const StoredTensor like = *any;
     RETURN_IF_ERROR(CheckShape(like, {rows, width}));
-    Assembly stack = AsRows(like);
-    stack.rows = count * rows;
-    stack.matrices.clear();
+    std::vector<StoredTensor> experts;
     for (int64_t i = 0; i < count; ++i) {
       if (Find(name(i)) == nullptr)
         return Missing(Cat("like ", like.name_in_file, " of expert ", i));
-      const StoredTensor expert = Take(name(i));
-      RETURN_IF_ERROR(CheckShape(expert, like.shape));
-      RETURN_IF_ERROR(CheckNoOrder(expert));
-      const Assembly one = AsRows(expert);
-      if (expert.format != like.format || one.blocks != stack.blocks) {
-        return Invalid("the tensor ", expert.name_in_file, " is ", expert.format->name, " and ",
-                       like.name_in_file, " is ", like.format->name, ", but a layer's experts ",
-                       "must have one format; use the original weights or a GGUF");
-      }
-      stack.matrices.push_back(one.matrices[0]);
+      experts.push_back(Take(name(i)));
     }
-    return Put(module + "_exps.weight", Assembled(like, {count, rows, width}, std::move(stack)));
+    ASSIGN_OR_RETURN(StoredTensor stack, Stacked(experts));
+    return Put(module + "_exps.weight", std::move(stack));
   }
 
   // The module reads the hidden state. Each of its matrices, of which there is one or a `stack`,
@@ -282,6 +272,26 @@ void SqueezeTaps(Shape& shape, ModelConfig& config) {
 }
 
 }  // namespace
+
+absl::StatusOr<StoredTensor> Stacked(std::span<const StoredTensor> matrices) {
+  const StoredTensor& like = matrices.front();
+  const int64_t count = std::ssize(matrices);
+  Assembly stack = AsRows(like);
+  stack.rows = count * like.shape[0];
+  stack.matrices.clear();
+  for (const StoredTensor& expert : matrices) {
+    RETURN_IF_ERROR(CheckShape(expert, like.shape));
+    RETURN_IF_ERROR(CheckNoOrder(expert));
+    const Assembly one = AsRows(expert);
+    if (expert.format != like.format || one.blocks != stack.blocks) {
+      return Invalid("the tensor ", expert.name_in_file, " is ", expert.format->name, " and ",
+                     like.name_in_file, " is ", like.format->name, ", but a layer's experts ",
+                     "must have one format; use the original weights or a GGUF");
+    }
+    stack.matrices.push_back(one.matrices[0]);
+  }
+  return Assembled(like, {count, like.shape[0], like.shape[1]}, std::move(stack));
+}
 
 absl::Status Transpose(StoredTensor& tensor) {
   const Shape shape = tensor.shape;

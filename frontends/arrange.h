@@ -1,6 +1,7 @@
 // Gives tensors the shapes that config.h promises, by describing moves that the loader then makes.
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -11,6 +12,9 @@ namespace lathe {
 
 // Swaps the last two sides of a tensor of floats that lies in one piece.
 absl::Status Transpose(StoredTensor& tensor);
+
+// Matrices of one shape and format, one below the other. There must be one, and it is not empty.
+absl::StatusOr<StoredTensor> Stacked(std::span<const StoredTensor> matrices);
 
 // Stacks experts, which go by names such as blk.0.ffn_up.7.weight, splits fused projections, and
 // drops what a layer does not use. A tensor that is simply missing is left for the graph to name.

@@ -7,6 +7,7 @@
 #include "frontends/gguf/gguf.h"
 #include "frontends/gguf/parts.h"
 #include "frontends/model_file.h"
+#include "frontends/raw_checkpoint.h"
 #include "frontends/safetensors/folder.h"
 #include "frontends/safetensors/reader.h"
 #include "support/status.h"
@@ -79,6 +80,11 @@ absl::StatusOr<Location> Locate(const fs::path& path) {
 absl::StatusOr<Checkpoint> OpenCheckpoint(const fs::path& path) {
   ASSIGN_OR_RETURN(const Location at, Locate(path));
   return at.gguf.empty() ? OpenFolder(at.folder, at.weights) : OpenGguf(at.gguf);
+}
+
+absl::StatusOr<RawCheckpoint> OpenRawCheckpoint(const fs::path& path) {
+  ASSIGN_OR_RETURN(const Location at, Locate(path));
+  return at.gguf.empty() ? OpenRawFolder(at.folder, at.weights) : OpenRawGguf(at.gguf);
 }
 
 absl::StatusOr<TextAssets> ReadTextAssets(const fs::path& path) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -16,6 +17,8 @@
 #include "support/files.h"
 
 namespace lathe {
+
+struct Equations;  // See models/import.h.
 
 // A matrix W that is stored as W diag(signs) H, where H is graph.hadamard's.
 struct RotatedBasis {
@@ -38,17 +41,26 @@ struct StoredTensor {
 
 struct Checkpoint {
   std::filesystem::path path;
-  std::string container;  // "GGUF" or "safetensors".
+  std::string container;  // "GGUF", "safetensors", or empty if there are no files.
   ModelConfig config;
   // The text model's tensors under GGUF's names, such as "blk.0.attn_q.weight". A tensor with no
   // such name keeps its own. A tied head has no "output.weight".
   std::map<std::string, StoredTensor> tensors;
   std::vector<std::string> notices;  // For the user, such as which parts were skipped.
+  // If set there are no weights: a tensor has the shape that the graph asks for, and this format.
+  // `tensors` then only names the optional ones, such as biases.
+  std::function<const Format*(const std::string& name, int64_t rows, int64_t width)> assumed;
+  std::shared_ptr<const Equations> equations;  // A program's own, in place of the family's.
 };
 
 // Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights
 // but GPTQ's g_idx, fused biases, and a tied head that is stored twice, to compare the copies.
 absl::StatusOr<Checkpoint> OpenCheckpoint(const std::filesystem::path& path);
+
+// Whether this is a config.json, or a folder that has one and no weights.
+bool IsConfigAlone(const std::filesystem::path& path);
+// Enough to compile, and not to run: see Checkpoint::assumed.
+absl::StatusOr<Checkpoint> OpenConfigAlone(const std::filesystem::path& path);
 
 // The tokenizer, chat templates and sampling defaults at such a path. Needs no weights.
 absl::StatusOr<TextAssets> ReadTextAssets(const std::filesystem::path& path);

@@ -21,6 +21,8 @@ struct RopeConfig {
   std::vector<float> frequencies;  // Radians per position for each pair, scaling applied. May be 0.
   float magnitude = 1;             // Multiplies the cosines and sines (YaRN).
   bool adjacent_pairs = false;     // Pairs are (2i, 2i + 1), and not (i, i + frequencies.size()).
+
+  bool operator==(const RopeConfig&) const = default;
 };
 
 struct AttentionConfig {

@@ -32,7 +32,7 @@ absl::StatusOr<StoredRotation> StoredRotation::FromGguf(const GgufFile& file,
 
 absl::StatusOr<StoredRotation> StoredRotation::FromFolder(const std::filesystem::path& folder,
                                                           std::vector<ListedTensor>& listed) {
-  ASSIGN_OR_RETURN(const Settings config, Settings::Read(folder / kConfigFile));
+  ASSIGN_OR_RETURN(const Settings config, Settings::ReadIfPresent(folder / kConfigFile));
   if (!config.Has("hadamard_config") && !IsPresent(folder / kRotationFile) &&
       !config.String("model_type", "").starts_with("prism_hadamard")) {
     return StoredRotation();

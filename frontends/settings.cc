@@ -170,6 +170,18 @@ std::vector<int64_t> Settings::Integers(std::string_view key) const {
   return integers;
 }
 
+std::vector<double> Settings::Reals(std::string_view key) const {
+  std::vector<double> reals;
+  for (const SortedJson* element : Elements(key)) {
+    if (!element->is_number() && !element->is_boolean()) {
+      Refuse(key, "it must hold numbers");
+      break;
+    }
+    reals.push_back(element->is_number() ? element->get<double>() : *element == true);
+  }
+  return reals;
+}
+
 std::vector<std::string> Settings::Strings(std::string_view key) const {
   std::vector<std::string> strings;
   for (const SortedJson* element : Elements(key)) {

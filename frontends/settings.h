@@ -49,6 +49,7 @@ class Settings {
   // An absent key gives no elements, and a scalar gives one.
   std::vector<bool> Bools(std::string_view key) const;
   std::vector<int64_t> Integers(std::string_view key) const;
+  std::vector<double> Reals(std::string_view key) const;  // True and false are 1 and 0.
   std::vector<std::string> Strings(std::string_view key) const;
   std::vector<Settings> Objects(std::string_view key) const;
 

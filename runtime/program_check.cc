@@ -174,6 +174,7 @@ absl::Status CheckParts(const Program& program) {
   RETURN_IF_ERROR(InRange("row_multiple", program.row_multiple, 1, kMaxTileRows));
   RETURN_IF_ERROR(InRange("vocabulary", program.vocabulary, 1, kMaxCount));
   RETURN_IF_ERROR(InRange("logits_stride", program.logits_stride, program.vocabulary, kMaxBytes));
+  RETURN_IF_ERROR(InRange("token_limit", program.token_limit, 0, kMaxCount));
   if (program.max_context < 1) return Invalid("max_context is ", program.max_context);
   RETURN_IF_ERROR(CheckDevices(program));
   for (const Kernel& kernel : program.kernels) {

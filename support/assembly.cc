@@ -124,7 +124,9 @@ void Assembly::Release(int64_t first, int64_t count) const {
   const auto matrix_of = [&](int64_t row) { return SourceRow(selection, row) / matrix_rows; };
   const int64_t last = compute ? std::ssize(matrices) - 1 : matrix_of(first + count - 1);
   for (int64_t matrix = compute ? 0 : matrix_of(first); matrix <= last; ++matrix) {
-    for (const Part& part : matrices[matrix]) part.data.file->Release(part.data.bytes);
+    for (const Part& part : matrices[matrix]) {
+      if (part.data.file) part.data.file->Release(part.data.bytes);
+    }
   }
 }
 

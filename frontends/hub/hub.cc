@@ -182,7 +182,7 @@ absl::StatusOr<fs::path> ResolveModel(std::string_view model, const HubOptions& 
         "': no such file or folder; give a model's path, or a hub name such as owner/repo");
   }
   const std::string selector(colon == model.npos ? "" : model.substr(colon + 1));
-  return Repo(repo, {selector, options.weights}).Resolve(options);
+  return Repo(repo, {selector, options.weights, options.raw}).Resolve(options);
 }
 
 }  // namespace lathe

@@ -15,6 +15,7 @@ struct HubOptions {
   bool weights = true;
   // Called often while a file downloads, and last with `done` equal to `total`.
   std::function<void(std::string_view file, int64_t done, int64_t total)> progress;
+  bool raw = false;  // Fetches a model that lathe has no family for, too.
 };
 
 // A path that exists is returned as it is. Otherwise `model` is `owner/repo[:file-or-quant]`, and

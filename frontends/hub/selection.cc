@@ -84,12 +84,12 @@ absl::Status GatherText(const HubListing& files, const fs::path& folder, const F
 }
 
 // `chosen` is the weights file that the user named, if any.
-absl::Status GatherWeights(const HubListing& files, const fs::path& chosen,
+absl::Status GatherWeights(const HubListing& files, const fs::path& chosen, bool raw,
                            const fs::path& snapshot, const Fetch& fetch) {
   const fs::path folder = chosen.parent_path();
   // An unsupported model is refused before its weights are fetched.
   RETURN_IF_ERROR(fetch(folder / kConfigFile));
-  RETURN_IF_ERROR(ReadFolderConfig(snapshot / folder).status());
+  if (!raw) RETURN_IF_ERROR(ReadFolderConfig(snapshot / folder).status());
   if (files.contains(folder / kRotationFile)) RETURN_IF_ERROR(fetch(folder / kRotationFile));
   if (files.contains(folder / kIndexFile)) {
     RETURN_IF_ERROR(fetch(folder / kIndexFile));
@@ -117,7 +117,9 @@ absl::StatusOr<fs::path> GatherModel(const HubListing& files, const Selection& s
   if (whole_folder || (files.contains(selector) && selector.ends_with(".safetensors"))) {
     const fs::path folder = fs::path(selector).parent_path();
     RETURN_IF_ERROR(GatherText(files, folder, fetch_listed));
-    if (selection.weights) RETURN_IF_ERROR(GatherWeights(files, selector, snapshot, fetch_listed));
+    if (selection.weights) {
+      RETURN_IF_ERROR(GatherWeights(files, selector, selection.raw, snapshot, fetch_listed));
+    }
     const fs::path model = selection.weights ? fs::path(selector) : folder;
     return model.empty() ? snapshot : snapshot / model;
   }

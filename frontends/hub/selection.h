@@ -13,6 +13,7 @@ namespace lathe {
 struct Selection {
   std::string selector;  // A file's path, a quantization's name, or empty.
   bool weights = true;
+  bool raw = false;  // As in HubOptions.
 };
 
 // Calls `fetch` to put each needed file under `snapshot`, small ones first, and returns the model's

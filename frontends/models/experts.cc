@@ -1,9 +1,7 @@
 #include "frontends/models/experts.h"
 
 namespace lathe {
-namespace {
 
-// Each slot takes its matrix of `count`, which turns `from` values into `to`.
 Tensor LinearPerSlot(Tensor x, Tensor ids, const Module& module, int64_t count, int64_t from,
                      int64_t to) {
   GraphBuilder& b = *x.builder;
@@ -21,7 +19,10 @@ Tensor LinearPerSlot(Tensor x, Tensor ids, const Module& module, int64_t count, 
   return y;
 }
 
-}  // namespace
+Tensor Combine(Tensor slots, Tensor shares) {
+  GraphBuilder& b = *slots.builder;
+  return b.Add<graph::CombineOp>(b.Rows(Width(slots) / Width(shares)), slots.value, shares.value);
+}
 
 Tensor ExactLinear(Tensor x, const Module& module, int64_t width) {
   GraphBuilder& b = *x.builder;
@@ -44,7 +45,12 @@ Routing Route(Tensor x, const Module& layer, const ExpertsConfig& c) {
   const Tensor logits = ExactLinear(x, layer["ffn_gate_inp"], c.count);
   const Module correction = layer["exp_probs_b"]["bias"];
   const mlir::Value bias = b.Has(correction.name) ? Vector(correction, c.count).value : nullptr;
-  auto route = graph::RouteOp::create(b.ops(), b.ops().getUnknownLoc(), b.Rows(c.used),
+  return Choose(logits, bias, c);
+}
+
+Routing Choose(Tensor logits, mlir::Value bias, const ExpertsConfig& c) {
+  GraphBuilder& b = *logits.builder;
+  auto route = graph::RouteOp::create(b.ops(), logits.value.getLoc(), b.Rows(c.used),
                                       b.Rows(c.used), logits.value, bias, c.sigmoid, c.normalize,
                                       llvm::APFloat(c.scale), c.groups, c.groups_used);
   return {{&b, route.getIds()}, {&b, route.getShares()}};
@@ -58,7 +64,7 @@ Tensor Experts(Tensor x, const Routing& routing, const Module& layer, const Expe
   const Tensor gate = linear(x, "ffn_gate_exps", Width(x), c.ffn_size);
   const Tensor up = linear(x, "ffn_up_exps", Width(x), c.ffn_size);
   const Tensor slots = linear(gating(gate, up), "ffn_down_exps", c.ffn_size, Width(x));
-  return x.builder->Add<graph::CombineOp>(x.value.getType(), slots.value, routing.shares.value);
+  return Combine(slots, routing.shares);
 }
 
 Tensor MixtureOfExperts(Tensor x, const Module& layer, const ExpertsConfig& c) {

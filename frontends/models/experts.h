@@ -13,6 +13,13 @@ struct Routing {
 
 // By the layer's ffn_gate_inp, and its exp_probs_b if it has one.
 Routing Route(Tensor x, const Module& layer, const ExpertsConfig& config);
+// The same from a router's logits. `bias` may be null.
+Routing Choose(Tensor logits, mlir::Value bias, const ExpertsConfig& config);
+
+// Each slot takes its matrix of `count`, which turns `from` values into `to`.
+Tensor LinearPerSlot(Tensor x, Tensor ids, const Module& module, int64_t count, int64_t from,
+                     int64_t to);
+Tensor Combine(Tensor slots, Tensor shares);
 
 // The weighted sum of the chosen experts' feed-forwards. Each of their three matrices may have a
 // bias and a scale per expert.

@@ -14,7 +14,10 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportGraph(const Checkpoint& 
   };
   const ModelConfig& config = checkpoint.config;
   const auto family = families.find(config.family);
-  if (family == families.end()) return absl::InternalError(Cat("no graph for ", config.family));
+  const Equations* own = checkpoint.equations.get();
+  if (!own && family == families.end()) {
+    return absl::InternalError(Cat("no graph for ", config.family));
+  }
 
   mlir::MLIRContext* context = cache_element.getContext();
   mlir::OpBuilder ops(context);
@@ -28,7 +31,7 @@ absl::StatusOr<mlir::OwningOpRef<mlir::ModuleOp>> ImportGraph(const Checkpoint& 
   auto forward = mlir::func::FuncOp::create(ops, location, "forward",
                                             ops.getFunctionType({indices, indices}, logits));
   GraphBuilder builder(checkpoint, forward.addEntryBlock(), cache_element);
-  const Tensor result = family->second(builder, config);
+  const Tensor result = own ? own->build(builder) : family->second(builder, config);
   RETURN_IF_ERROR(WithContext(builder.Finish(), checkpoint.path));
   ops.setInsertionPointToEnd(&forward.front());
   mlir::func::ReturnOp::create(ops, location, result.value);

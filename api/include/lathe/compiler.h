@@ -1,4 +1,4 @@
-// Public API: compiling a model. The library is `lathe_compiler`. It is as stable as lathe/model.h.
+// Public API: compiling a model. The library is `lathe::compiler`, as stable as lathe/model.h.
 //
 // `model` is a GGUF file, a folder or .safetensors file in Hugging Face layout, or a hub name
 // `owner/repo[:file-or-quant]`, which is downloaded.

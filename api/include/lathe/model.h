@@ -1,4 +1,4 @@
-// Public API: running a model. The library is `lathe_model`, which links no compiler.
+// Public API: running a model. The library is `lathe::runtime`, which links no compiler.
 //
 // Source that uses this header keeps compiling: later releases only add to it, and new fields go
 // last with a default that keeps the old behaviour.
