@@ -53,3 +53,14 @@ function(lathe_test name)
   target_link_libraries(${name} PRIVATE ${ARG_DEPS} GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
+
+# lathe_embed(TARGET NAME GLOB): gives a program the files' text, in order of name, as a constant.
+function(lathe_embed target name pattern)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  string(MAKE_C_IDENTIFIER ${name} output)
+  list(JOIN files "," joined)
+  add_custom_command(OUTPUT ${output}.cc DEPENDS ${files} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DFILES=${joined} -DOUTPUT=${output}.cc
+            -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${output}.cc)
+endfunction()

@@ -9,6 +9,9 @@ if(LATHE_COMPILER)
   file(GLOB commands CONFIGURE_DEPENDS cli/compiler/*.cc)
   add_executable(lathe lathe.cc ${commands})
   target_link_libraries(lathe PRIVATE lathe_cli lathe_compiler)
+  lathe_embed(lathe lathe::cli::kPageHtml cli/compiler/page/page.html)
+  lathe_embed(lathe lathe::cli::kPageCss cli/compiler/page/page.css)
+  lathe_embed(lathe lathe::cli::kPageJs cli/compiler/page/*.js)
   # The loader looks for their 57,000 symbols in each library that comes before them.
   target_link_options(lathe PRIVATE $<TARGET_FILE:MLIR> $<TARGET_FILE:LLVM>)
 

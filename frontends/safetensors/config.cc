@@ -121,7 +121,11 @@ absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folde
     }
     return Invalid(folder / kConfigFile, " is missing; safetensors weights need it beside them");
   }
-  ASSIGN_OR_RETURN(const Settings root, Settings::Read(folder / kConfigFile));
+  return ReadConfigFile(folder / kConfigFile);
+}
+
+absl::StatusOr<FolderConfig> ReadConfigFile(const std::filesystem::path& file) {
+  ASSIGN_OR_RETURN(const Settings root, Settings::Read(file));
   const Settings text = TextSettings(root);
   const Architecture* architecture = ReadArchitecture(root);
   Quantizations quantizations = ReadQuantizations(root);
@@ -136,8 +140,14 @@ absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folde
   if (c.layer_embedding.size > 0) {
     c.layer_embedding.vocabulary = h.Integer({"vocab_size_per_layer_input"}, c.vocabulary, kWidest);
   }
+  std::string_view biases;
+  // Qwen2 has no such switch.
+  if (h.Flag({"attention_bias"}, false) && architecture->model_type != "qwen2") {
+    biases = c.latent.rank > 0 ? "attn_q_a attn_kv_a_mqa attn_output"
+                               : "attn_q attn_k attn_v attn_output";
+  }
   FolderConfig config = {architecture, std::move(c), h.Integer(kDraftLayers, 0, kDeepest, 0),
-                         h.Flag({"attention_bias"}, false), std::move(quantizations)};
+                         biases, std::move(quantizations)};
   RETURN_IF_ERROR(root.status());
   return config;
 }

@@ -5,6 +5,7 @@
 
 #include "frontends/arrange.h"
 #include "frontends/model_file.h"
+#include "frontends/raw_checkpoint.h"
 #include "frontends/rotation.h"
 #include "frontends/safetensors/names.h"
 #include "frontends/safetensors/reader.h"
@@ -80,6 +81,25 @@ void TieHead(Checkpoint& checkpoint) {
 
 }  // namespace
 
+absl::StatusOr<RawCheckpoint> OpenRawFolder(const fs::path& folder, const fs::path& weights) {
+  Checkpoint checkpoint{.path = weights.empty() ? folder : weights, .container = "safetensors"};
+  ASSIGN_OR_RETURN(const Settings root, Settings::ReadIfPresent(folder / kConfigFile));
+  const Settings text = TextSettings(root);
+  checkpoint.config.max_context =
+      text.Integer("max_position_embeddings", 1, INT32_MAX, kUnstatedContext);
+  Quantizations quantizations = ReadQuantizations(root);
+  if (quantizations.empty()) quantizations = ReadQuantizations(text);
+  RETURN_IF_ERROR(root.status());
+  ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListWeights(folder, weights));
+  ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromFolder(folder, listed));
+  RETURN_IF_ERROR(AddQuantizedTensors(quantizations, listed, std::identity(), checkpoint));
+  for (const ListedTensor& tensor : listed) {
+    if (!IsBuffer(tensor.name)) RETURN_IF_ERROR(AddTensor(tensor, tensor.name, checkpoint));
+  }
+  RETURN_IF_ERROR(rotation.Mark(checkpoint));
+  return RawCheckpoint{std::move(checkpoint), root};
+}
+
 absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& weights) {
   ASSIGN_OR_RETURN(FolderConfig config, ReadFolderConfig(folder));
   ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListWeights(folder, weights));
@@ -100,12 +120,7 @@ absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& we
     }
   }
   RETURN_IF_ERROR(Arrange(architecture, checkpoint));
-  if (config.attention_bias && architecture.model_type != "qwen2") {  // Qwen2 has no such switch.
-    const bool latent = checkpoint.config.latent.rank > 0;
-    RETURN_IF_ERROR(RequireBiases(
-        latent ? "attn_q_a attn_kv_a_mqa attn_output" : "attn_q attn_k attn_v attn_output",
-        checkpoint));
-  }
+  RETURN_IF_ERROR(RequireBiases(config.attention_biases, checkpoint));
   if (checkpoint.config.tied_head) TieHead(checkpoint);
   RETURN_IF_ERROR(rotation.Mark(checkpoint));
   if (const auto table = checkpoint.tensors.find(kEmbeddingName);

@@ -22,10 +22,11 @@ struct FolderConfig {
   const Architecture* architecture = nullptr;
   ModelConfig model;
   int64_t draft_layers = 0;
-  bool attention_bias = false;
+  std::string_view attention_biases;  // The modules that it gives a bias, between spaces.
   Quantizations quantizations;
 };
 absl::StatusOr<FolderConfig> ReadFolderConfig(const std::filesystem::path& folder);
+absl::StatusOr<FolderConfig> ReadConfigFile(const std::filesystem::path& file);
 
 // `weights` is the file that the user named, or empty to let the folder decide.
 absl::StatusOr<Checkpoint> OpenFolder(const std::filesystem::path& folder,
