@@ -117,6 +117,8 @@ const char* ChangedOption(const CompileOptions& options) {
   if (NormalizeName(options.attention) != "auto") return "--attention (LATHE_ATTENTION)";
   if (NormalizeName(options.head) != "auto") return "--head (LATHE_HEAD)";
   if (options.cpu_experts) return "--cpu-experts (LATHE_CPU_EXPERTS)";
+  if (!options.disabled_passes.empty()) return "--disable-pass (LATHE_DISABLE_PASS)";
+  if (options.ir) return "--ir (LATHE_IR)";
   return nullptr;
 }
 

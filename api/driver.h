@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "frontends/checkpoint.h"
+#include "ir/view.h"
 #include "lathe/options.h"
 #include "runtime/devices/gpu_target.h"
 #include "runtime/program.h"
@@ -17,6 +18,8 @@ class DialectRegistry;
 }
 
 namespace lathe {
+
+struct Transcript;
 
 // Adds lathe's dialects, and makes its passes known by name.
 void RegisterCompiler(mlir::DialectRegistry& registry);
@@ -39,7 +42,7 @@ struct Placement {
 
 class Compilation {
  public:
-  // Checks the options and the checkpoint's tensors, and builds the graph. Takes milliseconds.
+  // Checks the options and the checkpoint's tensors, and builds the graph or reads `options.ir`.
   // `options.target` is the CPU's. Of `prefill_mode` this applies the arithmetic: f32 in prefill's
   // matmuls and attention with "cpu-f32" or "device-f32". The caller has placed prefill to match.
   static absl::StatusOr<Compilation> Import(const Checkpoint& checkpoint,
@@ -56,10 +59,11 @@ class Compilation {
   using Observer = std::function<void(std::string_view name, std::string_view text)>;
 
   // Each of these starts again from the imported graph.
-  absl::StatusOr<Program> Compile(const Observer& observer = nullptr) const;
+  absl::StatusOr<Program> Compile(const Observer& observer = nullptr,
+                                  Transcript* transcript = nullptr) const;
   // `stage` is "import", "graph", "kernel", "plan", "llvm" or "asm" (the CPU's code), or "simt",
   // "ptx", "spirv" or "msl" (a GPU's).
-  absl::StatusOr<std::string> Print(std::string_view stage) const;
+  absl::StatusOr<std::string> Print(std::string_view stage, const View& view = {}) const;
 
  private:
   struct State;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "ir/formats/format.h"
+#include "passes/pipeline.h"
 #include "runtime/devices/cpu_features.h"
 #include "support/build_id.h"
 #include "support/names.h"
@@ -72,6 +73,24 @@ absl::Status ChooseQuantization(const CompileOptions& options, ResolvedOptions& 
   return Invalid("cannot quantize to '", options.quantize, "'; use ", absl::StrJoin(names, " or "));
 }
 
+absl::Status ChoosePasses(const CompileOptions& options, ResolvedOptions& resolved) {
+  for (const std::string& pass : options.disabled_passes) {
+    RETURN_IF_ERROR(WithContext(CheckOptionalPass(NormalizeName(pass)), "--disable-pass"));
+    resolved.disabled.insert(NormalizeName(pass));
+  }
+  for (const auto& [pass, flag, asked] :
+       {std::tuple("quantize-weights", "--quantize", !options.quantize.empty()),
+        std::tuple("fuse-head", "--head fused", NormalizeName(options.head) == "fused")}) {
+    if (!asked || !resolved.disabled.contains(pass)) continue;
+    return Invalid(flag, " needs the pass ", pass, ", which --disable-pass leaves out; drop one");
+  }
+  if (!resolved.disabled.empty()) {
+    resolved.decisions.push_back(
+        {"passes left out", absl::StrJoin(resolved.disabled, ", "), "--disable-pass asked for it"});
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> OneOf(std::string_view option, const std::string& value,
                                   const std::vector<std::string>& values) {
   if (llvm::is_contained(values, NormalizeName(value))) return NormalizeName(value);
@@ -89,6 +108,10 @@ absl::Status ChooseForms(const CompileOptions& options, ResolvedOptions& resolve
   resolved.greedy = head == "fused" || (head == "auto" && options.optimize);
   const char* automatic = options.optimize ? "greedy decoding needs only the largest logit's place"
                                            : "-O0 fuses nothing";
+  if (resolved.disabled.contains("fuse-head")) {
+    resolved.greedy = false;
+    automatic = "fuse-head is left out";
+  }
   resolved.decisions.push_back(
       {"head", resolved.greedy ? "fused" : "logits", head == "auto" ? automatic : "asked for"});
   return absl::OkStatus();
@@ -101,6 +124,7 @@ absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options) {
   RETURN_IF_ERROR(ChooseTarget(options, resolved));
   RETURN_IF_ERROR(ChooseCache(options, resolved));
   RETURN_IF_ERROR(ChooseQuantization(options, resolved));
+  RETURN_IF_ERROR(ChoosePasses(options, resolved));
   RETURN_IF_ERROR(ChooseForms(options, resolved));
   if (!options.optimize) {
     resolved.decisions.push_back({"kernels", "plain f32 loops, unfused", "-O0 asked for it"});

@@ -1,6 +1,7 @@
 // What the user's options come to on this machine.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct ResolvedOptions {
   bool cpu_experts = false;
   std::string attention;
   std::string quantize;
+  std::set<std::string, std::less<>> disabled;  // Passes.
   std::vector<Decision> decisions;
 };
 

@@ -51,6 +51,7 @@ absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
   for (fs::directory_iterator file(folder, error); file != end(file); file.increment(error)) {
     is_input |= kinds.contains(file->path().extension()) && fs::equivalent(*file, output, error);
   }
+  is_input |= options_.compile.ir && fs::equivalent(options_.compile.ir_name, output, error);
   if (!is_input) return absl::OkStatus();
   return Invalid(output, " is one of the model's files; choose another name for the output");
 }

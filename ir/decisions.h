@@ -8,7 +8,10 @@
 
 namespace lathe {
 
+// A pass that runs again does not say the same twice.
 void Record(mlir::ModuleOp module, const Decision& decision);
+// For a module that was read from text.
+mlir::LogicalResult CheckDecisions(mlir::ModuleOp module);
 std::vector<Decision> RecordedDecisions(mlir::ModuleOp module);
 
 }  // namespace lathe

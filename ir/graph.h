@@ -54,6 +54,11 @@ namespace lathe::graph {
 // Whether the op only names a weight or a cache, and computes nothing in a step.
 inline bool IsResource(mlir::Operation* op) { return mlir::isa<WeightOp, ConvertOp, CacheOp>(op); }
 
+// Whether the op stays within a row. A scale of scores does not.
+inline bool IsRowOp(mlir::Operation* op) {
+  return op->hasTrait<RowLocal>() && IsRows(op->getResult(0).getType());
+}
+
 // Whether a row op reads the operand at the columns that it makes, or at least in their own head or
 // group, and not as a slice or a repetition does.
 bool KeepsColumns(mlir::OpOperand& use);

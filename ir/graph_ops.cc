@@ -147,7 +147,10 @@ LogicalResult AnglesOp::verify() {
 }
 
 LogicalResult RopeOp::verify() {
-  if (Width(getCos()) % 2 == 0 && Width(getInput()) % headSize() == 0) return mlir::success();
+  if (std::cmp_less(std::max(getBefore(), getAfter()), Width(getInput())) &&
+      Width(getCos()) % 2 == 0 && Width(getInput()) % headSize() == 0) {
+    return mlir::success();
+  }
   return emitOpError("needs whole heads of an even size");
 }
 

@@ -9,6 +9,8 @@ namespace lathe::graph {
 
 using mlir::RankedTensorType;
 constexpr int64_t kAny = mlir::ShapedType::kDynamic;
+// Floats hold the numbers of columns and ids, and no product of two sizes may overflow.
+constexpr int64_t kWidest = 1 << 24;
 
 void GraphDialect::initialize() {
   addTypes<WeightType, CacheType>();
@@ -43,11 +45,13 @@ bool IsState(mlir::Type type) {
 }
 
 bool IsRows(mlir::Type type) {
-  return Width(type) > 0 && type == RowsType(type.getContext(), Width(type));
+  const int64_t width = Width(type);
+  return width > 0 && width <= kWidest && type == RowsType(type.getContext(), width);
 }
 
 bool IsScores(mlir::Type type) {
-  return Width(type) > 0 && type == ScoresType(type.getContext(), Width(type));
+  const int64_t heads = Width(type);
+  return heads > 0 && heads <= kWidest && type == ScoresType(type.getContext(), heads);
 }
 
 bool IsIndices(mlir::Type type) { return type == IndicesType(type.getContext()); }
@@ -91,6 +95,9 @@ mlir::LogicalResult WeightType::verify(llvm::function_ref<mlir::InFlightDiagnost
   if (format == nullptr) return error() << "unknown weight format " << name;
   if (rows < 1 || width < 1 || panel < 0) return error() << "a weight needs two positive sizes";
   if (matrices < 1) return error() << "a stack needs a matrix";
+  if (std::max({rows, width, panel, matrices}) > kWidest) {
+    return error() << "a weight's sizes are at most " << kWidest;
+  }
   if (width % format->block_values != 0) {
     return error() << name << " needs a width that is a multiple of " << format->block_values;
   }
@@ -128,7 +135,9 @@ mlir::LogicalResult CacheType::verify(llvm::function_ref<mlir::InFlightDiagnosti
                                       mlir::Type element, int64_t window) {
   if (kind > CacheKind::kState) return error() << "a cache holds keys, values or state";
   if (heads < 1 || head_size < 1) return error() << "a cache needs two positive sizes";
+  if (heads > kWidest / head_size) return error() << "a cache's width is at most " << kWidest;
   if (window < 0) return error() << "a window cannot be negative";
+  if (!llvm::isInt<32>(window)) return error() << "a window must be below 2^31";
   if (kind == CacheKind::kState && (!element.isF32() || window != 0)) {
     return error() << "a state is f32, and has no window";
   }

@@ -16,7 +16,8 @@ using mlir::LogicalResult;
 
 void KernelDialect::initialize() {
   addAttributes<ScheduleAttr>();
-  addOperations<FusedMatmulOp, FusedRowsOp, AttentionOp, LatentAttentionOp, IndexerOp, YieldOp, DefineOp, CallOp>();
+  addOperations<FusedMatmulOp, FusedRowsOp, AttentionOp, LatentAttentionOp, IndexerOp, YieldOp,
+                DefineOp, CallOp>();
 }
 
 int64_t DeviceOf(mlir::Operation* op) {
@@ -40,7 +41,40 @@ LogicalResult ScheduleAttr::verify(llvm::function_ref<mlir::InFlightDiagnostic()
     return error() << "a schedule's sizes must be positive";
   }
   if (task_rows % tile_rows != 0) return error() << "a task must hold whole tiles";
+  if (tile_rows > 1 && stream_rows > task_rows)
+    return error() << "a task must hold all that streams";
   return mlir::success();
+}
+
+// A task has only some columns of the products, and only those of one slot.
+static LogicalResult VerifyEpilogue(FusedMatmulOp matmul) {
+  mlir::Block& epilogue = matmul.getEpilogue().front();
+  const bool slots =
+      mlir::cast<graph::WeightType>(matmul.getWeights()[0].getType()).getMatrices() > 1;
+  llvm::DenseSet<mlir::Value> partial(epilogue.args_begin(), epilogue.args_end());
+  for (mlir::Operation& op : epilogue.without_terminator()) {
+    const bool chooses = mlir::isa<graph::ArgmaxOp>(op) && op.getNextNode() == &epilogue.back() &&
+                         matmul.getNumResults() == 1;
+    auto rope = mlir::dyn_cast<graph::RopeOp>(op);
+    if ((!chooses && !op.hasTrait<graph::ColumnLocal>()) ||
+        graph::IsScores(op.getResult(0).getType()) || (rope && rope.passing() > 0) ||
+        (slots && (chooses || rope || mlir::isa<graph::AppendOp>(op)))) {
+      return op.emitOpError("cannot be in an epilogue");
+    }
+    for (mlir::OpOperand& use : op.getOpOperands()) {
+      if (!partial.contains(use.get())) continue;
+      if (!chooses && !graph::KeepsColumns(use)) {
+        return op.emitOpError("reads a product at other columns than those that it makes");
+      }
+      partial.insert(op.getResult(0));
+    }
+  }
+  const mlir::ValueRange yielded = epilogue.back().getOperands();
+  if (!yielded.empty() &&
+      llvm::all_of(yielded, [&](mlir::Value v) { return partial.contains(v); })) {
+    return mlir::success();
+  }
+  return epilogue.back().emitOpError("must yield only what comes from the products");
 }
 
 LogicalResult FusedMatmulOp::verifyRegions() {
@@ -59,15 +93,15 @@ LogicalResult FusedMatmulOp::verifyRegions() {
   }
   if (!kept().empty() && getIds()) return emitOpError("cannot both keep rows and have slots");
   for (mlir::Operation& op : prologue.without_terminator()) {
-    if (!op.hasTrait<graph::RowLocal>()) return op.emitOpError("cannot be in a prologue");
+    if (!graph::IsRowOp(&op)) return op.emitOpError("cannot be in a prologue");
   }
-  for (mlir::Operation& op : epilogue.without_terminator()) {
-    if (mlir::isa<graph::ArgmaxOp>(op) && op.getNextNode() == last && getNumResults() == 1)
-      continue;
-    if (!op.hasTrait<graph::ColumnLocal>()) return op.emitOpError("cannot be in an epilogue");
+  if (!llvm::all_of(epilogue.getArgumentTypes(), graph::IsRows)) {
+    return emitOpError("needs an epilogue that takes rows");
   }
-  return graph::VerifyProducts(*this, input().getType(), getWeights().getTypes(), getIds(),
-                               epilogue.getArgumentTypes());
+  return mlir::failure(
+      failed(graph::VerifyProducts(*this, input().getType(), getWeights().getTypes(), getIds(),
+                                   epilogue.getArgumentTypes())) ||
+      failed(VerifyEpilogue(*this)));
 }
 
 LogicalResult FusedRowsOp::verifyRegions() {
@@ -77,9 +111,13 @@ LogicalResult FusedRowsOp::verifyRegions() {
     return emitOpError("needs code that takes nothing and yields its results");
   }
   for (mlir::Operation& op : getBody()->without_terminator()) {
-    if (!op.hasTrait<graph::RowLocal>() && !mlir::isa<graph::AppendOp>(op)) {
+    if (!graph::IsRowOp(&op) && !mlir::isa<graph::AppendOp>(op)) {
       return op.emitOpError("cannot be in a kernel of rows");
     }
+  }
+  for (mlir::Value value : last.getOperands()) {
+    if (graph::IsRows(value.getType()) || value.getParentBlock() == getBody()) continue;
+    return last.emitOpError("can yield only the caches that it has appended to");
   }
   return mlir::success();
 }
@@ -90,6 +128,7 @@ LogicalResult AttentionOp::verify() {
   if (keys.getHeads() != values.getHeads() || keys.getHeadSize() != values.getHeadSize()) {
     return emitOpError("needs keys and values of one shape");
   }
+  if (keys.getElement() != values.getElement()) return emitOpError("needs caches of one type");
   if (!keys.keeps(getWindow()) || !values.keeps(getWindow())) {
     return emitOpError("looks further back than its caches keep");
   }
@@ -104,6 +143,9 @@ LogicalResult DefineOp::verifyRegions() {
   if (getBody()->getOperations().size() != 2 || !mlir::isa<YieldOp>(getBody()->back()) ||
       !llvm::equal(getBody()->back().getOperands(), core()->getResults())) {
     return emitOpError("must hold one op and yield its results");
+  }
+  if (graph::IsResource(core()) || mlir::isa<CallOp>(core()) || core()->getNumResults() == 0) {
+    return core()->emitOpError("cannot be a kernel");
   }
   if (!llvm::is_contained({"int8", "f16", "f32"}, getArithmetic().value_or("f32"))) {
     return emitOpError("needs an arithmetic of int8, f16 or f32");

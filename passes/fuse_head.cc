@@ -9,11 +9,11 @@ namespace lathe {
 namespace {
 
 // Makes the terminator give the argmax of its logits.
-void Choose(mlir::Operation* terminator) {
+void Choose(mlir::Operation* terminator, mlir::Location location) {
   mlir::OpBuilder builder(terminator);
   const mlir::Type choices = graph::IndicesType(builder.getContext());
-  terminator->setOperand(0, graph::ArgmaxOp::create(builder, terminator->getLoc(), choices,
-                                                    terminator->getOperand(0)));
+  terminator->setOperand(
+      0, graph::ArgmaxOp::create(builder, location, choices, terminator->getOperand(0)));
 }
 
 // Greedy decoding needs one number per row. In the head's epilogue, it costs no logits in memory.
@@ -33,8 +33,10 @@ struct FuseHead : impl::FuseHeadBase<FuseHead> {
 
     mlir::Operation* end = greedy.front().getTerminator();
     auto head = end->getOperand(0).getDefiningOp<kernel::FusedMatmulOp>();
-    if (!head || !head->hasOneUse() || head.getNumResults() != 1) return Choose(end);
-    Choose(head.getEpilogue().front().getTerminator());
+    const mlir::Location location = end->getOperand(0).getLoc();
+    if (!head || !head->hasOneUse() || head.getNumResults() != 1 || HasSlots(head))
+      return Choose(end, location);
+    Choose(head.getEpilogue().front().getTerminator(), location);
     head.getResult(0).setType(choices);
   }
 };

@@ -16,7 +16,7 @@ constexpr size_t kMaxResults = 8;
 class Waiting {
  public:
   void Visit(mlir::Operation* op) {
-    const bool joins = op->hasTrait<graph::RowLocal>() || mlir::isa<graph::AppendOp>(op);
+    const bool joins = graph::IsRowOp(op) || mlir::isa<graph::AppendOp>(op);
     if (joins ? NeedsStored(op) || Results().size() >= kMaxResults
               : llvm::any_of(kernel::UsedValues(op), [&](mlir::Value v) { return Holds(v); })) {
       FuseBefore(op);
@@ -50,14 +50,15 @@ class Waiting {
   void FuseBefore(mlir::Operation* next) {
     const llvm::SmallVector<mlir::Value> results = Results();
     mlir::OpBuilder builder(next);
+    const mlir::Location location = ops_.back()->getLoc();
     auto fused =
-        kernel::FusedRowsOp::create(builder, next->getLoc(), mlir::ValueRange(results).getTypes());
+        kernel::FusedRowsOp::create(builder, location, mlir::ValueRange(results).getTypes());
     for (auto [inner, outer] : llvm::zip(results, fused.getResults())) {
       mlir::Value(inner).replaceUsesWithIf(
           outer, [&](mlir::OpOperand& use) { return Outside(use.getOwner()); });
     }
     builder.createBlock(&fused.getCode());
-    auto yield = kernel::YieldOp::create(builder, next->getLoc(), results);
+    auto yield = kernel::YieldOp::create(builder, location, results);
     for (mlir::Operation* op : ops_.takeVector()) op->moveBefore(yield);
   }
 

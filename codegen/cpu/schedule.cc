@@ -29,6 +29,9 @@ int64_t PrefillTaskRows(kernel::FusedMatmulOp matmul) {
 constexpr int kTaskRows = 16;
 // Two cache lines of each output row, and still many tasks for a narrow matrix.
 constexpr int kTaskColumns = 32;
+// Each thread has scratch for a whole task.
+constexpr int kMostTaskRows = 1024;
+constexpr int kMostTaskColumns = 4096;
 
 struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
   using Base::Base;
@@ -40,13 +43,15 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
       return signalPassFailure();
     }
     const mlir::SymbolTable symbols(getOperation());
-    getOperation().walk([&](kernel::CallOp call) {
+    const auto schedule = [&](kernel::CallOp call) -> mlir::WalkResult {
       auto define = symbols.lookup<kernel::DefineOp>(call.getCallee());
-      if (define.getDevice() != 0) return;
+      if (define.getDevice() != 0) return mlir::success();
       const bool decode = call->getParentOfType<mlir::func::FuncOp>().getName() != "prefill";
       if (!define.getSchedule()) define.setScheduleAttr(Choose(define.core(), decode));
       define.setWorkspace(WorkspaceBytes(define.core(), decode));
-    });
+      return Check(define);
+    };
+    if (getOperation().walk(schedule).wasInterrupted()) return signalPassFailure();
     for (const auto& [format, shape] : dots_) {
       Record(getOperation(),
              {format + " matmuls",
@@ -86,6 +91,27 @@ struct ScheduleCpu : impl::ScheduleCpuBase<ScheduleCpu> {
     }
     if (mlir::isa<kernel::FusedRowsOp>(core)) return schedule(kTaskRows, 1024);
     return schedule(kTaskRows);
+  }
+
+  // A schedule may have been written by hand.
+  mlir::LogicalResult Check(kernel::DefineOp define) const {
+    mlir::Operation* core = define.core();
+    const kernel::ScheduleAttr schedule = define.getScheduleAttr();
+    const bool fused = mlir::isa<kernel::FusedMatmulOp>(core);
+    const bool has_columns =
+        fused || mlir::isa<kernel::FusedRowsOp, kernel::IndexerOp, graph::MatmulOp,
+                           graph::ConvolveOp, graph::DeltaRuleOp, graph::HadamardOp>(core);
+    for (const auto& [name, value, most] : std::to_array<std::tuple<const char*, int64_t, int64_t>>(
+             {{"task_rows", schedule.getTaskRows(), kMostTaskRows},
+              {"task_columns", schedule.getTaskColumns(), has_columns ? kMostTaskColumns : 1},
+              {"tile_rows", schedule.getTileRows(), fused ? target_->registers : 1},
+              {"stream_rows", schedule.getStreamRows(), fused ? kMostTaskRows : 0}})) {
+      if (value <= most) continue;
+      return define.emitError() << name << " is " << value << ", but " << core->getName()
+                                << " takes at most " << most << " on " << target_->name;
+    }
+    if (define.getArithmetic().value_or("f32") == "f32") return mlir::success();
+    return define.emitError("on a CPU the arithmetic is f32, or else left to each format");
   }
 
   int64_t WorkspaceBytes(mlir::Operation* core, bool decode) const {

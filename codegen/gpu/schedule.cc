@@ -1,7 +1,10 @@
+#include <set>
+
 #include "codegen/gpu/fused_matmul.h"
 #include "codegen/gpu/tile_product.h"
 #include "codegen/passes.h"
 #include "ir/decisions.h"
+#include "llvm/ADT/StringExtras.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -31,9 +34,8 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
           if (const std::string obstacle = gpu::Obstacle(define.core()); !obstacle.empty()) {
             return define.emitError(obstacle);
           }
-          Schedule(define, *target,
-                   call->getParentOfType<mlir::func::FuncOp>().getName() == "prefill");
-          return mlir::success();
+          const bool prefill = call->getParentOfType<mlir::func::FuncOp>().getName() == "prefill";
+          return Schedule(define, *target, prefill);
         });
     if (result.wasInterrupted()) return signalPassFailure();
     for (const auto& [key, decision] : decisions_) Record(getOperation(), decision);
@@ -45,8 +47,48 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
     int64_t columns = 1;
   };
 
-  void Schedule(kernel::DefineOp define, const GpuTarget& target, bool prefill) {
-    const bool f32 = define.getArithmetic() == "f32";
+  kernel::ScheduleAttr ScheduleOf(const Choice& choice) {
+    return kernel::ScheduleAttr::get(&getContext(), choice.rows, choice.columns, 1, 0);
+  }
+
+  mlir::LogicalResult Schedule(kernel::DefineOp define, const GpuTarget& target, bool prefill) {
+    define.setWorkspace(gpu::WorkspaceBytes(define.core(), prefill));
+    if (!define.getSchedule()) {
+      const Choice choice = Choose(define, target, prefill, define.getArithmetic() == "f32", plain);
+      define.setArithmetic(choice.arithmetic);
+      define.setScheduleAttr(ScheduleOf(choice));
+      return mlir::success();
+    }
+    llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>> names;
+    for (const Choice& form : Forms(define, target, prefill)) {
+      if (ScheduleOf(form) == define.getScheduleAttr() &&
+          define.getArithmetic().value_or(form.arithmetic) == form.arithmetic) {
+        define.setArithmetic(form.arithmetic);
+        return mlir::success();
+      }
+      names.insert(Cat(form.arithmetic.str(), " ", form.rows, " by ", form.columns));
+    }
+    return define.emitError() << "on " << target.Name()
+                              << " this kernel's arithmetic, task_rows and "
+                              << "task_columns must be one of: " << llvm::join(names, ", ");
+  }
+
+  // What may be written by hand. A GPU's kernels are laid out for these sizes and no others.
+  std::vector<Choice> Forms(kernel::DefineOp define, const GpuTarget& target, bool prefill) {
+    const auto noted = decisions_;
+    std::vector<Choice> forms;
+    for (const bool simple : {false, true}) {
+      const Choice choice = forms.emplace_back(Choose(define, target, prefill, simple, simple));
+      if (!mlir::isa<kernel::FusedMatmulOp>(define.core())) continue;
+      if (!prefill) forms.push_back({choice.arithmetic, 1, choice.columns == 16 ? 32 : 16});
+      if (choice.rows == 128) forms.push_back({choice.arithmetic, 64, choice.columns});
+    }
+    decisions_ = noted;
+    return forms;
+  }
+
+  Choice Choose(kernel::DefineOp define, const GpuTarget& target, bool prefill, bool f32,
+                bool plain) {
     Choice choice = {"f32", 1, emit::kRowLanes};
     if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
       choice = matmul.getExact() ? Choice{"f32", prefill ? gpu::kFloatTileRows : 1, 16}
@@ -70,10 +112,7 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
     } else if (auto hadamard = mlir::dyn_cast<graph::HadamardOp>(define.core())) {
       choice.columns = plain ? 1 : hadamard.getBlockAttr().getInt();
     }
-    define.setArithmetic(choice.arithmetic);
-    define.setWorkspace(gpu::WorkspaceBytes(define.core(), prefill));
-    define.setScheduleAttr(
-        kernel::ScheduleAttr::get(&getContext(), choice.rows, choice.columns, 1, 0));
+    return choice;
   }
 
   static llvm::StringRef DotArithmetic(kernel::FusedMatmulOp matmul, bool f32) {

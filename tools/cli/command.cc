@@ -129,7 +129,8 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
   if (const absl::Status usage = chosen.Parse(); !usage.ok()) {
     return WrongUsage(usage.message(), app);
   }
-  return Finish(chosen.command().Run());
+  const absl::Status inputs = chosen.command().ReadInputs();
+  return Finish(inputs.ok() ? chosen.command().Run() : inputs);
 }
 
 }  // namespace

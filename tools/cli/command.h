@@ -34,6 +34,8 @@ class Command {
   virtual void Declare(Options& options) = 0;
   // An error here is wrong usage, like one from a parser.
   virtual absl::Status Check() const { return absl::OkStatus(); }
+  // Reads the files that options name. An error here is bad input, like one from Run.
+  virtual absl::Status ReadInputs() { return absl::OkStatus(); }
   virtual absl::Status Run() = 0;
 
   bool json = false;

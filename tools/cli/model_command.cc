@@ -3,6 +3,9 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "passes/pipeline.h"
+#include "support/files.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
 
@@ -16,6 +19,16 @@ std::vector<std::string> Targets() {
           "x86-64-v4-int8", "x86-64-v4-vnni", "aarch64",   "aarch64-dotprod"};
 }
 
+// Takes commas too, as a variable cannot be repeated.
+Parser Passes(std::vector<std::string>& target) {
+  return [&target](std::string_view text) {
+    const std::vector<std::string> names = absl::StrSplit(NormalizeName(text), ',');
+    for (const std::string& name : names) RETURN_IF_ERROR(CheckOptionalPass(name));
+    target.insert(target.end(), names.begin(), names.end());
+    return absl::OkStatus();
+  };
+}
+
 }  // namespace
 
 ModelCommand::ModelCommand(ModelOpener opener)
@@ -24,6 +37,15 @@ ModelCommand::ModelCommand(ModelOpener opener)
 
 absl::Status ModelCommand::Check() const {
   return PhaseRequests::Parse(load_.compile, load_.run).status();
+}
+
+absl::Status ModelCommand::ReadInputs() {
+  if (ir_path_.empty()) return absl::OkStatus();
+  absl::StatusOr<std::string> text = ReadFile(ir_path_);
+  RETURN_IF_ERROR(WithContext(text.status(), "--ir"));
+  load_.compile.ir = *std::move(text);
+  load_.compile.ir_name = ir_path_;
+  return absl::OkStatus();
 }
 
 void ModelCommand::DeclareModel(Options& options) {
@@ -66,6 +88,10 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
        Choice(code.head, {"auto", "fused", "logits"}), "LATHE_HEAD"},
       {"--cpu-experts", "", "Keep experts on the CPU while the rest runs on a GPU",
        Switch(code.cpu_experts), "LATHE_CPU_EXPERTS"},
+      {"--ir", "FILE", "Compile this dump in place of the model's own graph", Path(ir_path_),
+       "LATHE_IR"},
+      {"--disable-pass", "NAME", "Leave a pass out; repeatable", Passes(code.disabled_passes),
+       "LATHE_DISABLE_PASS"},
   };
   for (Option& option : compiling) {
     // Without a compiler they are still read, to be refused with the reason.

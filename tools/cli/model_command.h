@@ -22,6 +22,7 @@ class ModelCommand : public Command {
   explicit ModelCommand(ModelOpener opener);
 
   absl::Status Check() const override;
+  absl::Status ReadInputs() override;
 
  protected:
   void DeclareModel(Options& options);
@@ -41,6 +42,7 @@ class ModelCommand : public Command {
  private:
   ModelOpener opener_;
   bool has_target_ = false;
+  std::string ir_path_;
 };
 
 }  // namespace lathe::cli

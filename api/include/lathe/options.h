@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,12 @@ struct CompileOptions {
   bool cpu_experts = false;
   // For Compile: further targets for the artifact to carry.
   std::vector<std::string> more_targets;
+  // Passes to leave out, such as "fuse-attention". docs/editing.md lists them.
+  std::vector<std::string> disabled_passes;
+  // The text of a dump at the graph or kernel level, as PrintIr gives it, to compile in place of
+  // the model's own graph. The model gives the weights. Messages call the text `ir_name`.
+  std::optional<std::string> ir;
+  std::string ir_name = "IR";
 };
 
 // Where and how it runs. Zero means automatic.
