@@ -5,9 +5,11 @@
 #include "codegen/cpu/dot.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/gpu/kernels.h"
+#include "codegen/identities.h"
 #include "codegen/passes.h"
 #include "codegen/slots.h"
 #include "ir/decisions.h"
+#include "ir/origin.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "runtime/devices/cpu_features.h"
@@ -55,7 +57,7 @@ class ProgramBuilder {
   void AddCpuKernels() {
     for (kernel::DefineOp define : plan_.getOps<kernel::DefineOp>()) {
       if (define.getDevice() != 0) continue;
-      Add(cpu::EmitKernel(define, target_)).cost = CostOf(define);
+      Add(cpu::EmitKernel(define, target_), define);
       program_.row_multiple =
           std::lcm(program_.row_multiple, cpu::RowMultiple(define.getScheduleAttr()));
       program_.phases_differ |= define.getArithmetic().has_value();
@@ -65,12 +67,13 @@ class ProgramBuilder {
   void AddGpuKernels(std::span<const GpuTarget> gpus) {
     for (kernel::DefineOp define : plan_.getOps<kernel::DefineOp>()) {
       if (define.getDevice() == 0) continue;
-      Add(gpu::EmitKernel(define, gpus[define.getDevice() - 1])).cost = CostOf(define);
+      Add(gpu::EmitKernel(define, gpus[define.getDevice() - 1]), define);
       program_.phases_differ = true;
     }
   }
 
   void AddWeights() {
+    std::map<int64_t, std::vector<std::string>> loaded;  // Labels, by kernel.
     for (plan::LoadOp load : plan_.getOps<plan::LoadOp>()) {
       const graph::WeightType from = load.getStored();
       const graph::WeightType to = load.getLoaded();
@@ -83,11 +86,13 @@ class ProgramBuilder {
                     .panel = to.getPanel()};
       if (from != to) {
         weight.kernel = LoadKernel(from, to);
+        loaded[weight.kernel].push_back(LabelOf(load.getLoc()));
         weight.task_bytes = Layout::Of(to).Bytes(cpu::LoadTaskRows(from, to), to.getWidth());
       }
       indices_[load.getSymName()] = std::ssize(program_.weights);
       program_.weights.push_back(weight);
     }
+    for (const auto& [kernel, labels] : loaded) program_.kernels[kernel].label = JoinLabels(labels);
   }
 
   Phase ReadPhase(llvm::StringRef name) {
@@ -103,9 +108,10 @@ class ProgramBuilder {
       } else if (auto launch = mlir::dyn_cast<plan::LaunchOp>(step)) {
         phase.launches.push_back({indices_.at(launch.getCallee()), launch.getWanted(),
                                   Bindings(launch, name == "prefill"),
-                                  std::exchange(transfers, {})});
+                                  std::exchange(transfers, {}), OriginOf(launch).label});
       }
     }
+    Identify(op, symbols_, program_, phase);
     return phase;
   }
 
@@ -127,6 +133,7 @@ class ProgramBuilder {
         by_arithmetic[Arithmetic(define, weight)] += count;
       }
     }
+    if (by_format.empty()) by_format = by_arithmetic = {{"f32", 0}};
     program_.precision = std::ranges::max_element(by_format, llvm::less_second())->first;
     program_.arithmetic = std::ranges::max_element(by_arithmetic, llvm::less_second())->first;
   }
@@ -135,6 +142,12 @@ class ProgramBuilder {
   Kernel& Add(Kernel kernel) {
     indices_[kernel.name] = std::ssize(program_.kernels);
     return program_.kernels.emplace_back(std::move(kernel));
+  }
+
+  void Add(Kernel kernel, kernel::DefineOp define) {
+    kernel.cost = CostOf(define);
+    kernel.label = OriginOf(define).label;
+    Add(std::move(kernel));
   }
 
   std::string Arithmetic(kernel::DefineOp matmul, graph::WeightType weight) const {
@@ -159,7 +172,11 @@ class ProgramBuilder {
       if (auto weight = mlir::dyn_cast<graph::WeightType>(type)) {
         if (mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core)) {
           const int64_t count = emit::Slots(core).count * weight.getRows() * weight.getWidth();
-          cost.arithmetic = Arithmetic(define, weight);
+          // The coarsest of the weights'.
+          if (const std::string own = Arithmetic(define, weight);
+              own == "int8" || cost.arithmetic == "f32") {
+            cost.arithmetic = own;
+          }
           cost.weight_bytes += weight.format().Bytes(count);
           cost.row_operations += 2 * count;
         } else {
@@ -202,6 +219,11 @@ class ProgramBuilder {
          llvm::zip(launch.getInputs(), define.getBody()->getArguments())) {
       Binding& binding = bindings.emplace_back(Bind(input));
       for (mlir::OpOperand& use : argument.getUses()) DescribeInput(use, binding);
+      if (auto embed = mlir::dyn_cast<graph::EmbedOp>(define.core());
+          embed && binding.kind == Binding::Kind::kTokens) {
+        const int64_t rows = embed.getTable().getType().getRows();
+        if (program_.token_limit == 0 || rows < program_.token_limit) program_.token_limit = rows;
+      }
       if (auto cache = input.getDefiningOp<plan::PlanCacheOp>()) {
         CacheRegion& region = program_.caches[binding.value];
         (prefill ? region.prefill : region.decode) = {kernel::DeviceOf(define),
@@ -214,7 +236,11 @@ class ProgramBuilder {
     }
     for (const auto& [index, output] : llvm::enumerate(launch.getOutputs())) {
       Binding& binding = bindings.emplace_back(Bind(output));
-      if (define.getWorkspace() > 0 && output == launch.getOutputs().back()) break;
+      if (define.getWorkspace() > 0 && output == launch.getOutputs().back()) {
+        program_.kernels[indices_.at(launch.getCallee())].workspace =
+            plan::RowBytes(output.getType());
+        break;
+      }
       const bool choices = binding.kind == Binding::Kind::kChoices;
       binding.written = choices ? 1 : graph::Width(output);
       binding.stride = choices ? 4 : plan::RowBytes(output.getType());
@@ -231,7 +257,11 @@ class ProgramBuilder {
                                  .f16 = type.getElement().isF16(),
                                  .pool = plan::PoolOf(type),
                                  .window = type.getWindow(),
-                                 .name = cache.getName().str()});
+                                 .name = cache.getName().str(),
+                                 .heads = type.getHeads(),
+                                 .head_size = type.getHeadSize(),
+                                 .keys = type.holdsKeys(),
+                                 .int8 = type.getElement().isInteger()});
     }
     return entry->second;
   }

@@ -95,6 +95,7 @@ struct Engine::State {
   std::optional<KvCache> cache;
   std::optional<Executor> executor;
 
+  Profile* profile = nullptr;
   std::vector<Decision> evidence;
   absl::flat_hash_map<SequenceId, CachedSequence> sequences;
   SequenceId next_id = 0;
@@ -127,9 +128,9 @@ absl::Status Engine::State::Check(const Extension& extension) {
                    total <= program.max_context ? ", or pass a larger -c" : "");
   }
   for (const int32_t token : extension.tokens) {
-    if (token < 0 || token >= program.vocabulary) {
+    if (token < 0 || token >= program.token_ids()) {
       return Invalid("token id ", token, " is outside the model's vocabulary of ",
-                     program.vocabulary, "; ids run from 0 to ", program.vocabulary - 1);
+                     program.token_ids(), "; ids run from 0 to ", program.token_ids() - 1);
     }
   }
   return absl::OkStatus();
@@ -176,6 +177,7 @@ absl::Status Engine::State::ComputeChunk(Sinks sinks) {
     if (sinks.choices && *sinks.choices) (*sinks.choices)(row.extension, row.index, choice);
   }
   chunk.Clear();
+  if (profile) profile->Lap({.name = "results"});
   return absl::OkStatus();
 }
 
@@ -200,6 +202,7 @@ absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sink
 }
 
 absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) {
+  const auto begin = profile ? profile->Start() : Profile::Clock::time_point();
   RETURN_IF_ERROR(Check(batch));
   for (const Extension& extension : batch) cache->Begin(*Find(extension.sequence));
   absl::Cleanup undo = [&] {
@@ -213,6 +216,11 @@ absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) 
   }
   RETURN_IF_ERROR(Compute(batch, sinks));
   std::move(undo).Cancel();
+  if (profile) {
+    Profile::Span step = {Profile::Span::Kind::kStep, "step"};
+    for (const Extension& extension : batch) step.amount += std::ssize(extension.tokens);
+    profile->Enclose(begin, step);
+  }
   return absl::OkStatus();
 }
 
@@ -245,7 +253,14 @@ const Program& Engine::program() const { return state_->program; }
 const Footprint& Engine::footprint() const { return state_->footprint; }
 const std::vector<Decision>& Engine::evidence() const { return state_->evidence; }
 
-void Engine::set_profile(Profile* profile) { state_->executor->set_profile(profile); }
+void Engine::set_profile(Profile* profile) {
+  state_->profile = profile;
+  state_->executor->set_profile(profile);
+}
+
+void Engine::set_watcher(LaunchWatcher watcher) {
+  state_->executor->set_watcher(std::move(watcher));
+}
 
 SequenceId Engine::NewSequence() { return state_->Adopt({}); }
 

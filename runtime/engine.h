@@ -14,12 +14,13 @@
 #include "runtime/compile_cache.h"
 #include "runtime/devices/device.h"
 #include "runtime/program.h"
+#include "runtime/watcher.h"
 #include "support/assembly.h"
 #include "support/files.h"
 
 namespace lathe {
 
-struct Profile;
+class Profile;
 
 using SequenceId = int64_t;
 
@@ -106,6 +107,8 @@ class Engine {
 
   // Steps add to `profile` until this is called with null. Meanwhile a GPU waits after each stage.
   void set_profile(Profile* profile);
+  // Likewise, every launch goes through `watcher`.
+  void set_watcher(LaunchWatcher watcher);
 
  private:
   struct State;

@@ -1,7 +1,6 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
-#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -31,7 +30,9 @@ absl::StatusOr<const std::byte*> Executor::Run(const Phase& phase, const Chunk& 
 }
 
 absl::StatusOr<const std::byte*> Executor::RunPhase(const Phase& phase, const Chunk& chunk) {
+  RETURN_IF_ERROR(Lap({.name = "cache pages"}));
   RETURN_IF_ERROR(workspace_.Prepare(phase, chunk, [this] { scripts_.clear(); }));
+  RETURN_IF_ERROR(Lap({.name = "inputs"}));
   std::span<const Launch> rest = phase.launches;
   for (size_t index = 0; !rest.empty(); ++index) {
     const int64_t device = program_.kernels[rest.front().kernel].device;
@@ -44,8 +45,8 @@ absl::StatusOr<const std::byte*> Executor::RunPhase(const Phase& phase, const Ch
       continue;
     }
     RETURN_IF_ERROR(Transfer(run.front(), device));
-    if (profile_) {
-      RETURN_IF_ERROR(RunProfiled(run, chunk, device));
+    if (profile_ || watcher_) {
+      RETURN_IF_ERROR(RunApart(run, chunk, device));
     } else if (device == 0) {
       RunOnCpu(run);
     } else {
@@ -65,6 +66,7 @@ absl::Status Executor::Transfer(const Launch& launch, int64_t device) {
     const Binding buffer = {Binding::Kind::kRows, offset};
     RETURN_IF_ERROR(devices_.Copy({device, workspace_.Resolve(device, buffer)},
                                   {from, workspace_.Resolve(from, buffer)}, bytes * rows));
+    RETURN_IF_ERROR(Lap({Profile::Span::Kind::kTransfer, "transfers", device, bytes * rows}));
   }
   return absl::OkStatus();
 }
@@ -74,8 +76,8 @@ void Executor::RunOnCpu(std::span<const Launch> run) {
   for (const Launch& launch : run) {
     const LoadedKernel& kernel = kernels_[launch.kernel];
     for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
-      workspace_.Bind(launch, kernel, stage, cpu_dispatch_);
-      if (cpu_dispatch_.groups > 0) devices_.cpu().Run(cpu_dispatch_);
+      workspace_.Bind(launch, kernel, stage, dispatch_);
+      if (dispatch_.groups > 0) devices_.cpu().Run(dispatch_);
     }
   }
 }
@@ -101,30 +103,63 @@ absl::Status Executor::RunOnGpu(std::span<const Launch> run, size_t index, Devic
   return gpu.Launch(*runs[index]);
 }
 
-absl::Status Executor::RunProfiled(std::span<const Launch> run, const Chunk& chunk,
-                                   int64_t device) {
-  using Clock = std::chrono::steady_clock;
-  profile_->kernels.resize(program_.kernels.size());
+absl::Status Executor::RunApart(std::span<const Launch> run, const Chunk& chunk, int64_t device) {
   for (const Launch& launch : run) {
     if (workspace_.RowsOf(launch) == 0) continue;
-    const LoadedKernel& kernel = kernels_[launch.kernel];
-    KernelProfile& sums = profile_->kernels[launch.kernel];
-    sums.Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch),
-               launch.wanted_rows ? workspace_.wanted() : chunk);
-    sums.stages.resize(kernel.stages.size());
-    for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
-      Dispatch dispatch;
-      workspace_.Bind(launch, kernel, stage, dispatch);
-      ASSIGN_OR_RETURN(const auto recording, devices_[device].Record({&dispatch, 1}));
-      RETURN_IF_ERROR(devices_.Wait());
-      const Clock::time_point start = Clock::now();
-      absl::Status status = devices_[device].Launch(*recording);
-      status.Update(devices_.Wait());
-      RETURN_IF_ERROR(status);
-      sums.stages[stage].seconds += std::chrono::duration<double>(Clock::now() - start).count();
-      sums.stages[stage].tasks += dispatch.groups;
-    }
+    const Chunk& own = launch.wanted_rows ? workspace_.wanted() : chunk;
+    const auto stages = [&] { return RunStages(launch, own, device); };
+    RETURN_IF_ERROR(watcher_
+                        ? watcher_({program_, launch, own, workspace_, devices_[device]}, stages)
+                        : stages());
   }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::RunStages(const Launch& launch, const Chunk& chunk, int64_t device) {
+  using enum Profile::Span::Kind;
+  const LoadedKernel& kernel = kernels_[launch.kernel];
+  KernelProfile* sums = nullptr;
+  if (profile_) {
+    profile_->kernels.resize(program_.kernels.size());
+    sums = &profile_->kernels[launch.kernel];
+    sums->Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch), chunk);
+    sums->stages.resize(kernel.stages.size());
+  }
+  Profile::Clock::time_point begin;
+  Dispatch& dispatch = dispatch_;
+  for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
+    workspace_.Bind(launch, kernel, stage, dispatch);
+    std::unique_ptr<Recording> recording;
+    if (device > 0) {
+      ASSIGN_OR_RETURN(recording, devices_[device].Record({&dispatch, 1}));
+    }
+    if (profile_) {
+      const Profile::Clock::time_point now = profile_->Skip("launching");
+      if (stage == 0) begin = now;
+    }
+    if (recording) {
+      absl::Status status = devices_[device].Launch(*recording);
+      status.Update(devices_[device].Wait());
+      RETURN_IF_ERROR(status);
+    } else if (dispatch.groups > 0) {
+      devices_.cpu().Run(dispatch);
+    }
+    if (!profile_) continue;
+    sums->stages[stage].seconds +=
+        profile_->Lap({kStage, kernel.stages[stage].name, device, dispatch.groups});
+    sums->stages[stage].tasks += dispatch.groups;
+  }
+  if (profile_) {
+    profile_->Enclose(begin, {kLaunch, program_.kernels[launch.kernel].name, device,
+                              workspace_.RowsOf(launch), &launch});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Lap(const Profile::Span& span) {
+  if (!profile_) return absl::OkStatus();
+  RETURN_IF_ERROR(devices_.Wait());
+  profile_->Lap(span);
   return absl::OkStatus();
 }
 

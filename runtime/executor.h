@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/profile.h"
+#include "runtime/watcher.h"
 #include "runtime/workspace.h"
 
 namespace lathe {
@@ -23,6 +24,7 @@ class Executor {
   absl::StatusOr<const std::byte*> Run(const Phase& phase, const Chunk& chunk);
 
   void set_profile(Profile* profile) { profile_ = profile; }
+  void set_watcher(LaunchWatcher watcher) { watcher_ = std::move(watcher); }
 
  private:
   // A run is neighbouring launches on one device, with no transfer between them.
@@ -35,7 +37,11 @@ class Executor {
   absl::Status Transfer(const Launch& launch, int64_t device);
   void RunOnCpu(std::span<const Launch> run);
   absl::Status RunOnGpu(std::span<const Launch> run, size_t index, Device& gpu);
-  absl::Status RunProfiled(std::span<const Launch> run, const Chunk& chunk, int64_t device);
+  // Stage by stage, for the profile or the watcher.
+  absl::Status RunApart(std::span<const Launch> run, const Chunk& chunk, int64_t device);
+  absl::Status RunStages(const Launch& launch, const Chunk& chunk, int64_t device);
+  // With a profile, ends its lap once the devices are idle.
+  absl::Status Lap(const Profile::Span& span);
   Script& CurrentScript();
 
   const Program& program_;
@@ -43,8 +49,9 @@ class Executor {
   std::vector<LoadedKernel> kernels_;
   Workspace workspace_;
   std::vector<Script> scripts_;  // The most recently used first.
-  Dispatch cpu_dispatch_;        // Kept for its memory.
+  Dispatch dispatch_;            // Kept for its memory.
   Profile* profile_ = nullptr;
+  LaunchWatcher watcher_;
 };
 
 }  // namespace lathe

@@ -31,6 +31,17 @@ inline CacheRegion::Place PlaceOf(const Program& program, const Phase& phase,
   return &phase == &program.prefill ? region.prefill : region.decode;
 }
 
+// The names of the launch's weights and caches.
+inline std::vector<std::string> TensorsOf(const Program& program, const Launch& launch) {
+  using enum Binding::Kind;
+  std::vector<std::string> names;
+  for (const Binding& binding : launch.bindings) {
+    if (binding.kind == kWeight) names.push_back(program.weights[binding.value].source);
+    if (binding.kind == kCache) names.push_back(program.caches[binding.value].name);
+  }
+  return names;
+}
+
 struct PhaseDevices {
   PhaseDevices(const Program& program, const Phase& phase) {
     for (const Launch& launch : phase.launches) {

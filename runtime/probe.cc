@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <random>
 #include <utility>
 
 #include "support/arithmetic.h"
 #include "support/status.h"
+#include "support/unaligned.h"
 
 namespace lathe {
 namespace {
@@ -34,22 +34,6 @@ constexpr double kTolerance = 4 * kRoundingError;
 constexpr int64_t kLeastChoices = 6;  // Enough if they all agree.
 constexpr int64_t kMostChoices = 24;
 constexpr int64_t kMostNearTies = 6;
-
-float FromF16(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int mantissa = bits & 1023;
-  float size =
-      std::ldexp(static_cast<float>(exponent > 0 ? mantissa + 1024 : 2 * mantissa), exponent - 25);
-  if (exponent == 31) size = mantissa == 0 ? INFINITY : NAN;
-  return bits >> 15 ? -size : size;
-}
-
-template <typename T>
-T At(Bytes bytes, int64_t index) {
-  T value;
-  std::memcpy(&value, &bytes[index * sizeof(T)], sizeof(T));
-  return value;
-}
 
 // Each row's error is judged against its RMS, and each value's against the largest, which shows a
 // few wrong values in a wide row. Rounding errs as much in a row that happens to come out small, so
@@ -191,7 +175,7 @@ absl::Status Probe::Prepare(const Phase& phase) {
     RETURN_IF_ERROR(cache_.Reserve(sequences_[i], end));
     RETURN_IF_ERROR(cache_.Open(sequences_[i], end));
     for (int64_t position = end - counts[i]; position < end; ++position) {
-      chunk.Add({.token = static_cast<int32_t>((chunk.rows() + 1) * 7919 % program_.vocabulary),
+      chunk.Add({.token = static_cast<int32_t>((chunk.rows() + 1) * 7919 % program_.token_ids()),
                  .position = static_cast<int32_t>(position),
                  .sequence = &sequences_[i],
                  .wanted = (rows - 1 - chunk.rows()) % CeilDiv(rows, kFewRows) == 0});

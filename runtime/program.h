@@ -75,6 +75,8 @@ struct Kernel {
   // On a GPU: the same results from the same bindings, by plain f32 loops. Plain kernels have none.
   std::vector<Stage> twin;
   Cost cost;
+  int64_t workspace = 0;  // If not 0, a launch's last binding has so many bytes a row for its use.
+  std::string label;  // Those of all its launches, or of the weights that it loads, in one.
 };
 
 // Where each stage and each subroutine starts in Program::code, by name.
@@ -110,6 +112,9 @@ struct Binding {
   };
   Content content = Content::kAny;
   int64_t limit = 0;
+  // Of what is written: the same for the same value in every program of a model, however it is
+  // fused. 0 if the value cannot be told from another.
+  int64_t identity = 0;
 };
 
 // Every device has arenas of its own, all laid out alike. This copies a buffer to its place in the
@@ -125,6 +130,7 @@ struct Launch {
   bool wanted_rows = false;  // Runs over the rows that want logits, so not at all if none does.
   std::vector<Binding> bindings;
   std::vector<Transfer> transfers;  // Done first, for the launch's rows.
+  std::string label;                // What it computes, as support/labels.h spells it.
 };
 
 // Prefill gives logits for the wanted rows, in their order; decode gives them for every row.
@@ -171,9 +177,16 @@ struct CacheRegion {
   Pool pool = Pool::kPages;
   int64_t window = 0;  // In positions, for a ring.
   std::string name;
+  // For reading it on the host. codegen/cache.h has the layout.
+  int64_t heads = 0;
+  int64_t head_size = 0;
+  bool keys = false;
+  bool int8 = false;
 };
 
 struct Program {
+  int64_t token_ids() const { return token_limit > 0 ? token_limit : vocabulary; }
+
   std::string target;                     // Such as "x86-64-v3"; with GPUs, theirs joined by "+".
   std::vector<std::string> cpu_features;  // What the code needs, in LLVM's spelling.
   std::string code;  // Position independent, constants included; to be mapped at a page boundary.
@@ -190,6 +203,7 @@ struct Program {
   std::vector<std::string> gpus;  // The target of each GPU that it uses, decode's first.
   std::vector<CacheRegion> caches;
   int64_t vocabulary = 0;
+  int64_t token_limit = 0;  // Token ids are below it. 0 means the vocabulary.
   int64_t logits_stride = 0;
   int64_t max_context = 0;  // What the model was trained for.
   std::string precision;    // The format that holds most of the weights.

@@ -10,19 +10,20 @@ LATHE_SERIALIZED_FIELDS(Stage, name, entry, units, rows_per_task, scratch_bytes,
                         tasks_per_group, work, work_per_position)
 LATHE_SERIALIZED_FIELDS(Cost, arithmetic, weight_bytes, row_bytes, row_operations, page_bytes,
                         position_operations, window, idle_positions, state_bytes)
-LATHE_SERIALIZED_FIELDS(Kernel, name, stages, device, twin, cost)
-LATHE_SERIALIZED_FIELDS(Binding, kind, value, written, stride, content, limit)
+LATHE_SERIALIZED_FIELDS(Kernel, name, stages, device, twin, cost, workspace, label)
+LATHE_SERIALIZED_FIELDS(Binding, kind, value, written, stride, content, limit, identity)
 LATHE_SERIALIZED_FIELDS(Transfer, from_device, offset, bytes)
-LATHE_SERIALIZED_FIELDS(Launch, kernel, wanted_rows, bindings, transfers)
+LATHE_SERIALIZED_FIELDS(Launch, kernel, wanted_rows, bindings, transfers, label)
 LATHE_SERIALIZED_FIELDS(Phase, row_bytes, score_bytes, launches)
 LATHE_SERIALIZED_FIELDS(Weight, source, rows, source_bytes, bytes, kernel, task_bytes, device,
                         format, panel)
 LATHE_SERIALIZED_FIELDS(CacheRegion::Place, device, offset)
-LATHE_SERIALIZED_FIELDS(CacheRegion, bytes, f16, prefill, decode, pool, window, name)
+LATHE_SERIALIZED_FIELDS(CacheRegion, bytes, f16, prefill, decode, pool, window, name, heads,
+                        head_size, keys, int8)
 LATHE_SERIALIZED_FIELDS(Program, target, cpu_features, code, kernels, weights, prefill, decode,
                         greedy, phases_differ, decode_rows, row_multiple, gpus, caches, vocabulary,
-                        logits_stride, max_context, precision, layer_weights, head_weights,
-                        streamed_weight_bytes, arithmetic, decisions, functions)
+                        token_limit, logits_stride, max_context, precision, layer_weights,
+                        head_weights, streamed_weight_bytes, arithmetic, decisions, functions)
 
 std::string SerializeProgram(const Program& program) { return ToMsgpack(program); }
 

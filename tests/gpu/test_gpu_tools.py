@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.cli import Lathe
+from tests.helpers.trace import of, read_trace
 
 ROOT = Path(__file__).parents[2]
 
@@ -61,7 +62,7 @@ def test_inspect_refuses_the_stage_of_another_api(lathe, small):
     assert "ptx" in lathe.error("inspect", small.path, "--target", "metal", "--stage", "ptx")
 
 
-def test_bench_gives_shares_only_of_measured_ceilings(cuda, deep):
+def test_bench_gives_shares_only_of_measured_ceilings(cuda, deep, tmp_path):
     bench = "bench", deep.path, "-p", 4, "-n", 2, "-r", 1, "-c", 64
     result = cuda.json(*bench, "--profile")
     kernels = [kernel for profile in result["profile"] for kernel in profile["kernels"]]
@@ -72,8 +73,12 @@ def test_bench_gives_shares_only_of_measured_ceilings(cuda, deep):
     assert result["bandwidth_share"] == pytest.approx(reached / result["read_bandwidth_bytes_s"])
 
     whole = cuda.json("explain", deep.path, "-c", 64)["memory_by_device"]["cuda:0"]
-    split = cuda.json(*bench, "--device-memory", whole["total_bytes"] - whole["weight_bytes"] // 2)
+    memory = whole["total_bytes"] - whole["weight_bytes"] // 2
+    split = cuda.json(*bench, "--device-memory", memory, "--trace", tmp_path / "trace.json")
     assert split["decode_tok_s"] > 0 and split["bandwidth_share"] is None
+    events = read_trace(tmp_path / "trace.json")
+    assert {launch["track"] for launch in of(events, "launch")} == {"cpu", "cuda:0"}
+    assert min(transfer["args"]["bytes"] for transfer in of(events, "transfer")) > 0
 
 
 def test_the_bundle_checks_and_benchmarks_a_gpu(cuda, vulkan, bin_dir, tmp_path):

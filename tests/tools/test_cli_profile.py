@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers.trace import of, read_trace
 from tools.benchmarks import make_model
 
 SHAPE = make_model.SHAPES["tiny"]
@@ -29,6 +30,8 @@ def test_profile_counts_each_kernels_work(lathe, artifact):
     result = lathe.json("bench", artifact, *options)
     assert [step["rows"] for step in result["steps"] if step["seconds"] > 0] == [1, 2]
     assert result["depth_tok_s"] > 0
+    (ceilings,) = result["ceilings"]
+    assert ceilings["device"] == "cpu" and ceilings["operations_s"]["int8"] > 0
     # Its steps, its rows, the positions that they see, and those that they read.
     expected = {
         "decode": (3, 3, 101 + 102 + 103, 101 + 102 + 103),
@@ -48,7 +51,9 @@ def test_profile_counts_each_kernels_work(lathe, artifact):
         assert attention["launches"] == SHAPE.layers * steps
         assert attention["operations"] == SHAPE.layers * 4 * SHAPE.hidden * seen
         assert attention["bytes"] == SHAPE.layers * (4 * KV_WIDTH * read + 8 * SHAPE.hidden * rows)
-        assert sum(kernel["seconds"] for kernel in kernels) <= profile["seconds"]
+        assert set(profile["outside"]) == {"cache pages", "inputs", "launching", "results"}
+        parts = [*(kernel["seconds"] for kernel in kernels), *profile["outside"].values()]
+        assert sum(parts) <= profile["seconds"]
         for kernel in kernels:
             assert kernel["seconds"] == pytest.approx(sum(s["seconds"] for s in kernel["stages"]))
             if kernel["bound"] == "bandwidth":
@@ -64,6 +69,37 @@ def test_profile_is_a_table_and_only_on_request(lathe, artifact):
     assert lathe.json("bench", artifact, "-p", 0, "-n", 0, "--rows", 1)["profile"] == []
     assert "--rows" in lathe.error("bench", artifact, "--rows", "1,,2", status=2)
     assert "-c 100" in lathe.error("bench", artifact, "-p", 0, "-n", 0, "--rows", 100, "-c", 64)
+
+
+def test_trace_has_every_step_launch_and_stage(lathe_run, artifact, tmp_path):
+    path = tmp_path / "trace.json"
+    options = "-p", 8, "-n", 2, "-r", 1, "-t", 1, "--trace", path, "--profile"
+    profiles = lathe_run.json("bench", artifact, *options)["profile"]
+    events = read_trace(path)
+    steps, launches, stages = (of(events, kind) for kind in ("step", "launch", "stage"))
+    rows = [(step["name"], step["args"]["rows"]) for step in steps]
+    assert rows == [("prefill", 8), ("decode", 1), ("decode", 1)]
+    kernels = [kernel for profile in profiles for kernel in profile["kernels"]]
+    assert len(launches) == sum(kernel["launches"] for kernel in kernels)
+    assert {stage["parent"]["cat"] for stage in stages} == {"launch"}
+    assert {launch["track"] for launch in launches} == {"cpu"}
+    for launch in launches:
+        for tensor in launch["args"]["tensors"]:
+            if layer := re.match(r"blk\.(\d+)", tensor):
+                assert launch["args"]["layer"] == int(layer[1])
+    # Both come from the same readings of the clock, so no nanosecond of a step is left out.
+    parts = [kernel["seconds"] for kernel in kernels]
+    parts += [seconds for profile in profiles for seconds in profile["outside"].values()]
+    assert 1e6 * sum(parts) == pytest.approx(sum(step["dur"] for step in steps))
+
+
+def test_trace_is_bounded_and_never_replaces_the_model(lathe, artifact, tmp_path):
+    path = tmp_path / "trace.json"
+    long_run = "-p", 2000, "--chunk", 1, "-n", 0, "-r", 1, "-t", 1, "-c", 2000
+    assert "lacks" in lathe("bench", artifact, *long_run, "--trace", path).stderr
+    assert 30_000 <= len(read_trace(path)) <= 30_002
+    assert "--trace" in lathe.error("bench", artifact, "--trace", tmp_path / "absent/trace.json")
+    assert str(artifact) in lathe.error("bench", artifact, "--trace", artifact)
 
 
 def run_with_map(program, artifact, prepare="pass", **variables):

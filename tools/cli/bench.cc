@@ -1,3 +1,5 @@
+#include "tools/cli/bench.h"
+
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -13,6 +15,7 @@
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
 #include "tools/cli/profile.h"
+#include "tools/cli/trace.h"
 
 namespace lathe::cli {
 namespace {
@@ -74,7 +77,9 @@ struct Results {
   Speed prefill;
   Speed decode;
   std::map<int64_t, double> step_seconds;  // By the rows in a step.
+  std::vector<std::string> devices;
   std::vector<ProfileReport> profiles;
+  Trace trace;
   std::map<int64_t, Ceilings> ceilings;  // For the profiles, by Kernel::device.
   int64_t decode_device = 0;
   int64_t weight_bytes = 0;
@@ -105,11 +110,40 @@ class Bench : public ModelCommand {
          {"-r,--repeats", "N", "Runs to take the median of (3)", Number(repeats_, 1)},
          {"--rows", "N,N", "Also time steps of so many rows that all want logits", rows},
          {"--profile", "", "Give each kernel's time, work and share of its ceiling",
-          Switch(profile_)}});
+          Switch(profile_)},
+         {"--trace", "FILE", "Write every step and launch as a trace that Perfetto opens",
+          Path(trace_)}});
     DeclareRunOptions(options);
   }
 
   absl::Status Run() override {
+    ASSIGN_OR_RETURN(const Results results, Measure());
+    if (!trace_.empty()) {
+      RETURN_IF_ERROR(WithContext(results.trace.Write(trace_, results.devices), "--trace"));
+      if (results.trace.dropped() > 0) {
+        Notify(Cat("the trace holds only the start of a long run, and lacks ",
+                   results.trace.dropped(), " events; pass a smaller -n or -p"));
+      }
+    }
+    if (json) return PrintJson(AsJson(results));
+    RETURN_IF_ERROR(PrintTable(AsTable(results)));
+    for (const ProfileReport& profile : results.profiles) {
+      RETURN_IF_ERROR(Print(profile.AsText(results.ceilings)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Json> ProfileBriefly(const std::string& model, const LoadOptions& load) {
+    model_ = model;
+    load_ = load;
+    repeats_ = 1;
+    profile_ = brief_ = true;
+    ASSIGN_OR_RETURN(const Results results, Measure());
+    return AsJson(results);
+  }
+
+ private:
+  absl::StatusOr<Results> Measure() {
     ASSIGN_OR_RETURN(Results results, TimeModel());
     // Program::arithmetic is decode's, and lathe has no measure of a GPU's arithmetic.
     if (prompt_ > 0 && results.cpu_alone) {
@@ -122,15 +156,9 @@ class Bench : public ModelCommand {
                                                             : MeasureCopyBandwidth(*device));
     }
     RETURN_IF_ERROR(MeasureProfileCeilings(results));
-    if (json) return PrintJson(AsJson(results));
-    RETURN_IF_ERROR(PrintTable(AsTable(results)));
-    for (const ProfileReport& profile : results.profiles) {
-      RETURN_IF_ERROR(Print(profile.AsText(results.ceilings)));
-    }
-    return absl::OkStatus();
+    return results;
   }
 
- private:
   // Those that the profiled kernels need, and that the totals have not measured.
   static absl::Status MeasureProfileCeilings(Results& results) {
     results.ceilings[results.decode_device].bytes = results.decode.measured_ceiling;
@@ -151,9 +179,18 @@ class Bench : public ModelCommand {
   }
 
   // The model is gone by the time that the ceilings take their memory.
-  absl::StatusOr<Results> TimeModel() const {
+  absl::StatusOr<Results> TimeModel() {
     ASSIGN_OR_RETURN(const auto source, Open());
+    if (!trace_.empty()) {
+      RETURN_IF_ERROR(source->RefuseToOverwrite(trace_));
+      // A path that cannot be written fails before the run, and not after it.
+      RETURN_IF_ERROR(WithContext(AtomicFile::Create(trace_).status(), "--trace"));
+    }
     ASSIGN_OR_RETURN(ModelState model, ModelState::Start(source));
+    if (brief_) {
+      prompt_ = std::min<int64_t>(128, model.info.context);
+      generated_ = std::min<int64_t>(16, model.info.context);
+    }
     RETURN_IF_ERROR(model.CheckFits("the run (-d with -p or -n)", longest()));
     absl::StatusOr<Results> results;
     RETURN_IF_ERROR(model.WithFallback([&] { return (results = Time(model)).status(); }));
@@ -169,6 +206,7 @@ class Bench : public ModelCommand {
     const Program& program = engine.program();
     const SequenceId sequence = engine.NewSequence();
     Results results = {model.info, engine.footprint().threads, program.arithmetic};
+    results.devices = model.outline.devices;
     if (depth_ > 0) {
       const Stopwatch watch;
       RETURN_IF_ERROR(Extend(engine, sequence, {.rows = depth_}));
@@ -232,14 +270,20 @@ class Bench : public ModelCommand {
 
   // A run of its own, so that the rates are the same with and without it.
   absl::Status AddProfile(Engine& engine, SequenceId sequence, const Workload& work,
-                          Results& results) const {
-    if (!profile_) return absl::OkStatus();
+                          double unprofiled_seconds, Results& results) const {
+    if (!profile_ && trace_.empty()) return absl::OkStatus();
     Profile profile;
+    profile.spans.reserve(Profile::kMostSpans);
     engine.set_profile(&profile);
     const absl::StatusOr<double> seconds = Seconds(engine, sequence, work);
     engine.set_profile(nullptr);
-    if (seconds.ok()) results.profiles.emplace_back(work.name, *seconds, engine.program(), profile);
-    return seconds.status();
+    RETURN_IF_ERROR(seconds.status());
+    if (!trace_.empty()) results.trace.Add(work.name, engine.program(), profile);
+    if (profile_) {
+      results.profiles.emplace_back(work.name, *seconds, unprofiled_seconds, engine.program(),
+                                    results.devices, profile);
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<double> MedianSeconds(Engine& engine, SequenceId sequence, const Workload& work,
@@ -253,7 +297,7 @@ class Bench : public ModelCommand {
     for (int repeat = 0; repeat < repeats_; ++repeat) {
       ASSIGN_OR_RETURN(times.emplace_back(), Seconds(engine, sequence, work));
     }
-    RETURN_IF_ERROR(AddProfile(engine, sequence, work, results));
+    RETURN_IF_ERROR(AddProfile(engine, sequence, work, Median(times), results));
     return Median(times);
   }
 
@@ -270,7 +314,7 @@ class Bench : public ModelCommand {
     }
     for (const auto& [rows, seconds] : times) {
       results.step_seconds[rows] = Median(seconds);
-      RETURN_IF_ERROR(AddProfile(engine, sequence, step(rows), results));
+      RETURN_IF_ERROR(AddProfile(engine, sequence, step(rows), Median(seconds), results));
     }
     return absl::OkStatus();
   }
@@ -286,6 +330,16 @@ class Bench : public ModelCommand {
     for (const ProfileReport& profile : results.profiles) {
       profiles.push_back(profile.AsJson(results.ceilings));
     }
+    Json ceilings = Json::array();
+    for (const auto& [device, limits] : results.ceilings) {
+      Json peaks = Json::object();
+      for (const auto& [arithmetic, peak] : limits.operations) {
+        if (peak > 0) peaks[arithmetic] = peak;
+      }
+      ceilings.push_back({{"device", results.devices[device]},
+                          {"bytes_s", limits.bytes > 0 ? Json(limits.bytes) : Json()},
+                          {"operations_s", std::move(peaks)}});
+    }
     return {{"prefill_tok_s", prefill.IfTimed(prefill.tokens_per_second)},
             {"decode_tok_s", decode.IfTimed(decode.tokens_per_second)},
             {"depth_tok_s", results.depth.IfTimed(results.depth.tokens_per_second)},
@@ -300,6 +354,7 @@ class Bench : public ModelCommand {
             {"ops_per_token", prefill.IfTimed(prefill.work_per_token)},
             {"steps", std::move(steps)},
             {"profile", std::move(profiles)},
+            {"ceilings", std::move(ceilings)},
             {"arithmetic", results.arithmetic},
             {"weight_bytes", results.weight_bytes},
             {"kv_bytes", results.kv_bytes},
@@ -347,9 +402,16 @@ class Bench : public ModelCommand {
   int repeats_ = 3;
   std::vector<int64_t> rows_;
   bool profile_ = false;
+  bool brief_ = false;
+  std::string trace_;
 };
 
 }  // namespace
+
+absl::StatusOr<Json> ProfileModel(ModelOpener opener, const std::string& model,
+                                  const LoadOptions& load) {
+  return Bench(opener).ProfileBriefly(model, load);
+}
 
 NamedCommand BenchCommand(ModelOpener opener) {
   return {"bench", "Time prefill and decode against this machine's ceilings",

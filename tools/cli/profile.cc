@@ -32,13 +32,18 @@ struct Limit {
 
 }  // namespace
 
-ProfileReport::ProfileReport(std::string phase, double seconds, const Program& program,
+ProfileReport::ProfileReport(std::string phase, double seconds, double unprofiled_seconds,
+                             const Program& program, std::span<const std::string> devices,
                              const Profile& profile)
-    : phase(std::move(phase)), seconds(seconds) {
+    : phase(std::move(phase)),
+      seconds(seconds),
+      unprofiled_seconds(unprofiled_seconds),
+      outside(profile.outside.begin(), profile.outside.end()) {
   for (size_t i = 0; i < profile.kernels.size(); ++i) {
     if (profile.kernels[i].launches == 0) continue;
     const Kernel& kernel = program.kernels[i];
     Row row = {profile.kernels[i], kernel.name, {}, kernel.cost.arithmetic, kernel.device};
+    row.device_name = devices[kernel.device];
     // A kernel that failed its checks runs as its twin.
     const auto& stages = row.stages.size() == kernel.stages.size() ? kernel.stages : kernel.twin;
     for (const Stage& stage : stages) row.stage_names.push_back(stage.name);
@@ -59,6 +64,7 @@ Json ProfileReport::AsJson(const std::map<int64_t, Ceilings>& ceilings) const {
     }
     const Limit limit(row, ceilings);
     kernels.push_back({{"name", row.name},
+                       {"device", row.device_name},
                        {"launches", row.launches},
                        {"seconds", row.seconds},
                        {"bytes", row.bytes},
@@ -68,17 +74,22 @@ Json ProfileReport::AsJson(const std::map<int64_t, Ceilings>& ceilings) const {
                        {"share", limit.bound ? Json(limit.share) : Json()},
                        {"stages", std::move(stages)}});
   }
-  return {{"phase", phase}, {"seconds", seconds}, {"kernels", std::move(kernels)}};
+  return {{"phase", phase},
+          {"seconds", seconds},
+          {"unprofiled_seconds", unprofiled_seconds},
+          {"outside", outside},
+          {"kernels", std::move(kernels)}};
 }
 
 std::string ProfileReport::AsText(const std::map<int64_t, Ceilings>& ceilings) const {
   const auto time = [&](double part) {
     return absl::StrFormat("%9.2f %5.1f%%", 1e3 * part, 100 * part / seconds);
   };
-  std::string text = absl::StrFormat("\n%s, %.2f ms\n%9s %6s %8s %9s %9s %7s %7s %-15s %s\n", phase,
-                                     1e3 * seconds, "ms", "time", "launches", "MB", "GOP", "GB/s",
-                                     "GOPS", " of ceiling", "kernel");
-  double outside = seconds;
+  std::string text = absl::StrFormat(
+      "\n%s, %.2f ms (%.2f ms with no profile)\n%9s %6s %8s %9s %9s %7s %7s %-15s %s\n", phase,
+      1e3 * seconds, 1e3 * unprofiled_seconds, "ms", "time", "launches", "MB", "GOP", "GB/s",
+      "GOPS", " of ceiling", "kernel");
+  double rest = seconds;
   for (const Row& row : rows) {
     const Limit limit(row, ceilings);
     absl::StrAppendFormat(
@@ -92,9 +103,13 @@ std::string ProfileReport::AsText(const std::map<int64_t, Ceilings>& ceilings) c
       absl::StrAppendFormat(&text, "%s %62s of which %s\n", time(row.stages[i].seconds), "",
                             name.substr(name.rfind('.') + 1));
     }
-    outside -= row.seconds;
+    rest -= row.seconds;
   }
-  return text + absl::StrFormat("%s %60s outside kernels\n", time(outside), "");
+  absl::StrAppendFormat(&text, "%s %60s outside kernels\n", time(rest), "");
+  for (const auto& [name, part] : outside) {
+    absl::StrAppendFormat(&text, "%s %62s of which %s\n", time(part), "", name);
+  }
+  return text;
 }
 
 }  // namespace lathe::cli

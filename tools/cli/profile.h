@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,7 +19,10 @@ struct Ceilings {
 
 // One profiled run, with its kernels by falling time. It outlives the program.
 struct ProfileReport {
-  ProfileReport(std::string phase, double seconds, const Program& program, const Profile& profile);
+  // `devices` are names, by Kernel::device.
+  ProfileReport(std::string phase, double seconds, double unprofiled_seconds,
+                const Program& program, std::span<const std::string> devices,
+                const Profile& profile);
 
   // `ceilings` are by Kernel::device.
   Json AsJson(const std::map<int64_t, Ceilings>& ceilings) const;
@@ -29,11 +33,14 @@ struct ProfileReport {
     std::vector<std::string> stage_names;
     std::string arithmetic;
     int64_t device = 0;
+    std::string device_name;
     double seconds = 0;
   };
   std::string phase;
   double seconds;
+  double unprofiled_seconds;
   std::vector<Row> rows;
+  std::map<std::string, double> outside;  // As in Profile.
 };
 
 }  // namespace lathe::cli

@@ -1,0 +1,70 @@
+#include "api/verification.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "api/checkpoint_source.h"
+#include "api/model_state.h"
+#include "support/status.h"
+
+namespace lathe {
+namespace {
+
+// The prompt passes the first page of the cache, and fills no tile.
+constexpr int64_t kDefaultTokens = 71;
+// All that a step's launches write is held in memory, twice.
+constexpr int64_t kDefaultChunk = 160;
+
+// With no twin to fall back on, every tuned kernel runs, even one that its probe would reject.
+class WithoutTwins : public ModelSource {
+ public:
+  explicit WithoutTwins(std::shared_ptr<ModelSource> source)
+      : ModelSource(source->path(), source->options()), source_(std::move(source)) {}
+
+  absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
+    ASSIGN_OR_RETURN(CompiledModel model, source_->Compile(route));
+    for (Kernel& kernel : model.program.kernels) kernel.twin.clear();
+    return model;
+  }
+  absl::StatusOr<TextAssets> ReadAssets() const override { return source_->ReadAssets(); }
+
+ private:
+  std::shared_ptr<ModelSource> source_;
+};
+
+// Both sides hold the same weights and the same kind of cache, which an edited IR may have chosen.
+LoadOptions PlainOptions(const LoadOptions& options, const Engine& tuned) {
+  LoadOptions plain = {.compile = {.optimize = false, .quantize = options.compile.quantize},
+                       .run = {.threads = options.run.threads,
+                               .context = tuned.footprint().context,
+                               .chunk = options.run.chunk,
+                               .device = "cpu"}};
+  for (const CacheRegion& cache : tuned.program().caches) {
+    if (cache.f16 || cache.int8) plain.compile.kv = cache.f16 ? "f16" : "q8";
+  }
+  return plain;
+}
+
+}  // namespace
+
+absl::StatusOr<ModelVerification> VerifyModel(std::string_view model, LoadOptions options,
+                                              std::vector<int32_t> tokens) {
+  if (options.run.chunk == 0) options.run.chunk = kDefaultChunk;
+  ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
+  if (source->compiled()) return ReadCheckpoint(*source).status();
+  ASSIGN_OR_RETURN(const ModelState tuned,
+                   ModelState::Start(std::make_shared<WithoutTwins>(source)));
+  if (tokens.empty()) {
+    for (int64_t i = 0; i < std::min(kDefaultTokens, tuned.info.context); ++i) {
+      tokens.push_back(static_cast<int32_t>((1 + i * 7919) % tuned.engine->program().token_ids()));
+    }
+  }
+  RETURN_IF_ERROR(tuned.CheckFits("--tokens", std::ssize(tokens)));
+  ASSIGN_OR_RETURN(auto plain_source,
+                   OpenSource(source->path().native(), PlainOptions(options, *tuned.engine)));
+  ASSIGN_OR_RETURN(const ModelState plain, ModelState::Start(std::move(plain_source)));
+  ASSIGN_OR_RETURN(Verification verification, Verify(*tuned.engine, *plain.engine, tokens));
+  return ModelVerification{std::move(verification), std::ssize(tokens), tuned.outline.devices};
+}
+
+}  // namespace lathe
