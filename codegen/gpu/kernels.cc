@@ -62,6 +62,7 @@ std::string Obstacle(mlir::Operation* op) {
 }
 
 int64_t WorkspaceBytes(mlir::Operation* op, bool prefill) {
+  if (!Obstacle(op).empty()) return 0;  // It has no schedule to ask.
   return llvm::TypeSwitch<mlir::Operation*, int64_t>(op)
       .Case([](kernel::FusedMatmulOp matmul) { return MatmulWorkspaceBytes(matmul); })
       .Case<kernel::AttentionOp, kernel::LatentAttentionOp>(
