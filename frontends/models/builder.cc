@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "ir/origin.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -36,7 +37,43 @@ Tensor Rescaled(Tensor y, const Module& module) {
   return y.builder->HasNumber(name) ? y * Vector(module["scale"], 1) : y;
 }
 
+std::string ModuleOf(llvm::StringRef tensor) {
+  const auto [module, last] = tensor.rsplit('.');
+  return (llvm::is_contained({"weight", "bias", "scale"}, last) ? module : tensor).str();
+}
+
+// The operand's op that tells most about this one: that of scores, of a weight, or else the newest.
+mlir::Operation* Source(mlir::Operation* op) {
+  const auto rank = [&](mlir::Value value) {
+    if (graph::IsScores(value.getType())) return 3;
+    if (mlir::isa<graph::WeightType>(value.getType())) return 2;
+    return graph::IsRows(value.getType()) || graph::IsState(value.getType()) ? 1 : 0;
+  };
+  mlir::Value best;
+  for (const mlir::Value value : op->getOperands()) {
+    if (value.getDefiningOp() == nullptr) continue;
+    if (!best || rank(value) > rank(best) ||
+        (rank(value) == rank(best) && best.getDefiningOp()->isBeforeInBlock(value.getDefiningOp()))) {
+      best = value;
+    }
+  }
+  return best ? best.getDefiningOp() : nullptr;
+}
+
 }  // namespace
+
+Tensor GraphBuilder::Label(mlir::Operation* op) {
+  std::string label = part_;
+  if (auto name = op->getAttrOfType<mlir::StringAttr>("name")) {
+    label = ModuleOf(name);
+  } else if (mlir::Operation* source = label.empty() ? Source(op) : nullptr) {
+    label = LabelOf(source->getLoc());
+    // Attention has no tensor of its own, and is named beside its queries'.
+    if (mlir::isa<graph::ScoresOp>(op)) label.replace(label.rfind('.') + 1, label.npos, "attention");
+  }
+  if (!label.empty()) op->setLoc(Labelled(op->getContext(), label));
+  return {this, op->getResult(0)};
+}
 
 GraphBuilder::GraphBuilder(const Checkpoint& checkpoint, mlir::Block* body,
                            mlir::Type cache_element)
@@ -46,6 +83,7 @@ GraphBuilder::GraphBuilder(const Checkpoint& checkpoint, mlir::Block* body,
       ops_(mlir::OpBuilder::atBlockEnd(body)) {}
 
 const Format* GraphBuilder::CheckedFormat(const std::string& name, std::vector<int64_t> shape) {
+  if (checkpoint_.assumed) return checkpoint_.assumed(name, shape[1], shape[2]);
   const auto found = checkpoint_.tensors.find(name);
   if (found == checkpoint_.tensors.end()) {
     status_.Update(Invalid("the tensor ", name, " is missing; the model is incomplete, so ",
@@ -68,18 +106,17 @@ bool GraphBuilder::HasNumber(const std::string& name) const {
 
 mlir::Value GraphBuilder::Weight(const std::string& name, int64_t rows, int64_t width,
                                  int64_t matrices) {
+  const Format* format = CheckedFormat(name, {matrices, rows, width});
+  const int64_t panel = Has(name) ? checkpoint_.tensors.at(name).panel : 0;
+  const auto type =
+      graph::WeightType::get(ops_.getContext(), rows, width, format->name, panel, matrices);
   mlir::Value& weight = weights_[name];
-  if (!weight) {
-    const Format* format = CheckedFormat(name, {matrices, rows, width});
-    const int64_t panel = Has(name) ? checkpoint_.tensors.at(name).panel : 0;
-    const auto type =
-        graph::WeightType::get(ops_.getContext(), rows, width, format->name, panel, matrices);
-    weight = Add<graph::WeightOp>(type, name).value;
-  }
+  if (!weight || weight.getType() != type) weight = Add<graph::WeightOp>(type, name).value;
   return weight;
 }
 
 mlir::Value GraphBuilder::InputFor(const std::string& weight, mlir::Value x) {
+  const auto part = Within(ModuleOf(weight));
   x = Rotated(weight, {this, x}).value;
   if (!Has(weight) || checkpoint_.tensors.at(weight).order.empty()) return x;
   const mlir::Value order = Weight(checkpoint_.tensors.at(weight).order, 1, Width(x));
@@ -90,7 +127,7 @@ mlir::Value GraphBuilder::InputFor(const std::string& weight, mlir::Value x) {
 }
 
 Tensor GraphBuilder::Rotated(const std::string& weight, Tensor x) {
-  if (!status_.ok() || checkpoint_.tensors.at(weight).basis.signs.empty()) return x;
+  if (!status_.ok() || !Has(weight) || checkpoint_.tensors.at(weight).basis.signs.empty()) return x;
   const StoredTensor& tensor = checkpoint_.tensors.at(weight);
   rotated_weights_.insert(weight);
   const auto [entry, is_new] = rotated_inputs_.try_emplace({x.value, tensor.basis.regroup}, x);
@@ -106,8 +143,11 @@ Tensor GraphBuilder::Rotated(const std::string& weight, Tensor x) {
 }
 
 Tensor GraphBuilder::Unrotated(const std::string& table, Tensor rows) {
-  if (!status_.ok() || checkpoint_.tensors.at(table).basis.signs.empty()) return rows;
+  if (!status_.ok() || !Has(table) || checkpoint_.tensors.at(table).basis.signs.empty()) {
+    return rows;
+  }
   const RotatedBasis& basis = checkpoint_.tensors.at(table).basis;
+  const auto part = Within(ModuleOf(table));
   rotated_weights_.insert(table);
   const Tensor turned = Map<graph::HadamardOp>(rows, static_cast<uint64_t>(basis.block));
   return turned * Vector(root()[basis.signs], Width(rows));
@@ -123,12 +163,15 @@ mlir::Value GraphBuilder::Cache(const std::string& name, graph::CacheKind kind, 
 }
 
 absl::Status GraphBuilder::Finish() const {
-  RETURN_IF_ERROR(status_);
+  if (!status_.ok() || checkpoint_.assumed) return status_;
   for (const auto& [name, tensor] : checkpoint_.tensors) {
     if (weights_.contains(name) && !tensor.basis.signs.empty() &&
         !rotated_weights_.contains(name)) {
       return Invalid("the tensor ", tensor.name_in_file, " is rotated, which lathe supports only ",
                      "for linear layers and embeddings; use a checkpoint that is not rotated");
+    }
+    if (!weights_.contains(name) && checkpoint_.equations) {
+      return Invalid("no op takes the weight ", name, "; use it, or Drop it if it is not needed");
     }
     if (!weights_.contains(name)) {
       return Invalid("the tensor ", tensor.name_in_file, " has no place in a ",
@@ -143,6 +186,7 @@ const Rotation& GraphBuilder::Rotary(const RopeConfig& rope) {
   if (const auto known = rotations_.find(&rope); known != rotations_.end()) return known->second;
   const mlir::OpBuilder::InsertionGuard guard(ops_);
   ops_.setInsertionPointToStart(body_);
+  const auto part = Within("rope");
   const size_t pairs = rope.frequencies.size();
   std::vector<float> frequencies(2 * pairs);
   for (size_t i = 0; i < pairs; ++i) {
@@ -176,6 +220,7 @@ Tensor Sigmoid(Tensor x) { return Map<graph::SigmoidOp>(x); }
 Tensor Tanh(Tensor x) { return Map<graph::TanhOp>(x); }
 Tensor Exp(Tensor x) { return Map<graph::ExpOp>(x); }
 Tensor Softplus(Tensor x) { return Map<graph::SoftplusOp>(x); }
+Tensor Center(Tensor x) { return Map<graph::CenterOp>(x); }
 
 Tensor Clamp(Tensor x, float low, float high) {
   return Map<graph::ClampOp>(x, llvm::APFloat(low), llvm::APFloat(high));
@@ -199,12 +244,14 @@ Tensor Normalize(Tensor x, float epsilon, int64_t groups) {
 }
 
 Tensor RmsNorm(Tensor x, const Module& module, float epsilon, int64_t groups) {
+  const auto part = x.builder->Within(module.name);
   const Tensor unit = Normalize(x, epsilon, groups);
   return unit * Vector(module["weight"], Width(x) / groups);
 }
 
 Tensor LayerNorm(Tensor x, const Module& module, float epsilon) {
-  const Tensor y = RmsNorm(Map<graph::CenterOp>(x), module, epsilon);
+  const auto part = x.builder->Within(module.name);
+  const Tensor y = RmsNorm(Center(x), module, epsilon);
   return y + Vector(module["bias"], Width(x));
 }
 

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "frontends/checkpoint.h"
 #include "ir/graph.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace lathe {
 
@@ -73,7 +74,12 @@ class GraphBuilder {
 
   template <typename Op, typename... Arguments>
   Tensor Add(mlir::Type type, Arguments&&... arguments) {
-    return {this, Op::create(ops_, ops_.getUnknownLoc(), type, arguments...)->getResult(0)};
+    return Label(Op::create(ops_, ops_.getUnknownLoc(), type, arguments...));
+  }
+  // Ops are labelled with the module of their weight, or else as their newest operand is. While the
+  // result lives, they get this name.
+  [[nodiscard]] llvm::SaveAndRestore<std::string> Within(const std::string& name) {
+    return {part_, name};
   }
   mlir::OpBuilder& ops() { return ops_; }
   mlir::Type Rows(int64_t width) const { return graph::RowsType(ops_.getContext(), width); }
@@ -84,6 +90,7 @@ class GraphBuilder {
  private:
   const Format* CheckedFormat(const std::string& name, std::vector<int64_t> shape);
   Tensor Rotated(const std::string& weight, Tensor x);
+  Tensor Label(mlir::Operation* op);
 
   const Checkpoint& checkpoint_;
   mlir::Block* body_;
@@ -93,6 +100,7 @@ class GraphBuilder {
   std::map<const RopeConfig*, Rotation> rotations_;
   llvm::DenseMap<std::pair<mlir::Value, int>, Tensor> rotated_inputs_;  // By RotatedBasis::regroup.
   std::set<std::string> rotated_weights_;
+  std::string part_;
   absl::Status status_;
 };
 
@@ -123,6 +131,8 @@ Tensor Normalize(Tensor x, float epsilon, int64_t groups = 1);
 // The same times the module's weight, which the groups share.
 Tensor RmsNorm(Tensor x, const Module& module, float epsilon, int64_t groups = 1);
 
+// x - mean(x)
+Tensor Center(Tensor x);
 Tensor LayerNorm(Tensor x, const Module& module, float epsilon);
 
 // The table's row for each token, or for each of other `indices`.
