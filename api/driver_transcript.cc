@@ -31,7 +31,10 @@ std::vector<Transcript::Node> Nodes(mlir::func::FuncOp function) {
     Transcript::Node node = {op.getName().stripDialect().str(), OriginOf(&op).label,
                              Parameters(op.getResult(0).getType())};
     if (auto call = mlir::dyn_cast<kernel::CallOp>(op)) node.op = call.getCallee();
-    for (const mlir::Value operand : op.getOperands()) {
+    llvm::SetVector<mlir::Value> operands;  // A dump may start with fused ops, which have regions.
+    op.walk<mlir::WalkOrder::PreOrder>(
+        [&](mlir::Operation* inner) { operands.insert_range(inner->getOperands()); });
+    for (const mlir::Value operand : operands) {
       if (mlir::isa<graph::WeightType>(operand.getType())) {
         if (auto weight = graph::StoredWeight(operand)) {
           node.tensors.emplace_back(weight.getName(), Parameters(operand.getType()));

@@ -13,6 +13,7 @@ from tests.families.table import FAMILIES, QUANTIZED, VARIANTS
 from tests.gpu.gpus import assert_phases_as_close
 from tests.helpers import llama_cpp, reference
 from tests.helpers.cli import Lathe
+from tests.helpers.dumps import unlabelled
 from tests.helpers.gguf_files import write_gguf
 
 INDEXED = ["deepseek_v32", "glm5", "glm52"]
@@ -21,6 +22,12 @@ INDEXED = ["deepseek_v32", "glm5", "glm52"]
 @each(FAMILIES)
 def test_gguf_gives_the_same_logits(lathe, case):
     assert_within_1e4(case.run(lathe, "-O0", path=case.f32_gguf), case.exact)
+
+
+@each(FAMILIES, VARIANTS)
+def test_the_config_alone_gives_the_same_graph(lathe, case):
+    alone = lathe("inspect", case.path / "config.json", "--stage", "import").stdout
+    assert alone == lathe("inspect", case.path, "--stage", "import").stdout
 
 
 def assert_llama_cpp_agrees(library, case, path, count=None):
@@ -91,6 +98,8 @@ def test_no_tensor_may_be_missing_or_left_over(lathe, case, tmp_path):
 def test_every_dump_parses_and_prints_the_same(lathe, bin_dir, case, tmp_path):
     dumps = lathe.json("inspect", case.path, "--dump-dir", tmp_path)["dumps"]
     texts = {path.read_text().rstrip("\n") for path in tmp_path.glob("*.mlir")}
-    assert len(dumps) >= len(texts) > 5
+    assert dumps >= len(texts) > 5
     for text in texts:
+        assert not unlabelled(text)
+        assert not re.search(r"%(arg)?\d", text)
         assert Lathe(bin_dir / "lathe-opt")(stdin=text).stdout.rstrip("\n") == text

@@ -88,7 +88,7 @@ def test_every_view_of_a_config_alone(lathe, page, config):
 
 
 def test_a_gpu_that_is_not_here_shares_the_layers(page, config):
-    document = page(config, "--target", "cuda:sm_90", "--device-memory", "1MiB", "-c", 64)
+    document = page(config, "--target", "cuda:sm_90", "--device-memory", "256KiB", "-c", 8)
     decode = document.texts("#placement h3")[1]
     assert "on cpu" in decode and "on cuda:sm_90" in decode and "between them" in decode
     assert document.all("#placement .track .moved")

@@ -56,7 +56,7 @@ const numbered = (lines) => lines.map((text, i) => ({ text, number: i + 1 }));
 
 // A longest common subsequence, after Hunt and Szymanski. A value's new name is no change.
 function difference(before, after) {
-  const key = (line) => line.replace(/%[\w.$#-]+/g, "%");
+  const key = (line) => line.replace(/%[\w.$#-]+|left out: \d+/g, "%");
   const places = new Map();
   for (const group of groupBy([...after.keys()], (j) => key(after[j]))) {
     places.set(key(after[group[0]]), group.reverse());

@@ -54,15 +54,16 @@ function kernelsView(p) {
   for (const [name, phase] of Object.entries(p.phases)) {
     for (const launch of phase.launches) uses.get(launch.kernel).push([name, launch]);
   }
-  const heaviest = (kernel) => sum(uses.get(kernel), ([, launch]) =>
+  const weight = (kernel) => sum(uses.get(kernel), ([, launch]) =>
     launch.layer < 0 ? 0 : sum(launch.weights, (w) => p.weights[w].bytes));
   const current = p.kernels.find((kernel) => kernel.name === selected("kernel")) ??
-    p.kernels.reduce((a, b) => (heaviest(b) > heaviest(a) ? b : a));
+    p.kernels.reduce((a, b) => ((b.device - a.device || weight(b) - weight(a)) > 0 ? b : a));
   const phasesOf = (kernel) => distinct(uses.get(kernel).map(([phase]) => phase)).join(", ") || "loading";
   const entry = (kernel) => h(`a.entry${kernel === current ? ".on" : ""}`,
     { href: kernelHref(kernel.name), title: `${kernel.name}\n${kernel.label}` },
     h("b", h(`i.dot.${tint(kernel.name)}`), kernel.name),
-    h("span", uses.get(kernel).length > 0 && `${uses.get(kernel).length}×`), h("small.wide", kernel.label));
+    h("span", uses.get(kernel).length > 0 && `${uses.get(kernel).length}×`),
+    h("small.wide", kernel.label.replace(/(\.[\d,-]{8})[\d,-]+\./g, "$1…")));
   const list = h("aside",
     h("input", { type: "search", placeholder: "Filter by name or tensor", oninput: ({ target }) => {
       for (const a of list.querySelectorAll("a")) a.hidden = !a.title.includes(target.value);

@@ -13,7 +13,7 @@ function drawArena(phase, arena, parts) {
   const block = (buffer) => {
     const { label, kernel } = phase.launches[buffer.first];
     const [left, width] = [x(buffer.first), x(buffer.last + 1) - x(buffer.first)];
-    const height = Math.max(1.5, (HEIGHT * buffer.bytes) / size);
+    const height = (HEIGHT * buffer.bytes) / size;
     const name = buffer.workspace ? "workspace" : stem(label).split(/[+ ]/)[0];
     const top = y(buffer.offset) - height;
     const lying = height >= 10.5 && width > GLYPH * name.length + 6;

@@ -3,7 +3,8 @@
 function placementView(p) {
   const track = ([name, { launches }]) => {
     let run = 0;
-    const layers = groupBy(launches, (l) => (run += l.index > 0 && l.layer !== launches[l.index - 1].layer));
+    let layer = -1;  // What belongs to no layer stays with the one before it.
+    const layers = groupBy(launches, (l) => (layer = Math.max(layer, l.layer)));
     const every = Math.ceil(layers.length / 40);
     const piece = (items) => h(`i.device${items[0].kernel.device}${items[0].moved ? ".moved" : ""}`, {
       style: { flexGrow: items.length },
