@@ -1,3 +1,4 @@
+#include "ir/origin.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
 
@@ -12,15 +13,17 @@ void Merge(llvm::ArrayRef<graph::MatmulOp> siblings) {
   graph::MatmulOp first = siblings.front();
   llvm::SmallVector<mlir::Value> weights;
   llvm::SmallVector<mlir::Value> products;
+  llvm::SmallVector<mlir::Location> locations;
   for (graph::MatmulOp sibling : siblings) {
+    locations.push_back(sibling.getLoc());
     llvm::append_range(weights, sibling.getWeights());
     llvm::append_range(products, sibling.getResults());
   }
   for (const mlir::Value weight : weights) Hoist(weight, first);
   mlir::OpBuilder builder(first);
-  auto merged =
-      graph::MatmulOp::create(builder, first.getLoc(), mlir::ValueRange(products).getTypes(),
-                              first.getInput(), weights, first.getIds(), first.getExact());
+  auto merged = graph::MatmulOp::create(builder, JoinLocations(locations),
+                                        mlir::ValueRange(products).getTypes(), first.getInput(),
+                                        weights, first.getIds(), first.getExact());
   for (auto [from, to] : llvm::zip(products, merged.getResults())) from.replaceAllUsesWith(to);
   for (graph::MatmulOp sibling : siblings) sibling.erase();
 }

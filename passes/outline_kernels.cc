@@ -1,3 +1,4 @@
+#include "ir/origin.h"
 #include "llvm/ADT/StringExtras.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/passes.h"
@@ -33,7 +34,7 @@ std::string Describe(mlir::Operation* core) {
 }
 
 void Outline(mlir::Operation* op, mlir::Operation* caller, mlir::SymbolTable& symbols) {
-  const mlir::Location location = op->getLoc();
+  const mlir::Location location = WholeLocation(op);
   mlir::OpBuilder builder(op->getContext());
   auto define = kernel::DefineOp::create(builder, location, Describe(op), kernel::ScheduleAttr(),
                                          op->getAttrOfType<mlir::StringAttr>(kernel::kArithmetic),

@@ -104,7 +104,7 @@ class PhasePlanner {
     }
     const auto types = plan::OutputTypes(resources_.Callee(call));
     const bool workspace = types.size() > outputs.size();
-    if (workspace) outputs.push_back(Allocate(types.back()));
+    if (workspace) outputs.push_back(Allocate(types.back(), call.getLoc()));
 
     const bool wanted =
         llvm::any_of(call.getInputs(), [&](mlir::Value v) { return on_wanted_rows_.contains(v); });
@@ -149,13 +149,13 @@ class PhasePlanner {
       return plan::PortOp::create(builder_, location, value.getType(),
                                   graph::IsRows(value.getType()) ? "logits" : "choices");
     }
-    return Allocate(value.getType());
+    return Allocate(value.getType(), location);
   }
 
   Arena& ArenaOf(mlir::Type type) { return graph::IsScores(type) ? scores_ : rows_; }
 
-  mlir::Value Allocate(mlir::Type type) {
-    return plan::BufferOp::create(builder_, function_.getLoc(), type,
+  mlir::Value Allocate(mlir::Type type, mlir::Location location) {
+    return plan::BufferOp::create(builder_, location, type,
                                   ArenaOf(type).Take(plan::RowBytes(type)));
   }
 

@@ -7,12 +7,12 @@ namespace lathe {
 
 using graph::IsResource;
 
-// The ops of one kind in a module's functions, in order. The list stays valid while they are
+// The ops of one kind in a module or another op, in order. The list stays valid while they are
 // replaced one by one.
 template <typename Op>
-llvm::SmallVector<Op> Collect(mlir::ModuleOp module) {
+llvm::SmallVector<Op> Collect(mlir::Operation* root) {
   llvm::SmallVector<Op> ops;
-  module.walk([&](Op op) { ops.push_back(op); });
+  root->walk([&](Op op) { ops.push_back(op); });
   return ops;
 }
 

@@ -52,8 +52,8 @@ absl::Status Compile(mlir::ModuleOp functions, std::span<const GpuTarget> target
   return EmitAll(functions, targets, threads, program, EmitCode);
 }
 
-absl::StatusOr<std::string> Print(mlir::ModuleOp functions, std::span<const GpuTarget> targets,
-                                  int threads, Program program, std::string_view form) {
+absl::Status Print(mlir::ModuleOp functions, std::span<const GpuTarget> targets, int threads,
+                   Program& program, std::string_view form) {
   const Api api = form == "ptx" ? Api::kCuda : form == "spirv" ? Api::kVulkan : Api::kMetal;
   const auto wanted = [&](const GpuTarget& target) { return form == "simt" || target.api == api; };
   if (llvm::none_of(targets, wanted)) {
@@ -69,17 +69,9 @@ absl::StatusOr<std::string> Print(mlir::ModuleOp functions, std::span<const GpuT
       return text;
     }
     ASSIGN_OR_RETURN(text, EmitCode(kernel, target));
-    if (api == Api::kVulkan) {
-      ASSIGN_OR_RETURN(text, DisassembleSpirv(text));
-    }
-    return Cat(api == Api::kVulkan ? ";" : "//", " kernel ", kernel.getSymName().str(), '\n', text);
+    return api == Api::kVulkan ? DisassembleSpirv(text) : text;
   };
-  RETURN_IF_ERROR(EmitAll(functions, targets, threads, program, print));
-  std::string all;
-  for (Kernel& kernel : program.kernels) {
-    for (const Stage& stage : llvm::concat<Stage>(kernel.stages, kernel.twin)) all += stage.code;
-  }
-  return all;
+  return EmitAll(functions, targets, threads, program, print);
 }
 
 }  // namespace lathe::gpu

@@ -19,8 +19,8 @@ void PrepareContext(mlir::MLIRContext& context);
 absl::Status Compile(mlir::ModuleOp functions, std::span<const GpuTarget> targets, int threads,
                      Program& program);
 
-// `form` is "simt", or the code of one API: "ptx", "spirv" or "msl".
-absl::StatusOr<std::string> Print(mlir::ModuleOp functions, std::span<const GpuTarget> targets,
-                                  int threads, Program program, std::string_view form);
+// Gives them text for code. `form` is "simt", or "ptx", "spirv" or "msl" for the stages of one API.
+absl::Status Print(mlir::ModuleOp functions, std::span<const GpuTarget> targets, int threads,
+                   Program& program, std::string_view form);
 
 }  // namespace lathe::gpu

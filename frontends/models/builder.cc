@@ -53,7 +53,8 @@ mlir::Operation* Source(mlir::Operation* op) {
   for (const mlir::Value value : op->getOperands()) {
     if (value.getDefiningOp() == nullptr) continue;
     if (!best || rank(value) > rank(best) ||
-        (rank(value) == rank(best) && best.getDefiningOp()->isBeforeInBlock(value.getDefiningOp()))) {
+        (rank(value) == rank(best) &&
+         best.getDefiningOp()->isBeforeInBlock(value.getDefiningOp()))) {
       best = value;
     }
   }
@@ -69,7 +70,8 @@ Tensor GraphBuilder::Label(mlir::Operation* op) {
   } else if (mlir::Operation* source = label.empty() ? Source(op) : nullptr) {
     label = LabelOf(source->getLoc());
     // Attention has no tensor of its own, and is named beside its queries'.
-    if (mlir::isa<graph::ScoresOp>(op)) label.replace(label.rfind('.') + 1, label.npos, "attention");
+    if (mlir::isa<graph::ScoresOp>(op))
+      label.replace(label.rfind('.') + 1, label.npos, "attention");
   }
   if (!label.empty()) op->setLoc(Labelled(op->getContext(), label));
   return {this, op->getResult(0)};

@@ -28,6 +28,7 @@ Tensor Logits(Tensor x) {
 Tensor Norm(Tensor x, const Module& module, int64_t groups) {
   const ModelConfig& c = x.builder->config();
   if (!c.zero_centred_norms) return RmsNorm(x, module, c.norm_epsilon, groups);
+  const auto part = x.builder->Within(module.name);
   const Tensor unit = Normalize(x, c.norm_epsilon, groups);
   return unit * (Vector(module["weight"], Width(x) / groups) + 1);
 }
