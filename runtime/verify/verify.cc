@@ -59,6 +59,7 @@ Comparison CompareRow(const Result& result, int32_t position, double typical_noi
   const auto unsound = std::ranges::find_if(found, [&](float x) { return !IsSound(x, kind); });
   const auto plain = result.expected.rows.find(position);
   const bool matched = plain != result.expected.rows.end();
+  if (!matched) worst.plain.reset();
   if (unsound != found.end()) {
     worst.column = unsound - found.begin();
     worst.found = kind == kChoices ? NAN : *unsound;

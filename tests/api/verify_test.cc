@@ -29,9 +29,8 @@ TEST(Verify, FindsEachKernelThatSkipsHalfOfItsTasks) {
   int planted = 0;
   for (size_t index = 0; index < sound.kernels.size(); ++index) {
     const Kernel& kernel = sound.kernels[index];
-    // The fused head would only overlook a few tokens.
-    const bool chooses = kernel.stages.back().name.ends_with("choose");
-    if (kernel.stages.back().units < 2 || chooses) continue;
+    // With one cached head and one sequence, attention's first task does all of its work.
+    if (kernel.stages.back().units < 2 || kernel.name.starts_with("attention")) continue;
     const Comparison worst = Worst([&](Program& p) { p.kernels[index].stages.back().units /= 2; });
     EXPECT_FALSE(worst.agrees()) << kernel.name;
     EXPECT_EQ(worst.tuned.kernel, kernel.name);

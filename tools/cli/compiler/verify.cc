@@ -90,7 +90,7 @@ void VerifyOption::Declare(Options& options) {
 absl::Status VerifyOption::Run(const std::string& model, const LoadOptions& load, bool json) const {
   ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokens_.Read());
   ASSIGN_OR_RETURN(const ModelVerification result, VerifyModel(model, load, std::move(tokens)));
-  const absl::Status printed = json ? PrintJson(AsJson(result)) : PrintTable(AsTable(result));
+  absl::Status printed = json ? PrintJson(AsJson(result)) : PrintTable(AsTable(result));
   RETURN_IF_ERROR(Conclude(result.worst));
   return printed;
 }
