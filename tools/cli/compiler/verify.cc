@@ -83,7 +83,7 @@ void VerifyOption::Declare(Options& options) {
   options.push_back({.names = "--verify",
                      .help = "Run the tuned and the plain program, and name where they first part",
                      .parse = Switch(given_),
-                     .excludes = {"--stage", "--dump-dir", "--target"}});
+                     .excludes = {"--stage", "--dump-dir", "--html", "--target"}});
   options.emplace_back(tokens_.Declare()).needs = "--verify";
 }
 

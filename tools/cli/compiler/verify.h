@@ -11,7 +11,7 @@ namespace lathe::cli {
 
 class VerifyOption {
  public:
-  // After --stage, --dump-dir and --target, which it excludes.
+  // After the options that it excludes.
   void Declare(Options& options);
   bool given() const { return given_; }
   // Prints the report, and fails if the programs part.
