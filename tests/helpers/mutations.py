@@ -49,7 +49,7 @@ def replace(text, draw, pattern, by):
 
 
 def outcome(lathe, model, text, path, *options):
-    """ "ran" or "refused", or else what went wrong."""
+    """Gives "ran" or "refused", or else what went wrong."""
     path.write_text(text)
     flags = "--tokens", "1,2,3,4,5", "-n", 2, "--temp", 0, "--ir", path, "--json", *options
     result = lathe("run", model, *flags, status=None)
