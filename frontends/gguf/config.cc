@@ -25,7 +25,13 @@ RopeSettings ReadRope(const Hyperparameters& h, bool sliding, int64_t head_size,
                           "head size, ", head_size));
   }
   // Gemma's sliding layers have a rope of their own, which is never scaled.
-  const bool local = sliding && h.Knows("rope_local_base_freq");
+  const bool gemma = h.Knows("rope_local_base_freq");
+  const bool local = sliding && gemma;
+  if (gemma && !keys.Has("rope.freq_base")) {
+    keys.Refuse("rope.freq_base",
+                "Gemma needs it. Ollama's own files leave their rope unsaid; "
+                "use one from llama.cpp's converter");
+  }
   rope.theta = local ? 1e4 : theta("rope.freq_base", 1e4);
   if (sliding) rope.theta = theta("rope.freq_base_swa", rope.theta);
   if (local) return rope;

@@ -100,6 +100,11 @@ def test_what_a_gemma_3_gguf_leaves_unsaid(driver, tmp_path, layers, scalar):
     assert config["vocabulary"] == len(matrix())  # The converter cuts the embedding.
 
 
+def test_a_gemma_gguf_must_state_its_rope(driver, tmp_path):
+    path = gguf_with(tmp_path, "gemma3", {"rope.global.freq_base": 1e6})  # As Ollama spells it.
+    driver.refuses("checkpoint", path, path, "'gemma3.rope.freq_base'")
+
+
 @pytest.mark.parametrize(("context", "full"), [(2**20, [0, 1, 2, 6, 10]), (2**17, range(12))])
 def test_indexers_of_a_glm_gguf_that_lists_none(driver, tmp_path, context, full):
     keys = LATENT | INDEXER | {"block_count": 13, "nextn_predict_layers": 1}
@@ -190,8 +195,8 @@ def test_refused_settings(driver, tmp_path, model_type, key, value):
         ("llama", {"block_count": 3}, "feed_forward_length", [32, 64]),
         ("granite", {}, "rope.scaling.finetuned", False),
         ("gemma3", {}, "attn_logit_softcapping", 50.0),
-        ("gemma4", {}, "attention.sliding_window_pattern", [True, False]),
-        ("gemma4", {}, "attention.shared_kv_layers", 2),
+        ("gemma4", {"rope.freq_base": 1e6}, "attention.sliding_window_pattern", [True, False]),
+        ("gemma4", {"rope.freq_base": 1e6}, "attention.shared_kv_layers", 2),
         ("deepseek2", LATENT | EXPERTS, "expert_gating_func", 3),
         ("deepseek2", LATENT | EXPERTS | {"expert_group_used_count": 1}, "expert_group_count", 2),
         ("deepseek2", LATENT, "attention.key_length", 8),
