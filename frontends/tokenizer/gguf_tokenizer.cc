@@ -79,11 +79,10 @@ absl::Status ReadVocabulary(const GgufFile& file, std::string_view model, Tokeni
   return WithContext(fill(), file.path(), ": the tokenizer is damaged");
 }
 
-// The "bos" or "eos" token, if the file wants it added to every text.
+// The "bos" or "eos" token, if it is to be added to every text.
 absl::StatusOr<std::vector<int32_t>> ReadBoundary(const GgufFile& file, const TokenizerSpec& spec,
-                                                  std::string_view name, bool add_by_default,
+                                                  std::string_view name, bool add,
                                                   std::optional<int64_t> default_id) {
-  ASSIGN_OR_RETURN(const bool add, file.Bool(Key(Cat("add_", name, "_token")), add_by_default));
   if (!add) return std::vector<int32_t>();
   const std::string key = Key(Cat(name, "_token_id"));
   ASSIGN_OR_RETURN(const int64_t id, file.Integer(key, default_id));
@@ -107,8 +106,12 @@ absl::StatusOr<TokenizerSpec> ReadGgufTokenizer(const GgufFile& file) {
   const auto if_llama = [&](int64_t id) {
     return model == "llama" ? std::optional(id) : std::nullopt;
   };
-  ASSIGN_OR_RETURN(spec.leading_tokens, ReadBoundary(file, spec, "bos", add_bos, if_llama(1)));
-  ASSIGN_OR_RETURN(spec.trailing_tokens, ReadBoundary(file, spec, "eos", false, if_llama(2)));
+  ASSIGN_OR_RETURN(const bool bos, file.Bool(Key("add_bos_token"), add_bos));
+  ASSIGN_OR_RETURN(const bool eos, file.Bool(Key("add_eos_token"), false));
+  // Gemma 4 needs its BOS, though its first files say otherwise.
+  ASSIGN_OR_RETURN(spec.leading_tokens,
+                   ReadBoundary(file, spec, "bos", bos || model == "gemma4", if_llama(1)));
+  ASSIGN_OR_RETURN(spec.trailing_tokens, ReadBoundary(file, spec, "eos", eos, if_llama(2)));
   return spec;
 }
 

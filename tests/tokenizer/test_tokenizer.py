@@ -234,6 +234,11 @@ def test_gguf_says_which_ends_to_add(driver, tmp_path):
     assert driver.encode(write_gguf(sentencepiece(), tmp_path, **keys), [""]) == [[2]]
 
 
+def test_a_gemma_4_gguf_adds_its_bos_whatever_it_says(driver, tmp_path):
+    path = write_gguf(sentencepiece(prefix=False), tmp_path, model="gemma4", add_bos_token=False)
+    assert driver.encode(path, [""]) == [[1]]
+
+
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize("shape", ["llama2", "mistral", "llama3", "qwen"])
 def test_plain_ranges_spell_no_control_token(driver, tmp_path, shape, normalized):
