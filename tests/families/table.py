@@ -148,7 +148,9 @@ VARIANTS = {
     "qwen35_vision": Family("qwen3_5_text", QWEN35, SLOW_DECAY, wrapper=("qwen3_5", QWEN_VISION)),
     "gemma3_vision": Family(
         "gemma3_text",
-        GEMMA3 | {"layer_types": [SLIDING, FULL], "query_pre_attn_scalar": 48},
+        GEMMA3
+        | {"layer_types": [SLIDING, FULL], "query_pre_attn_scalar": 48}
+        | {"final_logit_softcapping": None},  # transformers' wrapper would leave it out.
         wrapper=("gemma3", SIGLIP),
     ),
     "gemma4_vision": Family(

@@ -91,6 +91,6 @@ def test_no_tensor_may_be_missing_or_left_over(lathe, case, tmp_path):
 def test_every_dump_parses_and_prints_the_same(lathe, bin_dir, case, tmp_path):
     dumps = lathe.json("inspect", case.path, "--dump-dir", tmp_path)["dumps"]
     texts = {path.read_text().rstrip("\n") for path in tmp_path.glob("*.mlir")}
-    assert len(dumps) >= len(texts) > 5
+    assert dumps >= len(texts) > 5
     for text in texts:
         assert Lathe(bin_dir / "lathe-opt")(stdin=text).stdout.rstrip("\n") == text

@@ -1,5 +1,8 @@
-"""Every family on every GPU back end, against transformers."""
+"""Every family on every GPU back end, against transformers.
 
+A cold model costs lavapipe 20 to 40 seconds and the Metal shim 5 to 15, so there the quantized
+files and -O0 are in the slow suite.
+"""
 
 from tests.families.subjects import assert_within_1e4, each
 from tests.families.table import FAMILIES, QUANTIZED
@@ -8,17 +11,23 @@ from tests.gpu.test_gpu_accuracy import on
 from tests.models.oracle import assert_same_bits
 
 
-def check(gpu, case, *options):
-    actual = case.run(gpu, *gpu.options, *options)
-    case.assert_rounded(actual, Rounding(gpu.matrix, gpu.matrix))
-    return actual
+quickly_on_cuda = on(
+    "cuda", *(pytest.param(x, marks=pytest.mark.slow) for x in ("vulkan", "metal"))
+)
 
 
-@each(FAMILIES, QUANTIZED, ["glm5_long_selection"])
+@each(FAMILIES)
 def test_tuned(gpu, case):
-    check(gpu, case)
+    case.assert_rounded(case.run(gpu, *gpu.options), Rounding(gpu.matrix, gpu.matrix))
 
 
+@quickly_on_cuda
+@each(QUANTIZED, ["glm5_long_selection"])
+def test_quantized_and_long(gpu, case):
+    test_tuned(gpu, case)
+
+
+@quickly_on_cuda
 @each(FAMILIES)
 def test_plain(gpu, case):
     assert_within_1e4(case.run(gpu, *gpu.options, "-O0"), case.exact)
