@@ -92,5 +92,5 @@ def test_every_dump_parses_and_prints_the_same(lathe, bin_dir, case, tmp_path):
     dumps = lathe.json("inspect", case.path, "--dump-dir", tmp_path)["dumps"]
     texts = {path.read_text().rstrip("\n") for path in tmp_path.glob("*.mlir")}
     assert dumps >= len(texts) > 5
-    for text in texts:
-        assert Lathe(bin_dir / "lathe-opt")(stdin=text).stdout.rstrip("\n") == text
+    printed = Lathe(bin_dir / "lathe-opt")("--split-input-file", stdin="\n// -----\n".join(texts))
+    assert {text.strip("\n") for text in printed.stdout.split("// -----")} == texts

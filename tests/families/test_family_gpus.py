@@ -4,12 +4,13 @@ A cold model costs lavapipe 20 to 40 seconds and the Metal shim 5 to 15, so ther
 files and -O0 are in the slow suite.
 """
 
+import pytest
+
 from tests.families.subjects import assert_within_1e4, each
 from tests.families.table import FAMILIES, QUANTIZED
 from tests.gpu.gpus import Rounding
 from tests.gpu.test_gpu_accuracy import on
 from tests.models.oracle import assert_same_bits
-
 
 quickly_on_cuda = on(
     "cuda", *(pytest.param(x, marks=pytest.mark.slow) for x in ("vulkan", "metal"))
