@@ -99,7 +99,7 @@ Val Lane(Val vector, int index);
 Val Concatenate(std::span<const Val> parts);
 // Lane i of the result is lane source(i) of the vector.
 Val Permute(Val vector, int lanes, llvm::function_ref<int(int)> source);
-// Runs of `run` lanes from each vector in turn: from their first halves, or else their `upper` ones.
+// Runs of `run` lanes from each vector in turn: from their first halves, or their `upper` ones.
 Val Zip(Val a, Val b, int run, bool upper);
 // Combines the vector's halves until `lanes` are left.
 Val Fold(Val vector, Val (*combine)(Val, Val), int lanes = 1);

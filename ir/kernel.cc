@@ -16,7 +16,8 @@ using mlir::LogicalResult;
 
 void KernelDialect::initialize() {
   addAttributes<ScheduleAttr>();
-  addOperations<FusedMatmulOp, FusedRowsOp, AttentionOp, LatentAttentionOp, IndexerOp, YieldOp, DefineOp, CallOp>();
+  addOperations<FusedMatmulOp, FusedRowsOp, AttentionOp, LatentAttentionOp, IndexerOp, YieldOp,
+                DefineOp, CallOp>();
 }
 
 int64_t DeviceOf(mlir::Operation* op) {

@@ -16,7 +16,8 @@ void KernelProfile::Count(const Cost& cost, int64_t rows, const Chunk& chunk) {
   operations += 1.0 * cost.row_operations * rows;
   for (const Chunk::Part& part : chunk.parts) {
     if (part.end <= cost.idle_positions) continue;
-    bytes += cost.state_bytes + 1.0 * cost.page_bytes * (part.end - first(part.begin)) / kPagePositions;
+    bytes +=
+        cost.state_bytes + 1.0 * cost.page_bytes * (part.end - first(part.begin)) / kPagePositions;
   }
   for (const int64_t position : chunk.positions) {
     if (position < cost.idle_positions) continue;
