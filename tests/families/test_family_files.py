@@ -102,4 +102,5 @@ def test_every_dump_parses_and_prints_the_same(lathe, bin_dir, case, tmp_path):
     for text in texts:
         assert not unlabelled(text)
         assert not re.search(r"%(arg)?\d", text)
-        assert Lathe(bin_dir / "lathe-opt")(stdin=text).stdout.rstrip("\n") == text
+    printed = Lathe(bin_dir / "lathe-opt")("--split-input-file", stdin="\n// -----\n".join(texts))
+    assert {text.strip("\n") for text in printed.stdout.split("// -----")} == texts
