@@ -107,8 +107,8 @@ class ProgramBuilder {
                              plan::RowBytes(buffer.getType())});
       } else if (auto launch = mlir::dyn_cast<plan::LaunchOp>(step)) {
         phase.launches.push_back({indices_.at(launch.getCallee()), launch.getWanted(),
-                                  Bindings(launch, name == "prefill"),
-                                  std::exchange(transfers, {}), OriginOf(launch).label});
+                                  Bindings(launch, name == "prefill"), std::exchange(transfers, {}),
+                                  OriginOf(launch).label});
       }
     }
     Identify(op, symbols_, program_, phase);

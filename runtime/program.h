@@ -76,7 +76,7 @@ struct Kernel {
   std::vector<Stage> twin;
   Cost cost;
   int64_t workspace = 0;  // If not 0, a launch's last binding has so many bytes a row for its use.
-  std::string label;  // Those of all its launches, or of the weights that it loads, in one.
+  std::string label;      // Those of all its launches, or of the weights that it loads, in one.
 };
 
 // Where each stage and each subroutine starts in Program::code, by name.
