@@ -83,9 +83,12 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes
     return Invalid(source.path(), " is already compiled and holds no IR; give the original model");
   }
   if (const auto& given = static_cast<const CheckpointSource&>(source).given) return *given;
-  const bool alone = shapes_only && IsConfigAlone(source.path());
+  const bool alone = IsConfigAlone(source.path());
+  if (alone && !shapes_only && std::filesystem::is_regular_file(source.path())) {
+    return Invalid(source.path(), " is a config and has no weights; give the model's folder");
+  }
   ASSIGN_OR_RETURN(Checkpoint checkpoint,
-                   (alone ? OpenConfigAlone : OpenCheckpoint)(source.path()));
+                   (alone && shapes_only ? OpenConfigAlone : OpenCheckpoint)(source.path()));
   for (const std::string& notice : checkpoint.notices) source.Notify(notice);
   return checkpoint;
 }

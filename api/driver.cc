@@ -124,7 +124,7 @@ struct Compilation::State {
     if (passed > end) return Invalid(untrusted.value_or(""), " is already past the stage ", level);
     const FirstError error(&context, untrusted.value_or("the graph"));
     Module module = graph->clone();
-    if (observer) observer("00-import", PrintOp(*module));
+    if (observer) observer(passed > 0 ? "00-resume" : "00-import", PrintOp(*module));
     if (transcript)
       RETURN_IF_ERROR(transcript->AddPass("import", "graph", import_seconds, *module));
     int number = 0;

@@ -17,10 +17,13 @@ using mlir::LogicalResult;
 constexpr llvm::StringLiteral kSteps = "graph.passes";
 constexpr llvm::StringLiteral kPartial = "graph.partial";
 
-// MLIR's parser recurses at every bracket. Gives the first that lies too deep, or null.
+// MLIR recurses at every bracket, alias and affine operator, the last of which no dump has. Gives
+// the first place that may lie too deep, or null.
 const char* TooDeep(llvm::StringRef text) {
   constexpr int kDeepest = 64;
   int depth = 0;
+  std::map<llvm::StringRef, int> alias_depths;
+  llvm::StringRef defined;
   for (size_t i = 0; i < text.size(); ++i) {
     if (text.substr(i).starts_with("->")) {
       ++i;
@@ -28,6 +31,23 @@ const char* TooDeep(llvm::StringRef text) {
       i = std::min(text.find('\n', i), text.size());
     } else if (text[i] == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (text.substr(i).starts_with("affine_map") ||
+               text.substr(i).starts_with("affine_set")) {
+      return &text.data()[i];
+    } else if (llvm::StringRef("#!%@").contains(text[i])) {
+      const auto in_name = [](char c) {
+        return llvm::isAlnum(c) || llvm::StringRef("_$.-").contains(c);
+      };
+      const llvm::StringRef name =
+          text.substr(i, 1 + text.substr(i + 1).take_while(in_name).size());
+      if (depth == 0 && text.substr(i + name.size()).ltrim().starts_with("=")) {
+        alias_depths[defined = name] = 0;
+      } else if (name != defined && alias_depths.contains(name)) {
+        const int reach = alias_depths[name] + depth + 1;
+        if (reach > kDeepest) return &text.data()[i];
+        alias_depths[defined] = std::max(alias_depths[defined], reach);
+      }
+      i += name.size() - 1;
     } else if (llvm::StringRef("([{<").contains(text[i]) && ++depth > kDeepest) {
       return &text.data()[i];
     } else if (llvm::StringRef(")]}>").contains(text[i])) {
@@ -59,7 +79,10 @@ mlir::OwningOpRef<mlir::ModuleOp> Parse(llvm::StringRef text, const std::string&
                   "this dump is filtered or folded, so it is not the whole "
                   "model; dump it without --layer, --phase, --kernel and --fold");
   }
-  if (const char* bracket = TooDeep(text)) return refuse(bracket, "brackets nest too deeply");
+  if (const char* at = TooDeep(text)) {
+    return refuse(at, *at == 'a' ? "a model has no affine maps or sets"
+                                 : "brackets or aliases nest too deeply");
+  }
 
   mlir::Block top;
   mlir::AsmParserState parsed;

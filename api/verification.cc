@@ -32,9 +32,18 @@ class WithoutTwins : public ModelSource {
   std::shared_ptr<ModelSource> source_;
 };
 
+// A dump lists the passes that made it, so --quantize need not be given again.
+std::string QuantizedTo(const CompileOptions& options) {
+  constexpr std::string_view kStep = "\"quantize-weights{format=";
+  const size_t at = options.ir ? options.ir->find(kStep) : std::string::npos;
+  if (at == std::string::npos) return options.quantize;
+  const size_t start = at + kStep.size();
+  return options.ir->substr(start, options.ir->find_first_of(" }", start) - start);
+}
+
 // Both sides hold the same weights and the same kind of cache, which an edited IR may have chosen.
 LoadOptions PlainOptions(const LoadOptions& options, const Engine& tuned) {
-  LoadOptions plain = {.compile = {.optimize = false, .quantize = options.compile.quantize},
+  LoadOptions plain = {.compile = {.optimize = false, .quantize = QuantizedTo(options.compile)},
                        .run = {.threads = options.run.threads,
                                .context = tuned.footprint().context,
                                .chunk = options.run.chunk,

@@ -130,7 +130,14 @@ class Flow {
     auto cache = mlir::dyn_cast<graph::CacheOp>(op);
     facts_[op->getResult(0)] = {op->getResult(0), cache, cache ? kAll : kAny};
     auto convert = mlir::dyn_cast<graph::ConvertOp>(op);
-    if (!convert || llvm::is_contained<int64_t>({0, 1, 8, 16, 32}, convert.getType().getPanel())) {
+    if (!convert) return mlir::success();
+    // A weight loads in one step, from its stored format to its last.
+    const Format* from = &convert.getInput().getType().format();
+    graph::WeightOp stored = graph::StoredWeight(convert.getInput());
+    if (stored && from != &stored.getType().format() && from != &convert.getType().format()) {
+      return op->emitOpError("changes a weight's format a second time; convert the stored one");
+    }
+    if (llvm::is_contained<int64_t>({0, 1, 8, 16, 32}, convert.getType().getPanel())) {
       return mlir::success();
     }
     return op->emitOpError("needs a panel of 1, 8, 16 or 32");

@@ -23,7 +23,7 @@ struct View {
   bool Shows(std::string_view its_phase, std::string_view name, std::string_view label,
              bool exact) const {
     const bool named =
-        exact ? name == kernel : name.find(kernel) != name.npos || label.find(kernel) != label.npos;
+        exact ? name == kernel : name.find(kernel) != name.npos || Mentions(label, kernel);
     return named && (phase.empty() || its_phase == phase || its_phase == "forward") &&
            (layers.empty() || layers.contains(LayerOf(label)));
   }

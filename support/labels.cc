@@ -100,6 +100,16 @@ std::string JoinLabels(std::span<const std::string> labels) {
   return joined;
 }
 
+bool Mentions(std::string_view label, std::string_view text) {
+  for (const LayeredName& name : SplitLabel(label)) {
+    for (const int layer : name.layers) {
+      const std::string spelled = name.prefix + std::to_string(layer) + '.' + name.stem;
+      if (spelled.find(text) != std::string::npos) return true;
+    }
+  }
+  return label.find(text) != std::string_view::npos;
+}
+
 int LayerOf(std::string_view label) {
   const std::vector<LayeredName> names = SplitLabel(label);
   return names.empty() || names[0].layers.empty() ? -1 : *names[0].layers.begin();

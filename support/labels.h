@@ -28,6 +28,9 @@ std::vector<LayeredName> SplitLabel(std::string_view label);
 // All the labels' names, each once and in their order.
 std::string JoinLabels(std::span<const std::string> labels);
 
+// Whether the text is a part of the label, or of one of its names when spelled out for a layer.
+bool Mentions(std::string_view label, std::string_view text);
+
 // The lowest layer of the main name, or -1 if that lies outside the layers.
 int LayerOf(std::string_view label);
 

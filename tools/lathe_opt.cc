@@ -6,6 +6,7 @@
 #include "llvm/Support/ToolOutputFile.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/FileUtilities.h"
+#include "mlir/Support/ToolUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 
 namespace {
@@ -32,7 +33,7 @@ int main(int argc, char** argv) {
       mlir::registerAndParseCLIOptions(argc, argv, "lathe's pass driver\n", registry);
   const auto asked = mlir::MlirOptMainConfig::createFromCLOptions();
   if (asked.shouldShowDialects() || asked.shouldListPasses() || asked.shouldEmitBytecode() ||
-      !asked.inputSplitMarker().empty()) {
+      asked.shouldVerifyDiagnostics()) {
     return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, from, to, registry));
   }
   std::string error;
@@ -42,19 +43,25 @@ int main(int argc, char** argv) {
     llvm::errs() << error << '\n';
     return EXIT_FAILURE;
   }
-  std::string labelled;
-  std::string plain;
-  llvm::raw_string_ostream plain_stream(plain);
-  mlir::MlirOptMainConfig config = asked;
-  config.setPassPipelineSetupFn([&](mlir::PassManager& passes) {
-    const mlir::LogicalResult result = asked.setupPassPipeline(passes);
-    passes.addPass(std::make_unique<PrintLabelled>(&labelled));
+  const auto process_part = [&](std::unique_ptr<llvm::MemoryBuffer> part, llvm::raw_ostream& out) {
+    std::string labelled;
+    std::string plain;
+    llvm::raw_string_ostream plain_stream(plain);
+    mlir::MlirOptMainConfig config = asked;
+    config.splitInputFile("").setPassPipelineSetupFn([&](mlir::PassManager& passes) {
+      const mlir::LogicalResult result = asked.setupPassPipeline(passes);
+      passes.addPass(std::make_unique<PrintLabelled>(&labelled));
+      return result;
+    });
+    const mlir::LogicalResult result =
+        mlir::MlirOptMain(plain_stream, std::move(part), registry, config);
+    out << (labelled.empty() ? plain : labelled);
     return result;
-  });
-  if (failed(mlir::MlirOptMain(plain_stream, std::move(input), registry, config))) {
+  };
+  if (failed(mlir::splitAndProcessBuffer(std::move(input), process_part, output->os(),
+                                         asked.inputSplitMarker(), asked.outputSplitMarker()))) {
     return EXIT_FAILURE;
   }
-  output->os() << (labelled.empty() ? plain : labelled);
   output->keep();
   return EXIT_SUCCESS;
 }

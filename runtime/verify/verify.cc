@@ -164,8 +164,9 @@ class Step {
 
   void Judge(Verification& verification) const {
     Comparison& worst = verification.worst;
+    const Comparison* unchecked = nullptr;
     for (const Result& result : results_) {
-      if (!worst.agrees() && result.origin.launch != worst.launch) return;
+      if (!worst.agrees() && result.origin.launch != worst.launch) break;
       ++(result.origin.plain ? verification.compared : verification.unmatched);
       // Rounding may by chance leave a narrow row as it was, so none counts as quieter than most.
       std::vector<double> noises;
@@ -175,6 +176,15 @@ class Step {
       for (const auto& [position, row] : result.found.rows) {
         KeepWorse(worst, CompareRow(result, position, typical));
       }
+      if (!worst.agrees()) continue;
+      if (!result.origin.plain) {
+        if (unchecked == nullptr) unchecked = &result.origin;
+      } else if (unchecked != nullptr && unchecked->launch != result.origin.launch) {
+        unchecked = nullptr;
+      }
+    }
+    if (!worst.agrees() && unchecked != nullptr && unchecked->launch != worst.launch) {
+      verification.suspect = unchecked->tuned;
     }
   }
 

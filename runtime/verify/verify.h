@@ -41,6 +41,8 @@ struct Verification {
   int64_t unmatched = 0;  // Those with no counterpart, which are judged by what is made from them.
   // In the first launch that disagrees, the worst value. If none does, that nearest to its bound.
   Comparison worst;
+  // The first of the launches with no counterpart that run just before one that disagrees.
+  std::optional<Comparison::Site> suspect;
 };
 
 // The last few tokens run as generated ones. `plain` is on the CPU, and both engines have the same

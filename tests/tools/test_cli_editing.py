@@ -59,6 +59,11 @@ def test_every_dump_resumes_to_the_same_plan(lathe, bare_model, tmp_path):
         resumed = lathe("inspect", bare_model, "--stage", "plan", "--ir", dump, *flags).stdout
         assert resumed == plan.read_text(), dump
     assert "a plan cannot be compiled again" in lathe.error("explain", bare_model, "--ir", plan)
+    dumps[0].write_text(edited := "// mine\n" + dumps[0].read_text())
+    assert "another name" in lathe.error(
+        "inspect", bare_model, "--ir", dumps[0], "--dump-dir", tmp_path
+    )
+    assert dumps[0].read_text() == edited
 
 
 @pytest.mark.parametrize("stage", ["import", "graph", "kernel"])
@@ -166,6 +171,7 @@ def test_other_refusals(editor, lathe, tmp_path):
     [
         ("import", r"graph\.silu", "graph.sillu", "is unknown"),
         ("import", r"graph\.silu", "[" * 100, "nest too deeply"),
+        ("import", r"graph\.silu", "affine_map<() -> (--1)>", "no affine maps"),
         ("import", r'weight "output_norm', 'weight "nothing', "no tensor nothing.weight"),
         ("import", r"<96x64, f32>", "<96x64, f16>", "as 96x64 in f32, not as"),
         ("import", r"\{epsilon", "{grups = 2, epsilon", "cannot have the attribute grups"),
@@ -191,6 +197,10 @@ def test_an_error_has_its_line(editor, stage, pattern, replacement, message):
 def test_errors_of_a_whole_model(editor):
     assert ":1:1: expected one module" in editor.error("")
     assert "no function @forward" in editor.error(edit(editor.dump("import"), "@forward", "@f"))
+    aliases = "#a0 = []\n" + "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(50_000))
+    assert "nest too deeply" in editor.error(aliases + editor.dump("import"))
+    twice = edit(editor.dump("graph", "--quantize", "q8_0"), "q8_0, panel", "f32, panel", count=0)
+    assert "format a second time" in editor.error(twice)
     vectors = edit(editor.dump("kernel"), r"panel = 1>", "panel = 16>", count=0)
     assert "needs its weight as !graph.weight<1x64, f32, panel = 1>" in editor.error(vectors)
     chain = "".join(f"%x{i + 1} = graph.add %x{i}, %x{i} : \\2, \\2\n" for i in range(60))

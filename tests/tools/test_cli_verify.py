@@ -38,6 +38,15 @@ def test_an_edit_of_one_percent_is_found_in_its_layer(lathe, bare_model, tmp_pat
     assert re.search(r"kernel +attention.*\nlayer +1\n.*error +\S+, bound ", text, re.DOTALL)
 
 
+def test_a_dump_keeps_its_format_and_a_changed_op_is_the_suspect(lathe, bare_model, tmp_path):
+    dump = lathe("inspect", bare_model, "--stage", "graph", "--quantize", "q4_0").stdout
+    (ir := tmp_path / "model.mlir").write_text(dump)
+    assert lathe.json("inspect", bare_model, "--verify", "--ir", ir)["verdict"] == "agree"
+    ir.write_text(dump.replace("graph.silu", "graph.gelu", 1))
+    _, fault, message = find(lathe, bare_model, "--ir", ir)
+    assert "gelu" in fault["suspect"]["kernel"] and fault["suspect"]["kernel"] in message
+
+
 def test_a_fault_in_one_gpu_kernel_is_found_and_not_replaced(cuda, bare_model):  # noqa: F811
     options = *cuda.options, "--tokens", "1,2,3,4,5,6,7,8"
     # The PTX of each kernel begins with its name.
@@ -56,4 +65,5 @@ def test_bad_input(lathe, chat_model, chat_artifact):
     assert "-c 3" in lathe.error(*verify, "--tokens", "1,2,3", "-c", 2)
     assert "--stage" in lathe.error(*verify, "--stage", "plan", status=2)
     assert "--verify" in lathe.error("inspect", chat_model, "--tokens", 1, status=2)
+    assert "no weights" in lathe.error("inspect", chat_model / "config.json", "--verify")
     assert "original model" in lathe.error("inspect", chat_artifact, "--verify")

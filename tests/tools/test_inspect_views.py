@@ -81,6 +81,11 @@ def test_a_view_holds_what_its_launches_need_and_no_more(show):
     assert set(re.findall(r"(%\S+) = ", steps)) == set(re.findall(r"%[\w.]+", launch))
 
 
+def test_any_tensor_of_a_launch_selects_it(show):
+    [launch] = launches(show("plan", "--phase", "decode", "--kernel", "blk.3.ffn_up"))
+    assert "blk.3.ffn_gate+ffn_up" in launch
+
+
 def test_a_kernel_s_own_name_selects_only_it(show):
     names = set(re.findall(r"kernel.define @(\w+)", show("kernel", "--kernel", "matmul")))
     shortest = min(names, key=len)

@@ -251,7 +251,7 @@ class Bench : public ModelCommand {
     const auto ignore = [](size_t, int64_t, auto) {};
     const bool greedy = work.generated && load_.compile.head == "fused";
     for (int64_t done = 0; done < work.steps; ++done) {
-      for (int32_t& token : tokens) token = random() % engine.program().vocabulary;
+      for (int32_t& token : tokens) token = random() % engine.program().token_ids();
       RETURN_IF_ERROR(greedy ? engine.StepGreedily(step, ignore) : engine.Step(step, ignore));
     }
     return absl::OkStatus();

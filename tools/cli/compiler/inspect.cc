@@ -213,7 +213,9 @@ class Inspect : public ModelCommand {
     int64_t files = 0;
     absl::Status written;
     const auto write = [&](std::string_view name, std::string_view text) {
-      if (written.ok()) written = WriteText(folder / Cat(name, ".mlir"), text);
+      const std::filesystem::path file = folder / Cat(name, ".mlir");
+      written.Update(source.RefuseToOverwrite(file));
+      if (written.ok()) written = WriteText(file, text);
       ++files;
     };
     RETURN_IF_ERROR(compilation.Compile(write).status());

@@ -26,6 +26,7 @@ Json AsJson(const ModelVerification& all) {
                 {"phase", c.phase},
                 {"launch", c.launch},
                 {"op", c.plain ? AsJson(*c.plain) : Json()},
+                {"suspect", all.suspect ? AsJson(*all.suspect) : Json()},
                 {"position", c.position},
                 {"column", c.column},
                 {"tuned", c.found},
@@ -57,6 +58,7 @@ Table AsTable(const ModelVerification& all) {
     table.emplace_back("layer", Cat(layer));
   }
   if (c.plain) table.emplace_back("plain op", AsText(*c.plain));
+  if (all.suspect) table.emplace_back("suspect", AsText(*all.suspect));
   table.emplace_back("value", Cat("position ", c.position, ", column ", c.column, ": tuned ",
                                   c.found, c.plain ? Cat(", plain ", c.expected) : ""));
   if (std::isfinite(c.error)) table.emplace_back("error", Cat(c.error, ", bound ", c.bound));
@@ -64,7 +66,8 @@ Table AsTable(const ModelVerification& all) {
   return table;
 }
 
-absl::Status Conclude(const Comparison& c) {
+absl::Status Conclude(const Verification& all) {
+  const Comparison& c = all.worst;
   if (c.agrees()) return absl::OkStatus();
   if (c.plain && !std::isfinite(c.expected)) {
     return absl::DataLossError(
@@ -74,6 +77,9 @@ absl::Status Conclude(const Comparison& c) {
   return absl::DataLossError(
       Cat("the kernel ", c.tuned.kernel, " (", c.tuned.label, ") ",
           std::isinf(c.error) ? "gives NaN or infinity" : "parts from the plain program",
+          all.suspect ? Cat(", after ", all.suspect->kernel, " (", all.suspect->label,
+                            ") computed what the plain program does not")
+                      : "",
           "; unless an edit to the IR explains it, report it, and use -O0 or another --device"));
 }
 
@@ -91,7 +97,7 @@ absl::Status VerifyOption::Run(const std::string& model, const LoadOptions& load
   ASSIGN_OR_RETURN(std::vector<int32_t> tokens, tokens_.Read());
   ASSIGN_OR_RETURN(const ModelVerification result, VerifyModel(model, load, std::move(tokens)));
   absl::Status printed = json ? PrintJson(AsJson(result)) : PrintTable(AsTable(result));
-  RETURN_IF_ERROR(Conclude(result.worst));
+  RETURN_IF_ERROR(Conclude(result));
   return printed;
 }
 
