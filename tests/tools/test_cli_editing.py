@@ -199,7 +199,12 @@ def test_errors_of_a_whole_model(editor):
     assert "no function @forward" in editor.error(edit(editor.dump("import"), "@forward", "@f"))
     aliases = "#a0 = []\n" + "".join(f"#a{i + 1} = [#a{i}]\n" for i in range(50_000))
     assert "nest too deeply" in editor.error(aliases + editor.dump("import"))
-    twice = edit(editor.dump("graph", "--quantize", "q8_0"), "q8_0, panel", "f32, panel", count=0)
+    rounded = "!graph.weight<96x64, q8_0>"
+    twice = edit(
+        editor.dump("graph"),
+        r"(%\S+ = graph.convert) (\S+) : (!graph.weight<96x64, f32>)",
+        rf"%rounded = graph.convert \2 : \3 to {rounded}\n\1 %rounded : {rounded}",
+    )
     assert "format a second time" in editor.error(twice)
     vectors = edit(editor.dump("kernel"), r"panel = 1>", "panel = 16>", count=0)
     assert "needs its weight as !graph.weight<1x64, f32, panel = 1>" in editor.error(vectors)
