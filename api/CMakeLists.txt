@@ -1,10 +1,11 @@
-lathe_library(lathe_model SOURCES artifact_source.cc device_choice.cc generate.cc model*.cc
+lathe_library(lathe_model SOURCES artifact_source.cc device_choice.cc evaluation.cc generate.cc
+              int6_report.cc model*.cc precision.cc text_file.cc
               DEPS lathe_runtime lathe_generation)
 if(LATHE_COMPILER)
   lathe_library(lathe_driver MLIR SOURCES driver*.cc
                 DEPS lathe_codegen lathe_models lathe_passes lathe_runtime)
   lathe_library(lathe_compiler SOURCES checkpoint_source.cc compiler.cc device_check.cc
-                verification.cc
-                DEPS lathe_model lathe_checkpoint lathe_hub lathe_driver)
+                int6_measure.cc quantiz*.cc stored_matrix.cc verification.cc calibration/*.cc
+                DEPS lathe_model lathe_checkpoint lathe_hub lathe_driver lathe_quantize)
   lathe_library(lathe_jit MLIR SOURCES graph*.cc DEPS lathe_compiler)
 endif()

@@ -1,10 +1,12 @@
-// The ModelSource of an artifact, which picks the best of its targets for a route.
+// The ModelSource of an artifact, which picks a variant and the best of its targets for a route.
 #include <algorithm>
 #include <optional>
 #include <system_error>
 #include <tuple>
 
+#include "api/int6_report.h"
 #include "api/model_source.h"
+#include "api/precision.h"
 #include "runtime/artifact.h"
 #include "support/names.h"
 #include "support/status.h"
@@ -49,16 +51,22 @@ class ArtifactSource : public ModelSource {
       : ModelSource(path, options), artifact_(std::move(artifact)) {}
 
   bool compiled() const override { return true; }
+  std::span<const Variant> variants() const override { return artifact_.variants; }
 
   bool Supports(Api api) const override {
     return Targets().find(ApiName(api)) != std::string::npos;
   }
 
   absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
+    const auto seated = [&](const auto& target) { return Seat(target.program, route).has_value(); };
+    if (!route.Gpus().empty() && std::ranges::none_of(artifact_.targets, seated)) {
+      return NoCodeFor(route);
+    }
+    ASSIGN_OR_RETURN(const PrecisionChoice chosen, ChooseVariant(route.decode.device));
     std::optional<CompiledModel> best;
-    for (const auto& [program, weights] : artifact_.targets) {
+    for (const auto& [program, weights, variant] : artifact_.targets) {
       std::optional<std::vector<Site>> gpus = Seat(program, route);
-      if (!gpus) continue;
+      if (!gpus || variant != chosen.variant) continue;
       CompiledModel model = {program, weights, *std::move(gpus)};
       if (!best || Merit(model) > Merit(*best)) best = std::move(model);
     }
@@ -73,6 +81,8 @@ class ArtifactSource : public ModelSource {
     decisions.insert(decisions.begin(),
                      {"artifact", best->program.target,
                       Cat("the best that runs there of its targets: ", Targets())});
+    decisions.insert(decisions.begin(), chosen.decisions.begin(), chosen.decisions.end());
+    if (!variants().empty()) best->program.precision = variants()[chosen.variant].precision;
     return *std::move(best);
   }
 
@@ -83,9 +93,20 @@ class ArtifactSource : public ModelSource {
   }
 
  private:
+  absl::StatusOr<PrecisionChoice> ChooseVariant(const DeviceInfo& device) const {
+    if (variants().empty()) return PrecisionChoice();
+    const RunOptions& run = options().run;
+    const auto gate = [&](const Variant& variant) { return Int6Gate(run, device, variant.kernel); };
+    absl::StatusOr<PrecisionChoice> choice = ChoosePrecision(run, device, variants(), gate);
+    RETURN_IF_ERROR(WithContext(choice.status(), path()));
+    return choice;
+  }
+
+  // Those of the first variant, which has them all.
   std::string Targets() const {
     std::string list;
     for (const Artifact::Target& target : artifact_.targets) {
+      if (target.variant > 0) break;
       list += Cat(list.empty() ? "" : ", ", target.program.target);
     }
     return list;
@@ -113,6 +134,8 @@ const char* ChangedOption(const CompileOptions& options) {
   if (!options.optimize) return "-O0 (LATHE_O0)";
   if (!options.kv.empty()) return "--kv (LATHE_KV)";
   if (!options.quantize.empty()) return "--quantize (LATHE_QUANTIZE)";
+  if (!options.calibrate.empty()) return "--calibrate (LATHE_CALIBRATE)";
+  if (options.calibration_tokens != 0) return "--calibration-tokens (LATHE_CALIBRATION_TOKENS)";
   if (NormalizeName(options.prefill_mode) != "auto") return "--prefill-mode (LATHE_PREFILL_MODE)";
   if (NormalizeName(options.attention) != "auto") return "--attention (LATHE_ATTENTION)";
   if (NormalizeName(options.head) != "auto") return "--head (LATHE_HEAD)";

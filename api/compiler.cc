@@ -1,11 +1,14 @@
 #include "lathe/compiler.h"
 
+#include <algorithm>
 #include <map>
-#include <optional>
 #include <utility>
 
 #include "api/checkpoint_source.h"
+#include "api/int6_report.h"
 #include "api/model_state.h"
+#include "api/precision.h"
+#include "api/quantization.h"
 #include "runtime/artifact.h"
 #include "runtime/devices/cpu_features.h"
 #include "support/names.h"
@@ -15,13 +18,93 @@ namespace lathe {
 namespace {
 
 // The checkpoint as an artifact stores it: each tensor in the form of its first weight.
-Checkpoint AsStored(Checkpoint checkpoint, const Program& first) {
+Checkpoint AsPacked(Checkpoint checkpoint, const Program& first) {
   for (int64_t i = std::ssize(first.weights); i-- > 0;) {
     StoredTensor& tensor = checkpoint.tensors.at(first.weights[i].source);
     tensor.format = FindFormat(first.weights[i].format);
     tensor.panel = first.weights[i].panel;
   }
   return checkpoint;
+}
+
+absl::StatusOr<std::vector<Program>> CompilePrograms(const ModelSource& source,
+                                                     const Checkpoint& checkpoint,
+                                                     std::span<const std::string> targets) {
+  std::vector<Program> programs;
+  for (const std::string& target : targets) {
+    const Checkpoint from = programs.empty() ? checkpoint : AsPacked(checkpoint, programs[0]);
+    ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(target, source.options(), from));
+    if (!programs.empty()) goal.options.quantize.clear();  // The first program has done that.
+    ASSIGN_OR_RETURN(programs.emplace_back(), CompileOrReuse(source, from, goal));
+  }
+  return programs;
+}
+
+absl::StatusOr<ArtifactPart> CompilePart(const ModelSource& source, const Checkpoint& checkpoint,
+                                         std::span<const std::string> targets) {
+  ArtifactPart part;
+  ASSIGN_OR_RETURN(part.programs, CompilePrograms(source, checkpoint, targets));
+  for (const Program& program : part.programs) {
+    RETURN_IF_ERROR(source.ReportFallbacks(program.decisions));
+  }
+  ASSIGN_OR_RETURN(part.weights, FindWeights(part.programs[0], checkpoint));
+  // Emulation keeps a target's layouts, so its load kernels stand in for another architecture's.
+  if (ArchitectureOf(part.programs[0].cpu_features) != HostArchitecture()) {
+    ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(targets[0], source.options(), checkpoint));
+    goal.options.emulate = true;
+    ASSIGN_OR_RETURN(part.packer, CompileOrReuse(source, checkpoint, goal));
+  }
+  return part;
+}
+
+// The ladder takes a pruned variant only on CUDA, so it needs code for no other target.
+absl::StatusOr<std::vector<std::string>> CudaTargets(const ModelSource& source,
+                                                     const Checkpoint& checkpoint,
+                                                     std::span<const std::string> targets) {
+  std::vector<std::string> cuda;
+  for (const std::string& target : targets) {
+    ASSIGN_OR_RETURN(const Goal goal, Goal::ForTarget(target, source.options(), checkpoint));
+    const Placement& placement = goal.placement;
+    if (placement.decode > 0 && placement.gpus[0].target.api == Api::kCuda) cuda.push_back(target);
+  }
+  return cuda;
+}
+
+// `precisions` come from VariantsToStore.
+absl::StatusOr<std::vector<ArtifactPart>> CompileVariants(const ModelSource& source,
+                                                          const Checkpoint& original,
+                                                          std::span<const std::string> precisions,
+                                                          std::vector<std::string> targets) {
+  ASSIGN_OR_RETURN(std::vector<std::string> cuda, CudaTargets(source, original, targets));
+  const bool chose_targets = targets.size() > 1 || NormalizeName(targets[0]) != "host";
+  if (precisions.front() != kBf16 && chose_targets && cuda.size() < targets.size()) {
+    return Invalid(
+        "only a CUDA device takes a pruned variant, so the other targets would have "
+        "nothing to run; add bf16 to --precision");
+  }
+  if (precisions.back() != kBf16 && cuda.empty()) {
+    targets.push_back(cuda.emplace_back("cuda:sm_80"));  // The first with sparse tensor cores.
+    source.Notify(Cat("adding --target ", cuda[0], ", as only CUDA takes a pruned variant"));
+  }
+  const std::string& text = source.options().compile.calibrate;
+  std::vector<ArtifactPart> parts;
+  for (const std::string& precision : precisions) {
+    if (precision == kBf16) {
+      ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(source, original, targets));
+      parts.back().variant = Variant{precision, 0.0};
+      const std::string& format = parts.back().programs[0].precision;
+      if (IsFullPrecision(format)) continue;
+      RETURN_IF_ERROR(source.FallBack(
+          Cat("the bf16 variant holds the model's own weights, which are only ", format)));
+      continue;
+    }
+    ASSIGN_OR_RETURN(const Quantized pruned,
+                     Quantize(source, original, {precision, text.empty() ? "auto" : text}));
+    ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(source, pruned.checkpoint, cuda));
+    parts.back().variant =
+        Variant{precision, pruned.kl, std::string(precision == kInt6Bridge ? kInt6Kernel : "")};
+  }
+  return parts;
 }
 
 // The target whose code a stage shows, if the user has asked for no GPU.
@@ -34,6 +117,9 @@ std::string TargetForStage(const std::string& stage, const std::string& otherwis
 }  // namespace
 
 absl::StatusOr<Model> Load(std::string_view model, const LoadOptions& options) {
+  if (!options.compile.precisions.empty()) {
+    return Invalid("only Compile stores `precisions`; RunOptions::precision picks one of them");
+  }
   ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
   return ModelState::Load(source);
 }
@@ -50,35 +136,30 @@ absl::Status CompileSource(const std::shared_ptr<ModelSource>& source,
                            const std::filesystem::path& artifact) {
   const LoadOptions& options = source->options();
   RETURN_IF_ERROR(source->RefuseToOverwrite(artifact));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*source));
-
-  std::vector<Program> programs;
-  const auto add = [&](const std::string& target, const Checkpoint& from) -> absl::Status {
-    ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(target, options, from));
-    if (!programs.empty()) goal.options.quantize.clear();  // The first program has done that.
-    ASSIGN_OR_RETURN(programs.emplace_back(), CompileOrReuse(*source, from, goal));
-    return source->ReportFallbacks(programs.back().decisions);
-  };
-  RETURN_IF_ERROR(add(options.compile.target, checkpoint));
-  ASSIGN_OR_RETURN(const WeightSources weights, FindWeights(programs[0], checkpoint));
-  for (const std::string& target : options.compile.more_targets) {
-    RETURN_IF_ERROR(add(target, AsStored(checkpoint, programs[0])));
-  }
-
-  // Emulation keeps a target's layouts, so its load kernels stand in for another architecture's.
-  std::optional<Program> packer;
-  if (ArchitectureOf(programs[0].cpu_features) != HostArchitecture()) {
-    ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(options.compile.target, options, checkpoint));
-    goal.options.emulate = true;
-    ASSIGN_OR_RETURN(packer, CompileOrReuse(*source, checkpoint, goal));
-  }
+  if (source->compiled()) return ReadCheckpoint(*source).status();
+  ASSIGN_OR_RETURN(const std::vector<std::string> precisions, VariantsToStore(options.compile));
+  std::vector<std::string> targets = options.compile.more_targets;
+  targets.insert(targets.begin(), options.compile.target);
 
   ASSIGN_OR_RETURN(TextAssets assets, source->ReadAssets());
   const std::string text = SerializeTextAssets(assets);
   // A tokenizer that cannot be built must fail here, and not where the artifact is run.
   RETURN_IF_ERROR(WithContext(ModelText::Create(std::move(assets)).status(), source->path()));
-  return WriteArtifact(artifact, programs, weights, text, options.run.threads,
-                       packer ? &*packer : nullptr);
+
+  const auto file_bytes = [&](const Checkpoint& trial) -> absl::StatusOr<int64_t> {
+    ArtifactPart part;
+    ASSIGN_OR_RETURN(part.programs, CompilePrograms(*source, trial, targets));
+    return ArtifactBytes({&part, 1}, text);
+  };
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                   ReadCheckpoint(*source, /*shapes_only=*/false, file_bytes));
+  std::vector<ArtifactPart> parts;
+  if (precisions.empty()) {
+    ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(*source, checkpoint, targets));
+  } else {
+    ASSIGN_OR_RETURN(parts, CompileVariants(*source, checkpoint, precisions, targets));
+  }
+  return WriteArtifact(artifact, parts, text, options.run.threads);
 }
 
 absl::StatusOr<std::string> PrintIr(std::string_view model, std::string_view stage,

@@ -11,6 +11,7 @@
 #include "api/device_choice.h"
 #include "api/model_text.h"
 #include "lathe/compiler.h"
+#include "runtime/artifact.h"
 #include "runtime/engine.h"
 
 namespace lathe {
@@ -39,6 +40,8 @@ class ModelSource {
   const LoadOptions& options() const { return options_; }
 
   virtual bool compiled() const { return false; }
+  // The precisions that an artifact carries. With none, the model runs as it is stored.
+  virtual std::span<const Variant> variants() const { return {}; }
   // Whether it can have code for any device of the API.
   virtual bool Supports(Api api) const { return true; }
   // These two may run at the same time. An artifact with no code for the route is kUnimplemented.

@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "api/precision.h"
 #include "api/stopwatch.h"
 #include "runtime/devices/cpu_device.h"
 #include "runtime/devices/registry.h"
@@ -35,6 +36,7 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(CompiledModel model, const R
 absl::StatusOr<ModelState> ModelState::Start(std::shared_ptr<ModelSource> source, bool weights) {
   const Stopwatch watch;
   const LoadOptions& options = source->options();
+  RETURN_IF_ERROR(CheckPrecisionOptions(options.run));
   ModelState state;
   ASSIGN_OR_RETURN(state.choice_, DeviceChoice::Create(options.compile, options.run, [&](Api api) {
                      return source->Supports(api);
@@ -81,6 +83,7 @@ absl::Status ModelState::TryRoute(bool weights) {
                   program.precision, program.max_context};
   for (const Site& site : model.gpus) next.devices.push_back(DeviceName(site.device));
   std::vector<Decision> decisions = choice_.Explain(next.decode, next.prefill);
+  if (source_->variants().empty()) decisions.push_back(AsStored(run, program.precision));
   Append(decisions, program.decisions);
   Append(decisions, plan.decisions);
   const int64_t vocabulary = program.vocabulary;

@@ -1,6 +1,8 @@
 #include "runtime/artifact.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <string>
 #include <utility>
 
@@ -21,6 +23,9 @@ constexpr std::string_view kMagic = "\x89LATHE\r\n";
 // The magic, the version, the file's size, the checksum and the size of the contents.
 constexpr int64_t kHeaderBytes = 40;
 constexpr int64_t kWeightAlignment = 4096;
+// Adds the table of variants. A file without them keeps the version that older releases read.
+constexpr uint64_t kVariantsVersion = 2;
+static_assert(kFormatVersion < kVariantsVersion);
 
 template <typename... Parts>
 absl::Status Damaged(const Parts&... cause) {
@@ -28,10 +33,13 @@ absl::Status Damaged(const Parts&... cause) {
       Cat("the file is damaged (", cause..., "); copy it again, or run `lathe compile` again"));
 }
 
-int64_t WeightBytes(const Program& program) {
-  int64_t total = 0;
-  for (const Weight& weight : program.weights) total += RoundUp(weight.bytes, kAlignment);
-  return total + kSlackBytes;
+int64_t WeightBytes(std::span<const ArtifactPart> parts) {
+  int64_t total = kSlackBytes;
+  for (const ArtifactPart& part : parts) {
+    for (const Weight& weight : part.programs[0].weights)
+      total += RoundUp(weight.bytes, kAlignment);
+  }
+  return total;
 }
 
 // For each weight of a later program, the first of the stored weights that is its source.
@@ -51,35 +59,49 @@ absl::StatusOr<std::vector<size_t>> FindSources(const Program& program, const Pr
   return indexes;
 }
 
-// All that comes before the weights.
-std::string Preamble(std::span<const Program> programs, std::string_view text_assets) {
+std::string Contents(std::span<const ArtifactPart> parts, std::string_view text_assets) {
   std::string contents;
   AppendBlock(contents, text_assets);
-  AppendInteger(contents, programs.size());
-  for (const Program& program : programs) AppendBlock(contents, SerializeProgram(program));
+  if (parts[0].variant) AppendInteger(contents, parts.size());
+  for (const auto& [programs, weights, packer, variant] : parts) {
+    if (variant) {
+      AppendBlock(contents, variant->precision);
+      AppendInteger(contents, std::bit_cast<uint64_t>(variant->kl.value_or(-1.0)));
+      AppendBlock(contents, variant->kernel);
+    }
+    AppendInteger(contents, programs.size());
+    for (const Program& program : programs) AppendBlock(contents, SerializeProgram(program));
+  }
   contents.resize(RoundUp(kHeaderBytes + std::ssize(contents), kWeightAlignment) - kHeaderBytes);
+  return contents;
+}
 
+// All that comes before the weights.
+std::string Preamble(std::span<const ArtifactPart> parts, std::string_view text_assets) {
+  const std::string contents = Contents(parts, text_assets);
   std::string preamble(kMagic);
-  AppendInteger(preamble, kFormatVersion);
-  AppendInteger(preamble, kHeaderBytes + contents.size() + WeightBytes(programs[0]));
+  AppendInteger(preamble, parts[0].variant ? kVariantsVersion : kFormatVersion);
+  AppendInteger(preamble, kHeaderBytes + contents.size() + WeightBytes(parts));
   AppendInteger(preamble, Hash64(contents));
   AppendBlock(preamble, contents);
   return preamble;
 }
 
-// Verifies the header, and returns the contents. It leaves `file` at the weights.
-absl::StatusOr<std::string_view> TakeContents(RecordReader& file) {
-  const uint64_t actual_size = file.rest().size();
+// Leaves `file` at the rest of the header.
+absl::StatusOr<uint64_t> TakeVersion(RecordReader& file) {
   if (file.Take(kMagic.size()) != kMagic) {
     return Invalid("not a .lathe artifact; make one with `lathe compile`");
   }
   const uint64_t version = file.TakeInteger();
-  if (file.ok() && version != kFormatVersion) {
-    return absl::FailedPreconditionError(Cat("the artifact has format version ", version,
-                                             " and this lathe reads version ", kFormatVersion, "; ",
-                                             version > kFormatVersion ? "upgrade lathe, or " : "",
-                                             "run `lathe compile` again"));
-  }
+  if (!file.ok() || version == kFormatVersion || version == kVariantsVersion) return version;
+  return absl::FailedPreconditionError(
+      Cat("the artifact has format version ", version, " and this lathe reads versions ",
+          kFormatVersion, " and ", kVariantsVersion, "; ",
+          version > kVariantsVersion ? "upgrade lathe, or " : "", "run `lathe compile` again"));
+}
+
+// Verifies the header, and returns the contents. It leaves `file` at the weights.
+absl::StatusOr<std::string_view> TakeContents(RecordReader& file, uint64_t actual_size) {
   const uint64_t size = file.TakeInteger();
   const uint64_t checksum = file.TakeInteger();
   if (!file.ok()) return Damaged("truncated in its header");
@@ -92,33 +114,77 @@ absl::StatusOr<std::string_view> TakeContents(RecordReader& file) {
   return contents;
 }
 
+Variant TakeVariant(RecordReader& contents) {
+  Variant variant = {std::string(contents.TakeBlock())};
+  const auto kl = std::bit_cast<double>(contents.TakeInteger());
+  if (kl >= 0 && std::isfinite(kl)) variant.kl = kl;
+  variant.kernel = contents.TakeBlock();
+  return variant;
+}
+
+// Takes one part's programs from `contents`, and its weights from `rest`.
+absl::StatusOr<std::vector<Artifact::Target>> TakePart(
+    const std::shared_ptr<const MappedFile>& file, RecordReader& contents, RecordReader& rest) {
+  std::vector<Artifact::Target> targets;
+  for (uint64_t programs = contents.TakeInteger(); programs > 0; --programs) {
+    absl::StatusOr<Program> program = ParseProgram(contents.TakeBlock());
+    if (!program.ok()) return Damaged(program.status().message());
+    targets.push_back({*std::move(program)});
+  }
+  if (!contents.ok() || targets.empty()) return Damaged("it holds no program");
+
+  const Program& first = targets.front().program;
+  WeightSources& stored = targets.front().weights;
+  stored.loaded = true;
+  for (const Weight& weight : first.weights) {
+    const std::string_view padded = rest.Take(RoundUp(weight.bytes, kAlignment));
+    if (!rest.ok()) return Damaged("weight ", weight.source, " lies past the end");
+    stored.slices.push_back({file, AsBytes(padded).first(weight.bytes)});
+  }
+  for (Artifact::Target& later : std::span(targets).subspan(1)) {
+    const absl::StatusOr<std::vector<size_t>> sources = FindSources(later.program, first);
+    if (!sources.ok()) return Damaged(sources.status().message());
+    for (const size_t index : *sources) later.weights.slices.push_back(stored.slices[index]);
+  }
+  return targets;
+}
+
 absl::StatusOr<Artifact> Parse(const std::shared_ptr<const MappedFile>& file) {
   RecordReader whole(AsText(file->bytes()));
-  ASSIGN_OR_RETURN(const std::string_view checked, TakeContents(whole));
+  ASSIGN_OR_RETURN(const uint64_t version, TakeVersion(whole));
+  ASSIGN_OR_RETURN(const std::string_view checked, TakeContents(whole, file->bytes().size()));
   RecordReader contents(checked);
   Artifact artifact;
   artifact.text_assets = {file, AsBytes(contents.TakeBlock())};
 
-  for (uint64_t programs = contents.TakeInteger(); programs > 0; --programs) {
-    absl::StatusOr<Program> program = ParseProgram(contents.TakeBlock());
-    if (!program.ok()) return Damaged(program.status().message());
-    artifact.targets.push_back({*std::move(program)});
-  }
-  if (!contents.ok() || artifact.targets.empty()) return Damaged("it holds no program");
-
-  auto& [first, stored] = artifact.targets.front();
-  stored.loaded = true;
-  for (const Weight& weight : first.weights) {
-    const std::string_view padded = whole.Take(RoundUp(weight.bytes, kAlignment));
-    if (!whole.ok()) return Damaged("weight ", weight.source, " lies past the end");
-    stored.slices.push_back({file, AsBytes(padded).first(weight.bytes)});
-  }
-  for (auto& [program, weights] : std::span(artifact.targets).subspan(1)) {
-    const absl::StatusOr<std::vector<size_t>> sources = FindSources(program, first);
-    if (!sources.ok()) return Damaged(sources.status().message());
-    for (const size_t index : *sources) weights.slices.push_back(stored.slices[index]);
+  const uint64_t parts = version == kVariantsVersion ? contents.TakeInteger() : 1;
+  if (parts == 0) return Damaged("it holds no program");
+  for (uint64_t part = 0; part < parts; ++part) {
+    if (version == kVariantsVersion) artifact.variants.push_back(TakeVariant(contents));
+    ASSIGN_OR_RETURN(std::vector<Artifact::Target> targets, TakePart(file, contents, whole));
+    for (Artifact::Target& target : targets) {
+      target.variant = part;
+      artifact.targets.push_back(std::move(target));
+    }
   }
   return artifact;
+}
+
+const Program& PackerOf(const ArtifactPart& part) {
+  return part.packer ? *part.packer : part.programs.front();
+}
+
+absl::Status Check(const ArtifactPart& part) {
+  if (part.programs.empty()) return Invalid("an artifact needs at least one program");
+  for (const Program& program : part.programs) RETURN_IF_ERROR(CheckProgram(program));
+  for (const Program& later : std::span(part.programs).subspan(1)) {
+    RETURN_IF_ERROR(FindSources(later, part.programs.front()).status());
+  }
+  const Program& packer = PackerOf(part);
+  if (ArchitectureOf(packer.cpu_features) != HostArchitecture()) {
+    return Invalid("the code for ", packer.target, " cannot pack weights on this machine");
+  }
+  return CheckSources(packer, part.weights);
 }
 
 }  // namespace
@@ -136,29 +202,30 @@ absl::StatusOr<Artifact> OpenArtifact(const std::filesystem::path& path) {
   return artifact;
 }
 
-absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Program> programs,
-                           const WeightSources& weights, std::string_view text_assets, int threads,
-                           const Program* packer) {
-  if (programs.empty()) return Invalid("an artifact needs at least one program");
-  for (const Program& program : programs) RETURN_IF_ERROR(CheckProgram(program));
-  for (const Program& later : programs.subspan(1)) {
-    RETURN_IF_ERROR(FindSources(later, programs.front()).status());
+int64_t ArtifactBytes(std::span<const ArtifactPart> parts, std::string_view text_assets) {
+  return kHeaderBytes + std::ssize(Contents(parts, text_assets)) + WeightBytes(parts);
+}
+
+absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const ArtifactPart> parts,
+                           std::string_view text_assets, int threads) {
+  if (parts.empty()) return Invalid("an artifact needs at least one program");
+  for (const ArtifactPart& part : parts) {
+    if (parts.size() > 1 && !part.variant) return Invalid("each of several parts needs a variant");
+    RETURN_IF_ERROR(Check(part));
   }
-  const Program& program = packer != nullptr ? *packer : programs.front();
-  if (ArchitectureOf(program.cpu_features) != HostArchitecture()) {
-    return Invalid("the code for ", program.target, " cannot pack weights on this machine");
-  }
-  RETURN_IF_ERROR(CheckSources(program, weights));
   ASSIGN_OR_RETURN(const ThreadCount chosen, ChooseThreadCount(threads));
-  ASSIGN_OR_RETURN(const auto device, CpuDevice::Open(program.code, chosen.count));
   ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
   const auto append = [&file](Bytes bytes) { return file.Append(bytes); };
   const auto pad = [&](int64_t bytes) { return append(AsBytes(std::string(bytes, '\0'))); };
 
-  RETURN_IF_ERROR(append(AsBytes(Preamble(programs, text_assets))));
-  for (size_t i = 0; i < program.weights.size(); ++i) {
-    RETURN_IF_ERROR(StreamWeight(program, weights, i, *device, append));
-    RETURN_IF_ERROR(pad(RoundUp(file.size(), kAlignment) - file.size()));
+  RETURN_IF_ERROR(append(AsBytes(Preamble(parts, text_assets))));
+  for (const ArtifactPart& part : parts) {
+    const Program& packer = PackerOf(part);
+    ASSIGN_OR_RETURN(const auto device, CpuDevice::Open(packer.code, chosen.count));
+    for (size_t i = 0; i < packer.weights.size(); ++i) {
+      RETURN_IF_ERROR(StreamWeight(packer, part.weights, i, *device, append));
+      RETURN_IF_ERROR(pad(RoundUp(file.size(), kAlignment) - file.size()));
+    }
   }
   RETURN_IF_ERROR(pad(kSlackBytes));
   return file.Commit();

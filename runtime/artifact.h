@@ -2,7 +2,9 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,13 +15,22 @@
 
 namespace lathe {
 
+// One of the precisions that an artifact carries.
+struct Variant {
+  std::string precision;     // Such as "int4-sparse".
+  std::optional<double> kl;  // From the original model, if it was measured.
+  std::string kernel;        // What a report must be about, if the variant needs one.
+};
+
 struct Artifact {
   struct Target {
     Program program;
     WeightSources weights;
+    size_t variant = 0;
   };
-  std::vector<Target> targets;  // At least one, whether or not this machine can run any.
-  FileSlice text_assets;        // For ParseTextAssets.
+  std::vector<Target> targets;    // At least one, whether or not this machine can run any.
+  std::vector<Variant> variants;  // None if it was compiled without --precision.
+  FileSlice text_assets;          // For ParseTextAssets.
 };
 
 // Whether a file starts as an artifact does, whatever its name.
@@ -28,14 +39,23 @@ bool IsArtifact(const std::filesystem::path& path);
 // Maps the file, and reads none of the weights.
 absl::StatusOr<Artifact> OpenArtifact(const std::filesystem::path& path);
 
-// Stores the weights once, as the first program loads them from `weights`. The others must have
-// been compiled with those as their sources, which they find by Weight::source.
-//
-// Packs a slice at a time, also for a target that this machine cannot run. If the first program is
-// for another architecture, that takes a `packer`: the same program, compiled for this one.
-// `text_assets` comes from SerializeTextAssets. `threads` is as in RunOptions.
-absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Program> programs,
-                           const WeightSources& weights, std::string_view text_assets,
-                           int threads = 0, const Program* packer = nullptr);
+// Programs that share their weights. These are stored once, as the first program loads them from
+// `weights`. The others must have been compiled with those as their sources, which they find by
+// Weight::source.
+struct ArtifactPart {
+  std::vector<Program> programs;
+  WeightSources weights;
+  // If the first program is for another architecture: the same, compiled for this one.
+  std::optional<Program> packer;
+  std::optional<Variant> variant;  // Only an artifact's sole part may have none.
+};
+
+// The size of the file that WriteArtifact makes of these. It needs only their programs.
+int64_t ArtifactBytes(std::span<const ArtifactPart> parts, std::string_view text_assets);
+
+// Packs a slice at a time, also for a target that this machine cannot run. `text_assets` comes from
+// SerializeTextAssets. `threads` is as in RunOptions.
+absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const ArtifactPart> parts,
+                           std::string_view text_assets, int threads = 0);
 
 }  // namespace lathe

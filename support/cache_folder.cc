@@ -25,8 +25,10 @@ std::string EntryName(std::string_view kind, std::string_view key) {
 bool IsEntryName(std::string_view name) {
   if (name.find_first_not_of("0123456789abcdef") != kHashDigits) return false;
   name.remove_prefix(kHashDigits);
-  return name == ".program" || name == ".pipelines" || name == ".evidence";
+  return name == ".program" || name == ".pipelines" || name == ".evidence" || name == ".int6.json";
 }
+
+bool IsBare(const fs::path& entry) { return entry.extension() == ".json"; }
 
 // The time of the last change stands for the last use. In a read-only folder it just stays.
 void MarkUsed(const fs::path& path) {
@@ -55,7 +57,7 @@ absl::Status Store(const fs::path& folder, const std::string& name, std::string_
   AppendBlock(header, name);
   AppendInteger(header, Hash64(content));
   ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(folder / name));
-  RETURN_IF_ERROR(file.Append(AsBytes(header)));
+  if (!IsBare(name)) RETURN_IF_ERROR(file.Append(AsBytes(header)));
   RETURN_IF_ERROR(file.Append(AsBytes(content)));
   RETURN_IF_ERROR(file.Commit());
   MarkUsed(folder / name);  // The file system's own clock is too coarse to order uses.
@@ -76,10 +78,15 @@ fs::path CacheFolder::DefaultPath() {
   return {};
 }
 
+fs::path CacheFolder::PathOf(std::string_view kind, std::string_view key) const {
+  return path / EntryName(kind, key);
+}
+
 std::optional<std::string> CacheFolder::Read(const fs::path& entry) {
   const auto file = MappedFile::Open(entry);
   if (!file.ok()) return std::nullopt;
   RecordReader reader(AsText((*file)->bytes()));
+  if (IsBare(entry)) return std::string(reader.rest());
   if (reader.Take(kMagic.size()) != kMagic || reader.TakeBlock() != entry.filename().native()) {
     return std::nullopt;
   }
@@ -90,7 +97,7 @@ std::optional<std::string> CacheFolder::Read(const fs::path& entry) {
 
 std::optional<std::string> CacheFolder::Get(std::string_view kind, std::string_view key) const {
   if (path.empty()) return std::nullopt;
-  const fs::path entry = path / EntryName(kind, key);
+  const fs::path entry = PathOf(kind, key);
   std::optional<std::string> content = Read(entry);
   if (content) MarkUsed(entry);
   return content;

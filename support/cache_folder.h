@@ -19,8 +19,10 @@ struct CacheFolder {
   // and no home; such a cache holds nothing.
   static std::filesystem::path DefaultPath();
 
-  // An entry's file is named HASH.KIND, and its kind is "program", "pipelines" or "evidence". A
-  // damaged one is a miss.
+  // An entry's file is named HASH.KIND, and its kind is "program", "pipelines", "evidence" or
+  // "int6.json". The last is for people too, so it is stored bare and its reader must check it.
+  std::filesystem::path PathOf(std::string_view kind, std::string_view key) const;
+  // A damaged entry is a miss.
   std::optional<std::string> Get(std::string_view kind, std::string_view key) const;
   // As Get, but it does not count as a use.
   static std::optional<std::string> Read(const std::filesystem::path& entry);

@@ -1,5 +1,6 @@
 #include "api/checkpoint_source.h"
 #include "api/device_check.h"
+#include "api/int6_measure.h"
 #include "tools/cli/commands.h"
 
 int main(int argc, char** argv) {
@@ -8,9 +9,10 @@ int main(int argc, char** argv) {
   const Tool tool = {
       .name = "lathe",
       .help = "Compiles a language model for this machine, and runs it.",
-      .commands = {RunCommand(opener), CompileCommand(), InspectCommand(), ExplainCommand(),
-                   BenchCommand(opener), LogitsCommand(opener), TokenizeCommand(),
-                   DevicesCommand(lathe::CheckDevice), CacheCommand()},
+      .commands = {RunCommand(opener), CompileCommand(), QuantizeCommand(), InspectCommand(), ExplainCommand(),
+                   BenchCommand(opener), LogitsCommand(opener), EvalCommand(opener),
+                   TokenizeCommand(), DevicesCommand({lathe::CheckDevice, lathe::MeasureInt6}),
+                   CacheCommand()},
   };
   return Main(tool, argc, argv);
 }

@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
       .name = "lathe-run",
       .help = "Runs what `lathe compile` wrote: lathe-run ARTIFACT [PROMPT], or a command below.",
       .commands = {RunCommand(opener), BenchCommand(opener), LogitsCommand(opener),
-                   DevicesCommand()},
+                   EvalCommand(opener), DevicesCommand()},
       .default_command = "run",
   };
   return Main(tool, argc, argv);

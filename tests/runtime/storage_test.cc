@@ -128,8 +128,11 @@ TEST(TextAssetsTest, RoundTripWithAndWithoutATokenizer) {
 
 class ArtifactTest : public ::testing::Test {
  protected:
+  absl::Status Store(const std::vector<Program>& programs) {
+    return WriteArtifact(path_, std::vector<ArtifactPart>{{programs, weights_}}, "text");
+  }
   std::string Write() {
-    EXPECT_EQ(WriteArtifact(path_, {&program_, 1}, weights_, "text"), absl::OkStatus());
+    EXPECT_EQ(Store({program_}), absl::OkStatus());
     return ReadFile(path_).value();
   }
   absl::Status Open(std::string_view content) {
@@ -168,7 +171,7 @@ TEST_F(ArtifactTest, PacksForAnotherCpuInBoundedMemory) {
   weights_.slices.push_back(folder_.Map("large", source));
   ResetPeakMemory();
   const int64_t before = ProcessMemory("VmRSS");
-  ASSERT_OK(WriteArtifact(path_, {&program_, 1}, weights_, ""));
+  ASSERT_OK(Store({program_}));
   EXPECT_LT(ProcessMemory("VmHWM") - before, 48 << 20);
 
   const Artifact artifact = OpenArtifact(path_).value();
@@ -186,9 +189,9 @@ TEST_F(ArtifactTest, LaterProgramsPackFromTheFirstsWeights) {
   for (Phase* phase : {&programs[1].prefill, &programs[1].decode}) {
     std::swap(phase->launches[1].bindings[1], phase->launches[1].bindings[2]);
   }
-  ASSERT_OK(WriteArtifact(path_, programs, weights_, ""));
+  ASSERT_OK(Store(programs));
   const Artifact artifact = OpenArtifact(path_).value();
-  const auto& [program, weights] = artifact.targets.at(1);
+  const auto& [program, weights, variant] = artifact.targets.at(1);
   EXPECT_EQ(weights.slices[1].bytes.data(), artifact.targets[0].weights.slices[0].bytes.data());
 
   // The packed weight has now been inverted twice.
@@ -198,8 +201,35 @@ TEST_F(ArtifactTest, LaterProgramsPackFromTheFirstsWeights) {
   EXPECT_EQ(Feed(*engine, engine->NewSequence(), {1}).value(), expected);
 
   programs[1].weights[0].source = "other";
-  EXPECT_THAT(WriteArtifact(path_, programs, weights_, ""), FailsWith("reads tensor other"));
-  EXPECT_THAT(WriteArtifact(path_, {}, weights_, ""), FailsWith("at least one program"));
+  EXPECT_THAT(Store(programs), FailsWith("reads tensor other"));
+  EXPECT_THAT(Store({}), FailsWith("at least one program"));
+}
+
+TEST_F(ArtifactTest, EachVariantHasItsOwnProgramsAndWeights) {
+  std::vector<ArtifactPart> parts = {{{program_, program_}, weights_}, {{program_}, weights_}};
+  const std::string other(weights_.slices[1].bytes.size(), 'x');
+  parts[1].weights.slices[1] = folder_.Map("other", other);
+  EXPECT_THAT(WriteArtifact(path_, parts, ""), FailsWith("needs a variant"));
+  parts[0].variant = Variant{"bf16", 0.125};
+  parts[1].variant = Variant{"int6-bridge", std::nullopt, "a kernel"};
+  ASSERT_OK(WriteArtifact(path_, parts, ""));
+
+  const Artifact artifact = OpenArtifact(path_).value();
+  ASSERT_EQ(artifact.variants.size(), 2);
+  EXPECT_EQ(artifact.variants[0].kl, 0.125);
+  EXPECT_EQ(artifact.variants[1].precision, "int6-bridge");
+  EXPECT_EQ(artifact.variants[1].kl, std::nullopt);
+  EXPECT_EQ(artifact.variants[1].kernel, "a kernel");
+  ASSERT_EQ(artifact.targets.size(), 3);
+  EXPECT_EQ(artifact.targets[1].variant, 0);
+  EXPECT_EQ(AsText(artifact.targets[1].weights.slices[1].bytes), AsText(weights_.slices[1].bytes));
+  EXPECT_EQ(artifact.targets[2].variant, 1);
+  EXPECT_EQ(AsText(artifact.targets[2].weights.slices[1].bytes), other);
+
+  std::string content = ReadFile(path_).value();
+  EXPECT_EQ(content[8], 2);
+  content[8] = 1;
+  EXPECT_THAT(Open(content), FailsWith("damaged"));
 }
 
 TEST_F(ArtifactTest, HasTheDocumentedLayout) {
@@ -243,7 +273,10 @@ TEST_F(ArtifactTest, ErrorsNameTheCause) {
   EXPECT_THAT(Open(content + "x"), FailsWith("too long"));
   EXPECT_THAT(Open(""), FailsWith("not a .lathe artifact"));
   EXPECT_THAT(Open("version https://git-lfs.github.com/spec/v1\n"), FailsWith("git lfs pull"));
-  ++content[8];
+  EXPECT_EQ(content[8], 1);  // Without variants, older releases read it.
+  content[8] = 2;
+  EXPECT_THAT(Open(content), FailsWith("damaged"));
+  content[8] = 3;
   EXPECT_THAT(Open(content), FailsWith("upgrade lathe"));
 }
 

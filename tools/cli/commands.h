@@ -1,6 +1,7 @@
 // The commands, each in the file of its name.
 #pragma once
 
+#include "api/int6_report.h"
 #include "tools/cli/command.h"
 #include "tools/cli/model_command.h"
 
@@ -10,12 +11,17 @@ namespace lathe::cli {
 NamedCommand RunCommand(ModelOpener opener);
 NamedCommand BenchCommand(ModelOpener opener);
 NamedCommand LogitsCommand(ModelOpener opener);
-// Without a checker, it has no --check.
-using DeviceChecker = absl::StatusOr<std::vector<Decision>> (*)(const DeviceInfo&);
-NamedCommand DevicesCommand(DeviceChecker checker = nullptr);
+NamedCommand EvalCommand(ModelOpener opener);
+// Without these, which take the compiler, it has no --check.
+struct DeviceChecks {
+  absl::StatusOr<std::vector<Decision>> (*kernels)(const DeviceInfo&) = nullptr;
+  absl::StatusOr<Int6Measurement> (*int6)(const DeviceInfo&) = nullptr;
+};
+NamedCommand DevicesCommand(DeviceChecks checks = {});
 
 // These are in compiler/.
 NamedCommand CompileCommand();
+NamedCommand QuantizeCommand();
 NamedCommand InspectCommand();
 NamedCommand ExplainCommand();
 NamedCommand TokenizeCommand();

@@ -32,12 +32,15 @@ std::string Describe(const DeviceInfo& device) {
 
 class Devices : public Command {
  public:
-  explicit Devices(DeviceChecker checker) : checker_(checker) {}
+  explicit Devices(DeviceChecks checks) : checks_(checks) {}
 
   void Declare(Options& options) override {
-    if (checker_ == nullptr) return;
-    options.push_back(
-        {"--check", "", "Run kernels beside their plain twins on each device", Switch(check_)});
+    if (checks_.kernels == nullptr) return;
+    options.push_back({"--check", "",
+                       "Run kernels beside their plain twins on each device, and measure int6",
+                       Switch(check_)});
+    options.push_back(MinTopsOption(min_tops_));
+    options.back().needs = "--check";
   }
 
   absl::Status Run() override {
@@ -50,7 +53,7 @@ class Devices : public Command {
       table.emplace_back(DeviceName(device), Describe(device));
       if (!check_ || !device.unusable.empty()) continue;
       Notify("checking " + DeviceName(device));
-      const absl::StatusOr<std::vector<Decision>> checked = checker_(device);
+      const absl::StatusOr<std::vector<Decision>> checked = checks_.kernels(device);
       const std::vector<Decision> findings = checked.value_or(
           std::vector<Decision>{{"check", "failed", Cat(checked.status().message()), true}});
       const bool passed = std::ranges::none_of(findings, &Decision::fallback);
@@ -58,6 +61,7 @@ class Devices : public Command {
       for (const Decision& found : findings) {
         table.emplace_back("", Cat(found.what, ": ", found.choice, " (", found.why, ")"));
       }
+      if (device.api == Api::kCuda) table.emplace_back("", ReportInt6(device, entry));
       if (!passed) failed += " " + DeviceName(device);
     }
     for (const auto& [api, why] : list.absent) {
@@ -71,14 +75,36 @@ class Devices : public Command {
   }
 
  private:
-  DeviceChecker checker_;
+  // Adds to the device's entry, and returns the same in words. A closed gate is no failure.
+  std::string ReportInt6(const DeviceInfo& device, Json& entry) const {
+    // A measurement that fails is written too, so that it replaces one that passed.
+    const absl::StatusOr<Int6Measurement> measured = checks_.int6(device);
+    const Int6Measurement measurement = measured.value_or(
+        Int6Measurement{.emulated = device.emulated, .note = Cat(measured.status().message())});
+    const Json report = Int6Report(device, measurement);
+    const absl::Status gate = JudgeInt6Report(report, device, kInt6Kernel, min_tops_);
+    const absl::StatusOr<std::filesystem::path> path = CacheInt6Report(device, report);
+    if (!path.ok()) Notify(Cat("the int6 report is not cached: ", path.status().message()));
+    entry["int6_report"] = report;
+    entry["int6_report_path"] = path.ok() ? Json(path->string()) : Json();
+    entry["int6_gate"] = {{"open", gate.ok()},
+                          {"why", gate.ok() ? Json() : Json(Cat(gate.message()))}};
+    const double rate = report["metrics"]["avg_hardware_imma_tops"];
+    return Cat("int6 report: ",
+               gate.ok() ? Cat("passes (", rate, " TOPS") : Cat("does not pass (", gate.message()),
+               measurement.note.empty() ? "" : "; ", measurement.note, ")",
+               path.ok() ? Cat(", in ", *path) : "");
+  }
+
+  DeviceChecks checks_;
+  double min_tops_ = RunOptions().min_tops;
   bool check_ = false;
 };
 
 }  // namespace
 
-NamedCommand DevicesCommand(DeviceChecker checker) {
-  return {"devices", "List this machine's devices", std::make_shared<Devices>(checker)};
+NamedCommand DevicesCommand(DeviceChecks checks) {
+  return {"devices", "List this machine's devices", std::make_shared<Devices>(checks)};
 }
 
 }  // namespace lathe::cli

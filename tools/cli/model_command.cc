@@ -4,8 +4,10 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "api/precision.h"
 #include "passes/pipeline.h"
 #include "support/files.h"
+#include "support/quantize_request.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
 
@@ -29,7 +31,19 @@ Parser Passes(std::vector<std::string>& target) {
   };
 }
 
+Parser NonNegative(double& target) {
+  return [&target](std::string_view text) {
+    target = ParseNumber<double>(text).value_or(-1);
+    return target >= 0 ? absl::OkStatus() : Invalid("\"", text, "\" is not a number of 0 or more");
+  };
+}
+
 }  // namespace
+
+Option MinTopsOption(double& target) {
+  return {"--min-tops", "X", "The least rate with which an int6 report passes; 100",
+          NonNegative(target), "LATHE_MIN_TOPS"};
+}
 
 ModelCommand::ModelCommand(ModelOpener opener)
     : load_{.on_notice = Notify, .on_download = DownloadProgress(), .on_later_notice = Notify},
@@ -78,8 +92,6 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
        "LATHE_O0"},
       {"--kv", "TYPE", "The KV cache's type: f16, f32 or q8", Choice(code.kv, {"f16", "f32", "q8"}),
        "LATHE_KV"},
-      {"--quantize", "FORMAT", "Quantize the weights: q8_0 or q4_0",
-       Choice(code.quantize, {"q8_0", "q4_0"}), "LATHE_QUANTIZE"},
       {"--prefill-mode", "NAME", "auto, cpu-f32, packed or device-f32",
        Checked(code.prefill_mode, ParsePrefillMode), "LATHE_PREFILL_MODE"},
       {"--attention", "FORM", "A GPU's attention in prefill: auto, tiled or matrix",
@@ -93,11 +105,31 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
       {"--disable-pass", "NAME", "Leave a pass out; repeatable", Passes(code.disabled_passes),
        "LATHE_DISABLE_PASS"},
   };
+  DeclareQuantization(compiling);
   for (Option& option : compiling) {
     // Without a compiler they are still read, to be refused with the reason.
     if (!opener_.compiles) option.help.clear();
     options.push_back(std::move(option));
   }
+}
+
+void ModelCommand::DeclareQuantization(Options& options) {
+  CompileOptions& code = load_.compile;
+  const auto format = [&code](std::string_view text) {
+    if (text.empty()) return Invalid("the value is empty");
+    return Checked(code.quantize, QuantizeRequest::Parse)(text);
+  };
+  const auto text = [&code](std::string_view name) {
+    return Path(code.calibrate)(NormalizeName(name) == "auto" ? "auto" : name);
+  };
+  options.insert(
+      options.end(),
+      {{"--quantize", "FORMAT", "A format such as q4_k, or a budget such as 4.5bpw or 900MiB",
+        format, "LATHE_QUANTIZE"},
+       {"--calibrate", "FILE", "Quantize with this text, or with auto, one that the model writes",
+        text, "LATHE_CALIBRATE"},
+       {"--calibration-tokens", "N", "The most to use of that text, or auto",
+        AutoOrCount(code.calibration_tokens), "LATHE_CALIBRATION_TOKENS"}});
 }
 
 void ModelCommand::DeclareTarget(Options& options, bool repeatable) {
@@ -139,6 +171,16 @@ void ModelCommand::DeclareRunOptions(Options& options) {
   };
   options.push_back({"--chunk", "N", "Tokens per prefill step, auto, or off for one at a time",
                      chunk, "LATHE_CHUNK"});
+  RunOptions& run = load_.run;
+  options.insert(
+      options.end(),
+      {{"--precision", "NAME", "An artifact's variant: auto, bf16, int4-sparse or int6-bridge",
+        Checked(run.precision, ParsePrecision), "LATHE_PRECISION"},
+       {"--max-kl", "X", "Let auto pass over a variant whose KL is higher; 0.25",
+        NonNegative(run.max_kl), "LATHE_MAX_KL"},
+       {"--int6-report", "FILE", "A report in place of the one that `devices --check` cached",
+        Path(run.int6_report), "LATHE_INT6_REPORT"},
+       MinTopsOption(run.min_tops)});
 }
 
 }  // namespace lathe::cli

@@ -17,6 +17,9 @@ struct ModelOpener {
   bool compiles = true;
 };
 
+// `devices` takes this one too.
+Option MinTopsOption(double& target);
+
 class ModelCommand : public Command {
  public:
   explicit ModelCommand(ModelOpener opener);
@@ -27,6 +30,8 @@ class ModelCommand : public Command {
  protected:
   void DeclareModel(Options& options);
   void DeclareCodeOptions(Options& options);
+  // The part of those that `quantize` needs.
+  void DeclareQuantization(Options& options);
   // For commands that do not run the code. It goes after the code options.
   void DeclareTarget(Options& options, bool repeatable);
   void DeclareContext(Options& options);
@@ -34,7 +39,11 @@ class ModelCommand : public Command {
   // The code options, and those of running.
   void DeclareRunOptions(Options& options);
 
-  absl::StatusOr<std::shared_ptr<ModelSource>> Open() const { return opener_.open(model_, load_); }
+  absl::StatusOr<std::shared_ptr<ModelSource>> Open() const { return Open(model_, load_); }
+  absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
+                                                    const LoadOptions& options) const {
+    return opener_.open(model, options);
+  }
 
   std::string model_;
   LoadOptions load_;

@@ -33,7 +33,8 @@ struct LoadOptions {
 absl::StatusOr<Model> Load(std::string_view model, const LoadOptions& options = {});
 
 // Writes an artifact for Model::Open: whole, or not at all, and never over the model's own files.
-// It holds a program for `compile.target` and for each of `compile.more_targets`.
+// It holds a program for `compile.target` and for each of `compile.more_targets`, in each of
+// `compile.precisions`.
 absl::Status Compile(std::string_view model, const std::filesystem::path& artifact,
                      const LoadOptions& options = {});
 

@@ -20,7 +20,8 @@ struct CompileOptions {
   bool optimize = true;
   // "f16", "f32" or "q8". Empty means f16, or f32 without `optimize`.
   std::string kv;
-  // "q8_0" or "q4_0". Empty runs the weights as they are stored.
+  // A format, such as "q4_k" or "int4-sparse", or a budget, such as "4.5bpw" or "900MiB". Empty
+  // runs the weights as they are stored.
   std::string quantize;
   // "auto", "cpu-f32", "packed" or "device-f32": where prefill runs, and in what arithmetic.
   std::string prefill_mode = "auto";
@@ -38,6 +39,12 @@ struct CompileOptions {
   // the model's own graph. The model gives the weights. Messages call the text `ir_name`.
   std::optional<std::string> ir;
   std::string ir_name = "IR";
+  // The path of a text to quantize with, or "auto" for one that the model writes. Empty rounds
+  // each weight on its own, but for `precisions`, where it means "auto".
+  std::string calibrate;
+  int64_t calibration_tokens = 0;  // The most to use of that text. Zero is automatic.
+  // For Compile: the variants to store, of "bf16", "int4-sparse" and "int6-bridge".
+  std::vector<std::string> precisions;
 };
 
 // Where and how it runs. Zero means automatic.
@@ -49,6 +56,12 @@ struct RunOptions {
   std::string device = "auto";
   std::string prefill_device = "auto";
   int64_t device_memory = 0;  // The most bytes to take of a GPU. Layers that pass it go to the CPU.
+  // Which of an artifact's variants to run: "auto", "bf16", "int4-sparse" or "int6-bridge".
+  // docs/precision.md has the ladder.
+  std::string precision = "auto";
+  double max_kl = 0.25;     // "auto" passes over a pruned variant that measured more.
+  std::string int6_report;  // A path. Empty is the report that `lathe devices --check` cached.
+  double min_tops = 100;    // The least rate with which that report passes.
 };
 
 // One choice that lathe made, and its reason.

@@ -1,6 +1,8 @@
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_split.h"
 #include "api/checkpoint_source.h"
+#include "api/precision.h"
 #include "lathe/compiler.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
@@ -22,8 +24,23 @@ class AheadOfTime : public ModelCommand {
                        .required = true});
     DeclareCodeOptions(options);
     DeclareTarget(options, /*repeatable=*/true);
+    const auto precisions = [this](std::string_view text) {
+      const std::vector<std::string> names = absl::StrSplit(std::string(text), ',');
+      for (const std::string& name : names) {
+        RETURN_IF_ERROR(Checked(load_.compile.precisions.emplace_back(), ParsePrecision)(name));
+      }
+      return absl::OkStatus();
+    };
+    options.push_back({"--precision", "LIST",
+                       "The variants to store, of bf16, int4-sparse and int6-bridge", precisions,
+                       "LATHE_PRECISION"});
     DeclareContext(options);
     DeclareThreads(options);
+  }
+
+  absl::Status Check() const override {
+    RETURN_IF_ERROR(VariantsToStore(load_.compile).status());
+    return ModelCommand::Check();
   }
 
   absl::Status Run() override {

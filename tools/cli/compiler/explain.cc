@@ -60,9 +60,15 @@ class Explain : public ModelCommand {
       if (plan.devices.size() > 1) table.emplace_back("  on " + name, ForPeople(plan.devices[i]));
     }
     if (!json) return PrintTable(table);
+    Json variants = Json::array();
+    for (const Variant& variant : source->variants()) {
+      variants.push_back(
+          {{"precision", variant.precision}, {"kl", variant.kl ? Json(*variant.kl) : Json()}});
+    }
     return PrintJson({{"device", info.device},
                       {"prefill_device", info.prefill_device},
                       {"precision", model.outline.precision},
+                      {"variants", variants},
                       {"target", model.outline.target},
                       {"threads", plan.threads},
                       {"context", plan.context},

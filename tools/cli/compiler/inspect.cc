@@ -156,8 +156,11 @@ class Inspect : public ModelCommand {
       ASSIGN_OR_RETURN(const Artifact artifact, OpenArtifact(source.path()));
       result["container"] = "artifact";
       result.update(Describe(artifact.targets[0].program));
+      for (const Variant& variant : artifact.variants) {
+        result["variants"].push_back(variant.precision);
+      }
       for (const auto& target : artifact.targets) {
-        result["targets"].push_back(target.program.target);
+        if (target.variant == 0) result["targets"].push_back(target.program.target);
         if (shown == nullptr) continue;
         ASSIGN_OR_RETURN(Transcript code, Transcript::Of(target.program));
         shown->push_back({target.program, std::move(code)});

@@ -1,0 +1,1 @@
+lathe_test(precision_test SOURCES *.cc DEPS lathe_model)
