@@ -4,11 +4,13 @@
 #include <optional>
 #include <utility>
 
+#include "api/stored_matrix.h"
 #include "frontends/hub/hub.h"
 #include "runtime/artifact.h"
 #include "runtime/compile_cache.h"
 #include "runtime/devices/cpu_features.h"
 #include "support/names.h"
+#include "support/quantize_request.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -49,6 +51,7 @@ class CheckpointSource : public ModelSource {
   }
 
   std::optional<Checkpoint> given;  // In place of what the path holds.
+  mutable std::optional<Checkpoint> quantized;
 };
 
 absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
@@ -78,7 +81,7 @@ std::shared_ptr<ModelSource> SourceOf(Checkpoint checkpoint, const LoadOptions& 
   return source;
 }
 
-absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only) {
+absl::StatusOr<Checkpoint> ReadStoredCheckpoint(const ModelSource& source, bool shapes_only) {
   if (source.compiled()) {
     return Invalid(source.path(), " is already compiled and holds no IR; give the original model");
   }
@@ -90,6 +93,29 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes
   return checkpoint;
 }
 
+absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only,
+                                          const FileBytes& file_bytes) {
+  ASSIGN_OR_RETURN(Checkpoint stored, ReadStoredCheckpoint(source, shapes_only));
+  const CompileOptions& options = source.options().compile;
+  if (!options.calibrate.empty() && options.quantize.empty() && options.precisions.empty()) {
+    return Invalid("--calibrate has nothing to do without --quantize; add that, or drop it");
+  }
+  ASSIGN_OR_RETURN(const QuantizeRequest request, QuantizeRequest::Parse(options.quantize));
+  const bool measures = request.budget() || (!request.format.empty() && !options.calibrate.empty());
+  if (!measures || !stored.quantization.empty()) return stored;
+  if (stored.assumed) {
+    return Invalid(request.budget() ? "a budget" : "--calibrate", " runs the model, and ",
+                   source.path(), " has no weights; give --quantize just a format");
+  }
+  std::optional<Checkpoint>& quantized = static_cast<const CheckpointSource&>(source).quantized;
+  if (!quantized) {
+    ASSIGN_OR_RETURN(Quantized result,
+                     Quantize(source, stored, {options.quantize, options.calibrate, file_bytes}));
+    quantized = std::move(result.checkpoint);
+  }
+  return *quantized;
+}
+
 absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint) {
   WeightSources weights;
   for (const Weight& weight : program.weights) {
@@ -98,9 +124,11 @@ absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoi
       return absl::InternalError(Cat(checkpoint.path, " lacks ", weight.source,
                                      ", which its program needs; try `lathe cache clear`"));
     }
-    if (tensor->second.assembly)
-      weights.assemblies[weights.slices.size()] = tensor->second.assembly;
-    weights.slices.push_back(tensor->second.data);
+    const Format* format = FindFormat(weight.format);
+    const bool rounded = format->quantized() && format != tensor->second.format;
+    const StoredTensor source = rounded ? Rounded(tensor->second, *format) : tensor->second;
+    if (source.assembly) weights.assemblies[weights.slices.size()] = source.assembly;
+    weights.slices.push_back(source.data);
   }
   return weights;
 }

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "api/driver.h"
 #include "api/model_source.h"
+#include "api/quantization.h"
 #include "frontends/checkpoint.h"
 
 namespace lathe {
@@ -31,7 +32,12 @@ absl::StatusOr<std::string> PrintSource(const std::shared_ptr<ModelSource>& sour
 
 // An artifact is an error, as it holds no graph.
 // With `shapes_only` a config alone will do, and gives a checkpoint that only compiles.
-absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only = false);
+absl::StatusOr<Checkpoint> ReadStoredCheckpoint(const ModelSource& source,
+                                                bool shapes_only = false);
+// The same, after any --quantize that has to run the model, which is done once for a source.
+// `file_bytes` is as in QuantizeJob. A plain format is left to the pass, and to FindWeights.
+absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only = false,
+                                          const FileBytes& file_bytes = nullptr);
 absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint);
 
 // What one program is compiled for.

@@ -20,6 +20,7 @@
 #include "mlir/Transforms/Passes.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
+#include "passes/quantize_weights.h"
 #include "runtime/devices/thread_pool.h"
 #include "support/status.h"
 
@@ -174,6 +175,8 @@ absl::StatusOr<Compilation> Compilation::Import(const Checkpoint& checkpoint,
   auto state = std::make_unique<State>();
   state->placement = placement;
   ASSIGN_OR_RETURN(state->options, Resolve(options));
+  if (!checkpoint.quantization.empty()) state->options.quantize.clear();
+  llvm::append_range(state->options.decisions, checkpoint.quantization);
   mlir::DialectRegistry registry;
   RegisterCompiler(registry);
   state->context.appendDialectRegistry(registry);
@@ -206,6 +209,17 @@ std::string Compilation::CacheKey() const {
   for (const std::string& feature : state_->options.instructions.features) key += feature + '\n';
   for (const Decision& decision : state_->options.decisions) key += decision.choice + decision.why;
   return key;
+}
+
+std::vector<GraphMatrix> Compilation::Matrices() const {
+  std::vector<GraphMatrix> matrices;
+  state_->graph->walk([&](graph::WeightOp weight) {
+    if (!BearsRounding(weight)) return;
+    const graph::WeightType type = weight.getType();
+    matrices.push_back({weight.getName().str(), type.getMatrices(), type.getRows(), type.getWidth(),
+                        IsTable(weight)});
+  });
+  return matrices;
 }
 
 absl::StatusOr<Program> Compilation::Compile(const Observer& observer,

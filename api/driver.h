@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "frontends/checkpoint.h"
@@ -40,6 +41,15 @@ struct Placement {
   int64_t chunk = 0;    // Likewise the most rows in a step. Zero is the usual count.
 };
 
+// A weight that may be quantized: a stack of one or more matrices.
+struct GraphMatrix {
+  std::string name;
+  int64_t matrices = 1;
+  int64_t rows = 0;
+  int64_t width = 0;
+  bool table = false;  // Its rows are looked up.
+};
+
 class Compilation {
  public:
   // Checks the options and the checkpoint's tensors, and builds the graph or reads `options.ir`.
@@ -54,6 +64,9 @@ class Compilation {
 
   // Everything that the program depends on: graph, options, target and this compiler's build.
   std::string CacheKey() const;
+
+  // Those of the imported graph, in the order of their first use.
+  std::vector<GraphMatrix> Matrices() const;
 
   // Receives the IR after import and after each pass, under a name such as "03-fuse-attention".
   using Observer = std::function<void(std::string_view name, std::string_view text)>;

@@ -3,11 +3,11 @@
 #include <llvm-c/Core.h>
 
 #include "absl/strings/str_join.h"
-#include "ir/formats/format.h"
 #include "passes/pipeline.h"
 #include "runtime/devices/cpu_features.h"
 #include "support/build_id.h"
 #include "support/names.h"
+#include "support/quantize_request.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -60,19 +60,6 @@ absl::Status ChooseCache(const CompileOptions& options, ResolvedOptions& resolve
   return absl::OkStatus();
 }
 
-absl::Status ChooseQuantization(const CompileOptions& options, ResolvedOptions& resolved) {
-  if (options.quantize.empty()) return absl::OkStatus();
-  std::vector<std::string> names;
-  for (const Format* format : AllFormats()) {
-    if (format->fit == Fit::kNone) continue;
-    names.push_back(format->name);
-    if (NormalizeName(format->name) == NormalizeName(options.quantize))
-      resolved.quantize = format->name;
-  }
-  if (!resolved.quantize.empty()) return absl::OkStatus();
-  return Invalid("cannot quantize to '", options.quantize, "'; use ", absl::StrJoin(names, " or "));
-}
-
 absl::Status ChoosePasses(const CompileOptions& options, ResolvedOptions& resolved) {
   for (const std::string& pass : options.disabled_passes) {
     RETURN_IF_ERROR(WithContext(CheckOptionalPass(NormalizeName(pass)), "--disable-pass"));
@@ -123,7 +110,9 @@ absl::StatusOr<ResolvedOptions> Resolve(const CompileOptions& options) {
   ResolvedOptions resolved{.optimize = options.optimize, .cpu_experts = options.cpu_experts};
   RETURN_IF_ERROR(ChooseTarget(options, resolved));
   RETURN_IF_ERROR(ChooseCache(options, resolved));
-  RETURN_IF_ERROR(ChooseQuantization(options, resolved));
+  // A budget is not for the pass: it has been spent on the checkpoint.
+  ASSIGN_OR_RETURN(const QuantizeRequest request, QuantizeRequest::Parse(options.quantize));
+  resolved.quantize = request.format;
   RETURN_IF_ERROR(ChoosePasses(options, resolved));
   RETURN_IF_ERROR(ChooseForms(options, resolved));
   if (!options.optimize) {

@@ -60,8 +60,8 @@ absl::StatusOr<ModelVerification> VerifyModel(std::string_view model, LoadOption
     }
   }
   RETURN_IF_ERROR(tuned.CheckFits("--tokens", std::ssize(tokens)));
-  ASSIGN_OR_RETURN(auto plain_source,
-                   OpenSource(source->path().native(), PlainOptions(options, *tuned.engine)));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadCheckpoint(*source));
+  auto plain_source = SourceOf(std::move(checkpoint), PlainOptions(options, *tuned.engine));
   ASSIGN_OR_RETURN(const ModelState plain, ModelState::Start(std::move(plain_source)));
   ASSIGN_OR_RETURN(Verification verification, Verify(*tuned.engine, *plain.engine, tokens));
   return ModelVerification{std::move(verification), std::ssize(tokens), tuned.outline.devices};

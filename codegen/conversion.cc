@@ -2,7 +2,6 @@
 
 #include "codegen/block_reader.h"
 #include "codegen/emitter.h"
-#include "codegen/math.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -80,41 +79,6 @@ void Repack(const Layout& from, const Layout& to, RowStart source, RowStart star
   });
 }
 
-// The scale and the codes of one block. The roundings are ggml's, so the bytes are too.
-std::pair<Val, Val> FitBlock(const Format& format, Val floats) {
-  const int count = format.block_values;
-  const Val x = Load(F32[count], floats);
-  const Val largest = LargestMagnitude(x);
-  const auto normalize = [&](Val scale) { return x * Select(Equal(scale, 0), 0, 1 / scale); };
-  if (format.fit == Fit::kMagnitude) {
-    const Val scale = largest / format.code.high();
-    const Val y = normalize(scale);
-    const Val whole = Convert(y, I32);
-    return {scale, whole + Convert((y - Convert(whole, F32)) * 2, I32)};
-  }
-  const Val is_largest = Equal(Bitcast(Abs(x), I32), Bitcast(largest, I32));
-  const Val first = Fold(Select(is_largest, Iota(I32[count]), count), Min);
-  const Val scale = Load(F32, floats + Convert(first, I64) * 4) / format.code.low();
-  const Val raised = Convert(normalize(scale) + (0.5 - format.code.low()), I32);
-  return {scale, Min(raised + format.code.low(), format.code.high())};
-}
-
-void Quantize(const Layout& spread, Val floats, Val blocks, int64_t width) {
-  const Format& format = spread.format();
-  const int scale_plane = format.scale.plane();
-  const int code_plane = 1 - scale_plane;
-  const bool biased = format.planes[code_plane].element == Element::kUnsigned;
-  Subroutine("quantize_" + format.name, {floats, blocks, spread.Blocks(width)}, [&](const Vals& p) {
-    For(p[2], [&](Val b) {
-      const auto [scale, codes] = FitBlock(format, p[0] + b * (4 * spread.values()));
-      const Val block = p[1] + b * spread.bytes();
-      Store(block + spread.Position(scale_plane, 0, 0) / 8, FloatToHalf(scale));
-      Store(block + spread.Position(code_plane, 0, 0) / 8,
-            Convert(codes - (biased ? format.code.low() : 0), I8));
-    });
-  });
-}
-
 void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val destination, Val row,
                 Val rows, Scratch& scratch) {
   const int64_t width = from.getWidth();
@@ -124,12 +88,8 @@ void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val de
   if (from.getFormatName() != to.getFormatName()) {
     const Val floats = scratch.Take(4 * RoundUp(width, 16));
     Decode(layout, start, floats, width);
-    layout = Layout::Spread(to.format());
+    layout = Layout::Of(to.format(), 0);  // Only f32 is converted to.
     start = {floats, 0};
-    if (to.format().quantized()) {
-      start.block = scratch.Take(layout.Blocks(width) * layout.bytes());
-      Quantize(layout, floats, start.block, width);
-    }
   }
   const Layout packed = Layout::Of(to);
   Repack(layout, packed, start, Locate(packed, width, destination, row), packed.Blocks(width));

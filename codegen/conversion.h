@@ -1,4 +1,4 @@
-// Emits the conversion of whole rows of a weight: decoding, quantizing and repacking.
+// Emits the conversion of whole rows of a weight: decoding and repacking.
 #pragma once
 
 #include "codegen/builder.h"

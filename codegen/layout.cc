@@ -20,6 +20,7 @@ Layout::Layout(const Format& format, std::string name, int panel)
       name_(std::move(name)),
       panel_(panel),
       values_(format.block_values > 1 ? format.block_values : 16) {
+  std::ranges::replace(name_, '-', '_');  // It goes into symbols.
   for (const Plane& plane : format.planes)
     positions_.emplace_back(values_ / plane.period * plane.bits);
 }
@@ -44,18 +45,6 @@ Layout Layout::Of(const Format& format, int64_t panel) {
     }
   }
   return stored;
-}
-
-Layout Layout::Spread(const Format& format) {
-  Layout spread(format, format.name + "_spread", 0);
-  for (const auto& [p, plane] : llvm::enumerate(format.planes)) {
-    for (int j = 0; j < spread.Elements(p); ++j) {
-      for (int bit = 0; bit < plane.bits; ++bit)
-        spread.Place(p, j, bit, Field(spread.bytes_) + bit);
-      spread.bytes_ += static_cast<int>(CeilDiv(plane.bits, 8));
-    }
-  }
-  return spread;
 }
 
 // Floats get a word each, which converts straight from memory. Integers are packed tight.

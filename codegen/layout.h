@@ -27,12 +27,11 @@ class Layout {
   // A packed block is cut into words, and the words of `panel` rows are interleaved, so that one
   // vector load gives the same word of neighbouring rows. The scales come first. A word of codes
   // holds the bits of four neighbouring weights, one weight to a byte, then those of the next four
-  // above them: a shift and a mask make an operand for a dot instruction. A codebook's indices
-  // lie likewise, trits stay as they are stored, and parity bits are written out.
+  // above them: a shift and a mask make an operand for a dot instruction. A codebook's indices,
+  // masks and kept codes lie likewise, trits stay as they are stored, and parity bits are written
+  // out.
   static Layout Of(graph::WeightType type) { return Of(type.format(), type.getPanel()); }
   static Layout Of(const Format& format, int64_t panel);
-  // Each plane as a plain array of whole bytes, which is easy to write.
-  static Layout Spread(const Format& format);
 
   const Format& format() const { return *format_; }
   const std::string& name() const { return name_; }

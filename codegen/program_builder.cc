@@ -75,8 +75,12 @@ class ProgramBuilder {
   void AddWeights() {
     std::map<int64_t, std::vector<std::string>> loaded;  // Labels, by kernel.
     for (plan::LoadOp load : plan_.getOps<plan::LoadOp>()) {
-      const graph::WeightType from = load.getStored();
       const graph::WeightType to = load.getLoaded();
+      graph::WeightType from = load.getStored();
+      // The quantizer's blocks then stand in for the file's, and the kernel only packs them.
+      if (to.format().quantized() && &to.format() != &from.format()) {
+        from = to.With(to.getFormatName(), 0);
+      }
       Weight weight{.source = load.getSource().str(),
                     .rows = from.getMatrices() * from.getRows(),
                     .source_bytes = Layout::BytesOf(from),
@@ -107,8 +111,8 @@ class ProgramBuilder {
                              plan::RowBytes(buffer.getType())});
       } else if (auto launch = mlir::dyn_cast<plan::LaunchOp>(step)) {
         phase.launches.push_back({indices_.at(launch.getCallee()), launch.getWanted(),
-                                  Bindings(launch, name == "prefill"),
-                                  std::exchange(transfers, {}), OriginOf(launch).label});
+                                  Bindings(launch, name == "prefill"), std::exchange(transfers, {}),
+                                  OriginOf(launch).label});
       }
     }
     Identify(op, symbols_, program_, phase);

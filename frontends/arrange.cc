@@ -41,17 +41,6 @@ absl::Status CheckNoOrder(const StoredTensor& tensor) {
                  "supported there; use the original weights or a GGUF");
 }
 
-Assembly AsRows(const StoredTensor& tensor) {
-  if (tensor.assembly) return *tensor.assembly;
-  const int64_t bytes = tensor.format->Bytes(tensor.shape.back());
-  const int64_t rows = std::ssize(tensor.data.bytes) / bytes;
-  return {.rows = rows,
-          .blocks = 1,
-          .block_bytes = static_cast<int>(bytes),
-          .matrices = {{{tensor.data, static_cast<int>(8 * bytes), 8 * bytes}}},
-          .matrix_rows = rows};
-}
-
 StoredTensor Assembled(StoredTensor like, Shape shape, Assembly assembly) {
   like.shape = std::move(shape);
   like.data = {};
@@ -272,6 +261,17 @@ void SqueezeTaps(Shape& shape, ModelConfig& config) {
 }
 
 }  // namespace
+
+Assembly AsRows(const StoredTensor& tensor) {
+  if (tensor.assembly) return *tensor.assembly;
+  const int64_t bytes = tensor.format->Bytes(tensor.shape.back());
+  const int64_t rows = std::ssize(tensor.data.bytes) / bytes;
+  return {.rows = rows,
+          .blocks = 1,
+          .block_bytes = static_cast<int>(bytes),
+          .matrices = {{{tensor.data, static_cast<int>(8 * bytes), 8 * bytes}}},
+          .matrix_rows = rows};
+}
 
 absl::StatusOr<StoredTensor> Stacked(std::span<const StoredTensor> matrices) {
   const StoredTensor& like = matrices.front();

@@ -10,6 +10,9 @@
 
 namespace lathe {
 
+// The tensor's own assembly, or one that takes its rows as they lie.
+Assembly AsRows(const StoredTensor& tensor);
+
 // Swaps the last two sides of a tensor of floats that lies in one piece.
 absl::Status Transpose(StoredTensor& tensor);
 

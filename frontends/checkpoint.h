@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "frontends/config.h"
 #include "ir/formats/format.h"
+#include "lathe/options.h"
 #include "runtime/text/assets.h"
 #include "support/assembly.h"
 #include "support/files.h"
@@ -51,6 +52,8 @@ struct Checkpoint {
   // `tensors` then only names the optional ones, such as biases.
   std::function<const Format*(const std::string& name, int64_t rows, int64_t width)> assumed;
   std::shared_ptr<const Equations> equations;  // A program's own, in place of the family's.
+  // What --quantize has done to `tensors`. If this is not empty, it has no more to do.
+  std::vector<Decision> quantization;
 };
 
 // Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights

@@ -1,4 +1,5 @@
 #include "ir/graph.h"
+#include "support/quantize_request.h"
 
 #define GET_OP_CLASSES
 #include "ir/graph_ops.cc.inc"
@@ -54,7 +55,7 @@ LogicalResult VerifyConversion(mlir::Operation* op, WeightType from, WeightType 
     return op->emitOpError("cannot change a weight's shape");
   }
   if (from.getFormatName() != to.getFormatName() && to.getFormatName() != "f32" &&
-      to.format().fit == Fit::kNone) {
+      !CanQuantizeTo(to.format().name)) {
     return op->emitOpError() << "cannot quantize to " << to.getFormatName();
   }
   return mlir::success();

@@ -1,55 +1,47 @@
+#include "passes/quantize_weights.h"
+
 #include "ir/decisions.h"
+#include "ir/formats/choice.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
-#include "support/status.h"
+#include "support/quantize_request.h"
 
 namespace lathe {
 
 #define GEN_PASS_DEF_QUANTIZEWEIGHTS
 #include "passes/passes.h.inc"
 
-namespace {
-
-bool BearsRounding(mlir::Operation* user) {
-  auto matmul = mlir::dyn_cast<graph::MatmulOp>(user);
-  return matmul ? !matmul.getExact() : mlir::isa<graph::EmbedOp>(user);
+bool BearsRounding(graph::WeightOp weight) {
+  const auto rounds = [](mlir::Operation* user) {
+    auto matmul = mlir::dyn_cast<graph::MatmulOp>(user);
+    return matmul ? !matmul.getExact() : mlir::isa<graph::EmbedOp>(user);
+  };
+  return weight.getType().getRows() > 1 && llvm::all_of(weight->getUsers(), rounds);
 }
 
-// Only changes types. The values are converted at load, by a kernel made for the two formats.
+bool IsTable(graph::WeightOp weight) {
+  return llvm::any_of(weight->getUsers(), llvm::IsaPred<graph::EmbedOp>);
+}
+
+namespace {
+
+// Only changes types. The quantizer supplies the values, as the weights are loaded.
 struct QuantizeWeights : impl::QuantizeWeightsBase<QuantizeWeights> {
   using Base::Base;
 
   void runOnOperation() override {
-    const Format* target = FindFormat(format.getValue());
-    if (target == nullptr || target->fit == Fit::kNone) {
+    if (!CanQuantizeTo(format.getValue())) {
       getOperation().emitError() << "cannot quantize to " << format;
       return signalPassFailure();
     }
-    int converted = 0;
-    int small = 0;
-    int misfit = 0;
+    FormatChoice choice(*FindFormat(format.getValue()));
     for (graph::WeightOp weight : Collect<graph::WeightOp>(getOperation())) {
+      if (!BearsRounding(weight)) continue;
       const graph::WeightType type = weight.getType();
-      if (type.getRows() == 1 || &type.format() == target) continue;
-      if (!llvm::all_of(weight->getUsers(), BearsRounding)) continue;
-      if (type.getWidth() % target->block_values != 0) {
-        ++misfit;
-      } else if (type.format().Bytes(type.getWidth()) <= target->Bytes(type.getWidth())) {
-        ++small;
-      } else {
-        Convert(weight, *target);
-        ++converted;
-      }
+      const Format* target = choice.Choose(type.format(), type.getWidth(), IsTable(weight));
+      if (target != nullptr) Convert(weight, *target);
     }
-    Record(getOperation(), {"quantization", Cat(converted, " matrices become ", target->name),
-                            "--quantize asked for it"});
-    const auto kept = [&](int count, const std::string& why) {
-      if (count == 0) return;
-      Record(getOperation(), {"quantization", Cat(count, " matrices stay as stored"), why,
-                              /*fallback=*/true});
-    };
-    kept(small, Cat("they are no larger than ", target->name, " already"));
-    kept(misfit, Cat(target->name, " needs widths that are multiples of ", target->block_values));
+    for (const Decision& decision : choice.Decisions()) Record(getOperation(), decision);
   }
 
   static void Convert(graph::WeightOp weight, const Format& target) {

@@ -10,11 +10,6 @@
 namespace lathe {
 namespace {
 
-// A row's number among those of all the matrices.
-int64_t SourceRow(const Assembly::Selection& s, int64_t row) {
-  return row / s.count * s.period + s.first + row % s.count;
-}
-
 void SetNibblesApart(const uint8_t* from, uint8_t* to) {
   std::array<uint8_t, 16> in;
   std::memcpy(in.data(), from, in.size());
@@ -107,10 +102,10 @@ void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count,
   std::vector<uint8_t> codes(order.size());
   std::vector<int64_t> tile;  // Rows of one matrix.
   for (int64_t done = 0; done < count; done += std::ssize(tile)) {
-    const int64_t matrix = SourceRow(selection, first + done) / matrix_rows;
+    const int64_t matrix = selection.SourceRow(first + done) / matrix_rows;
     tile.clear();
     for (int64_t r = done; r < std::min(count, done + kTileRows); ++r) {
-      const int64_t row = SourceRow(selection, first + r) - matrix * matrix_rows;
+      const int64_t row = selection.SourceRow(first + r) - matrix * matrix_rows;
       if (row < matrix_rows) tile.push_back(row);
     }
     auto* to = reinterpret_cast<uint8_t*>(out) + done * row_bytes();
@@ -121,7 +116,7 @@ void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count,
 }
 
 void Assembly::Release(int64_t first, int64_t count) const {
-  const auto matrix_of = [&](int64_t row) { return SourceRow(selection, row) / matrix_rows; };
+  const auto matrix_of = [&](int64_t row) { return selection.SourceRow(row) / matrix_rows; };
   const int64_t last = compute ? std::ssize(matrices) - 1 : matrix_of(first + count - 1);
   for (int64_t matrix = compute ? 0 : matrix_of(first); matrix <= last; ++matrix) {
     for (const Part& part : matrices[matrix]) {

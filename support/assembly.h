@@ -31,6 +31,9 @@ struct Assembly {
 
   // `count` rows from `first` on, in every `period` of them.
   struct Selection {
+    // A selected row's number among all.
+    int64_t SourceRow(int64_t row) const { return row / count * period + first + row % count; }
+
     int64_t first = 0;
     int64_t count = 1;
     int64_t period = 1;

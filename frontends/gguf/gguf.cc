@@ -95,20 +95,6 @@ absl::Status ListTensors(const GgufFile& part, std::vector<ListedTensor>& listed
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<ListedTensor>> ListAllParts(const GgufFile& first) {
-  std::vector<ListedTensor> listed;
-  ASSIGN_OR_RETURN(const std::vector<fs::path> parts, FindParts(first));
-  for (int64_t index = 0; index < std::ssize(parts); ++index) {
-    ASSIGN_OR_RETURN(const GgufFile part, OpenPart(first, parts, index));
-    RETURN_IF_ERROR(ListTensors(part, listed));
-  }
-  ASSIGN_OR_RETURN(const int64_t total, first.Integer("split.tensors.count", std::ssize(listed)));
-  if (parts.size() > 1 && total != std::ssize(listed)) {
-    return Damaged(first.path(), Cat("its parts hold ", listed.size(), " tensors, not ", total));
-  }
-  return listed;
-}
-
 // The converter stores Llama 3's rope scaling as a tensor that divides each frequency, and so too
 // Gemma 4's proportional rope, with a huge number for the pairs that stand still.
 absl::Status FoldRopeDivisors(const Hyperparameters& keys, Checkpoint& checkpoint) {
@@ -163,6 +149,27 @@ absl::StatusOr<GgufFile> OpenFirstGgufPart(const fs::path& path) {
   return OpenPart(given, parts, 0);
 }
 
+absl::StatusOr<std::vector<ListedTensor>> ListGgufTensors(const GgufFile& first) {
+  std::vector<ListedTensor> listed;
+  ASSIGN_OR_RETURN(const std::vector<fs::path> parts, FindParts(first));
+  for (int64_t index = 0; index < std::ssize(parts); ++index) {
+    ASSIGN_OR_RETURN(const GgufFile part, OpenPart(first, parts, index));
+    RETURN_IF_ERROR(ListTensors(part, listed));
+  }
+  ASSIGN_OR_RETURN(const int64_t total, first.Integer("split.tensors.count", std::ssize(listed)));
+  if (parts.size() > 1 && total != std::ssize(listed)) {
+    return Damaged(first.path(), Cat("its parts hold ", listed.size(), " tensors, not ", total));
+  }
+  return listed;
+}
+
+std::optional<uint32_t> GgufTypeId(std::string_view type) {
+  for (uint32_t id = 0; id <= UINT8_MAX; ++id) {
+    if (TypeName(id) == type) return id;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<RawCheckpoint> OpenRawGguf(const fs::path& path) {
   ASSIGN_OR_RETURN(const GgufFile first, OpenFirstGgufPart(path));
   Checkpoint checkpoint{.path = first.path(), .container = "GGUF"};
@@ -170,7 +177,7 @@ absl::StatusOr<RawCheckpoint> OpenRawGguf(const fs::path& path) {
   checkpoint.config.max_context = keys.Integer(
       keys.String("general.architecture", "") + ".context_length", 1, INT32_MAX, kUnstatedContext);
   RETURN_IF_ERROR(keys.status());
-  ASSIGN_OR_RETURN(const std::vector<ListedTensor> listed, ListAllParts(first));
+  ASSIGN_OR_RETURN(const std::vector<ListedTensor> listed, ListGgufTensors(first));
   ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromGguf(first, listed));
   for (const ListedTensor& tensor : listed) {
     RETURN_IF_ERROR(AddTensor(tensor, tensor.name, checkpoint));
@@ -186,7 +193,7 @@ absl::StatusOr<Checkpoint> OpenGguf(const fs::path& path) {
   Checkpoint checkpoint{.path = first.path(), .container = "GGUF", .config = stated.model};
   ModelConfig& config = checkpoint.config;
 
-  ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListAllParts(first));
+  ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListGgufTensors(first));
   ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromGguf(first, listed));
   SkipOtherParts(listed, keys.Integer(kDraftLayers, 0, kDeepest, 0), checkpoint);
   for (const ListedTensor& tensor : listed) {

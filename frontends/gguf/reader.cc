@@ -129,6 +129,7 @@ absl::Status GgufFile::Parse() {
   }
 
   for (uint64_t i = 0; i < key_count; ++i) {
+    const Bytes record = in.rest();
     const std::string_view key = in.String();
     Value value{.type = in.Read<uint32_t>()};
     if (value.type == kArray) value = {.type = in.Read<uint32_t>(), .count = in.Read<uint64_t>()};
@@ -142,6 +143,7 @@ absl::Status GgufFile::Parse() {
       in.String();
     if (in.overran()) return cut_short();
     value.bytes = start.first(start.size() - in.rest().size());
+    entries_.emplace_back(key, record.first(record.size() - in.rest().size()));
     if (!values_.emplace(key, value).second) {
       return Damaged(path_, Cat("key ", Quote(key), " appears twice"));
     }

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -33,6 +34,8 @@ class GgufFile {
   const FileSlice& data() const { return data_; }
   int64_t alignment() const { return alignment_; }
 
+  // Each key with its whole record, still encoded, in the file's order.
+  const std::vector<std::pair<std::string_view, Bytes>>& entries() const { return entries_; }
   bool Has(std::string_view key) const { return values_.contains(key); }
   std::vector<std::string_view> KeysStartingWith(std::string_view prefix) const;
 
@@ -66,6 +69,7 @@ class GgufFile {
 
   std::filesystem::path path_;
   std::map<std::string_view, Value> values_;
+  std::vector<std::pair<std::string_view, Bytes>> entries_;
   std::vector<GgufTensorRecord> tensors_;
   FileSlice data_;
   int64_t alignment_ = 0;

@@ -32,8 +32,8 @@ func.func @f(%x: tensor<?x64xf32>, %w: !graph.weight<8x64, f32>) {
 // -----
 
 func.func @f(%w: !graph.weight<8x256, f32>) {
-  // expected-error @+1 {{cannot quantize to q6_k}}
-  %q = graph.convert %w : !graph.weight<8x256, f32> to !graph.weight<8x256, q6_k>
+  // expected-error @+1 {{cannot quantize to iq2_xs}}
+  %q = graph.convert %w : !graph.weight<8x256, f32> to !graph.weight<8x256, iq2_xs>
   return
 }
 

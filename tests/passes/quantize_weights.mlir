@@ -1,7 +1,7 @@
 // RUN: lathe-opt %s --quantize-weights=format=q8_0 | FileCheck %s
-// RUN: not lathe-opt %s --quantize-weights=format=q6_k 2>&1 | FileCheck %s --check-prefix=REFUSED
+// RUN: not lathe-opt %s --quantize-weights=format=iq2_xs 2>&1 | FileCheck %s --check-prefix=REFUSED
 
-// REFUSED: cannot quantize to q6_k
+// REFUSED: cannot quantize to iq2_xs
 // CHECK: "1 matrices become q8_0"
 // CHECK-SAME: "they are no larger than q8_0 already", true
 // CHECK-SAME: "q8_0 needs widths that are multiples of 32", true

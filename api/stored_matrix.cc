@@ -1,0 +1,81 @@
+#include "api/stored_matrix.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "frontends/arrange.h"
+
+namespace lathe {
+namespace {
+
+void WriteBf16(const quantize::Matrix& matrix, std::byte* out) {
+  std::vector<float> values(matrix.width);
+  std::vector<uint16_t> halves(matrix.width);
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    matrix.read(row, values.data());
+    std::ranges::transform(values, halves.begin(), ToBf16);
+    std::memcpy(out + 2 * row * matrix.width, halves.data(), 2 * matrix.width);
+  }
+}
+
+void WriteBlocks(const quantize::Matrix& matrix, const Format& format, std::span<std::byte> out) {
+  const auto pool = ThreadPool::Create(1);  // The loader's threads each take some rows already.
+  const auto metric = quantize::Metric::Plain(matrix.width);
+  if (pool.ok() && quantize::Encode(format, matrix, metric, out, **pool).ok()) return;
+  std::ranges::fill(out, std::byte{0xFF});  // Every scale is NaN, which fails the first step.
+}
+
+}  // namespace
+
+quantize::Matrix ReadRows(const StoredTensor& tensor, int64_t first, int64_t count) {
+  const int64_t width = tensor.shape.back();
+  const int64_t row_bytes = tensor.format->Bytes(width);
+  if (!tensor.assembly) {
+    const Bytes rows = tensor.data.bytes.subspan(first * row_bytes, count * row_bytes);
+    return quantize::Matrix::Of(*tensor.format, rows, width);
+  }
+  const auto rows = std::make_shared<std::vector<std::byte>>(count * row_bytes);
+  tensor.assembly->Write(0, 1, first, count, rows->data());
+  quantize::Matrix matrix = quantize::Matrix::Of(*tensor.format, *rows, width);
+  matrix.read = [rows, read = matrix.read](int64_t row, float* values) { read(row, values); };
+  return matrix;
+}
+
+void ReleaseTensor(const StoredTensor& tensor) {
+  const Assembly rows = AsRows(tensor);
+  rows.Release(0, rows.rows);
+}
+
+StoredTensor WithValues(StoredTensor tensor, const Format& format, FileSlice values) {
+  tensor.format = &format;
+  tensor.data = std::move(values);
+  tensor.assembly = nullptr;
+  return tensor;
+}
+
+StoredTensor Rounded(const StoredTensor& tensor, const Format& format) {
+  const Assembly source = AsRows(tensor);
+  const int64_t row_bytes = format.Bytes(tensor.shape.back());
+  Assembly rounded = {source.rows, 1, static_cast<int>(row_bytes), source.matrices,
+                      source.matrix_rows};
+  rounded.compute = [tensor, &format, row_bytes](int64_t first, int64_t count, std::byte* out) {
+    const quantize::Matrix rows = ReadRows(tensor, first, count);
+    if (!format.quantized()) return WriteBf16(rows, out);
+    WriteBlocks(rows, format, std::span(out, count * row_bytes));
+  };
+  StoredTensor result = WithValues(tensor, format, {});
+  result.assembly = std::make_shared<Assembly>(std::move(rounded));
+  return result;
+}
+
+uint16_t ToBf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return std::isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace lathe

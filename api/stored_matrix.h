@@ -1,0 +1,26 @@
+// Joins a checkpoint's tensors to the quantizer.
+#pragma once
+
+#include <cstdint>
+
+#include "frontends/checkpoint.h"
+#include "quantize/encoder.h"
+
+namespace lathe {
+
+// `count` rows from `first` on, counted through all of a stack's matrices.
+quantize::Matrix ReadRows(const StoredTensor& tensor, int64_t first, int64_t count);
+
+// Takes the tensor out of this process's resident memory. It stays readable.
+void ReleaseTensor(const StoredTensor& tensor);
+
+// The same tensor with other values, in one piece.
+StoredTensor WithValues(StoredTensor tensor, const Format& format, FileSlice values);
+
+// The tensor in bf16 or a quantized format. Rows are rounded whenever they are read, with nothing
+// known of their inputs. Those that the format cannot hold become NaN.
+StoredTensor Rounded(const StoredTensor& tensor, const Format& format);
+
+uint16_t ToBf16(float value);
+
+}  // namespace lathe
