@@ -28,13 +28,14 @@ def quantize(source, path, recipe):
     return path
 
 
-def quantize_matrix(values, kind):
-    """The bytes of a matrix in a ggml type, a row for each row."""
+def quantize_matrix(values, kind, importance=None):
+    """The bytes of a matrix in a ggml type, a row for each row. `importance` is by column."""
     encode = ctypes.CDLL(PREFIX / "lib/libggml-base.so").ggml_quantize_chunk
     encode.argtypes = [INT, POINTER, POINTER, *[ctypes.c_int64] * 3, POINTER]
     values = np.ascontiguousarray(values, np.float32)
     blocks = np.empty(gguf.quants.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
-    encode(kind, values.ctypes.data, blocks.ctypes.data, 0, *values.shape, None)
+    columns = None if importance is None else np.ascontiguousarray(importance, np.float32).ctypes
+    encode(kind, values.ctypes.data, blocks.ctypes.data, 0, *values.shape, columns)
     return blocks
 
 
