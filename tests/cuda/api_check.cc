@@ -27,6 +27,7 @@ struct Theirs<R(Parameters...)> : std::type_identity<TheirType<R>(TheirType<Para
 SAME_TYPE(Result, CUresult);
 SAME_TYPE(Attribute, CUdevice_attribute);
 SAME_TYPE(JitOption, CUjit_option);
+SAME_TYPE(JitInput, CUjitInputType);
 SAME_TYPE(KernelNodeParams, CUDA_KERNEL_NODE_PARAMS_v1);
 SAME_TYPE(Pointer, size_t);  // Linux has two 64-bit types, and cuda.h uses both.
 SAME_TYPE(CUdeviceptr, size_t);
@@ -65,6 +66,7 @@ SAME(Attribute::kComputeCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_
 SAME(Attribute::kComputeCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
 SAME(JitOption::kErrorLogBuffer, CU_JIT_ERROR_LOG_BUFFER);
 SAME(JitOption::kErrorLogBufferSizeBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
+SAME(JitInput::kPtx, CU_JIT_INPUT_PTX);
 SAME(kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
 
 }  // namespace lathe::cuda

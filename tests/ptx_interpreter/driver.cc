@@ -2,14 +2,18 @@
 // queued work runs only when something waits for it, and graph nodes in the reverse of their order.
 #include "tests/ptx_interpreter/driver.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <sstream>
 
 #include "absl/strings/str_cat.h"
 #include "tests/ptx_interpreter/settings.h"
@@ -65,6 +69,7 @@ struct Gpu {
   Handles<Stream, Queue> streams;
   Handles<Module, std::shared_ptr<ptx::Module>> modules;
   Handles<Function, std::weak_ptr<ptx::Kernel>> functions;
+  Handles<Link, std::string> links;  // PTX, and then its cubin.
   Handles<Graph, Nodes> graphs;
   Handles<GraphNode, std::pair<Graph, size_t>> nodes;
   Handles<GraphExec, std::shared_ptr<const Nodes>> executables;
@@ -188,6 +193,23 @@ Nodes InLaunchOrder(const Nodes& nodes) {
   };
   for (size_t i = nodes.size(); i-- > 0;) place(i);
   return order;
+}
+
+// The interpreter has no machine code, so it asks NVIDIA's assembler.
+std::string Assemble(const std::string& source, int sm) {
+  Require(!driver.settings.ptxas.empty(), kJitCompilerNotFound);
+  const std::string path =
+      std::filesystem::temp_directory_path() / absl::StrCat("stand-in-cuda-", getpid());
+  std::ofstream(path) << source;
+  const std::string command = absl::StrCat("'", driver.settings.ptxas, "' --gpu-name=sm_", sm, " '",
+                                           path, "' -o '", path, "'");
+  // NOLINTNEXTLINE(bugprone-command-processor): the test names the program.
+  const bool assembled = std::system(command.c_str()) == 0;
+  std::ostringstream cubin;
+  cubin << std::ifstream(path).rdbuf();
+  std::filesystem::remove(path);
+  Require(assembled, kInvalidPtx);
+  return cubin.str();
 }
 
 }  // namespace
@@ -440,6 +462,35 @@ Result cuModuleUnload(Module module) {
     const auto loaded = gpu->modules.Remove(module);
     for (const Pointer variable : loaded->variables) gpu->memory.Free(variable);
   });
+}
+
+Result cuLinkCreate_v2(unsigned count, JitOption*, void**, Link* link) {
+  CALL(kContext, "", {
+    Require(count == 0);
+    *link = gpu->links.Add({});
+  });
+}
+
+Result cuLinkAddData_v2(Link link, JitInput type, void* data, size_t bytes, const char*,
+                        unsigned count, JitOption*, void**) {
+  CALL(kContext, "", {
+    const auto* source = static_cast<const char*>(data);
+    Require(type == JitInput::kPtx && count == 0 && bytes > 0 && source[bytes - 1] == 0);
+    gpu->links[link] = source;
+  });
+}
+
+Result cuLinkComplete(Link link, void** cubin, size_t* bytes) {
+  CALL(kContext, "", {
+    std::string& code = gpu->links[link];
+    code = Assemble(code, SmOf(current.back()));
+    *cubin = code.data();
+    *bytes = code.size();
+  });
+}
+
+Result cuLinkDestroy(Link link) {
+  CALL(kContext, "", { gpu->links.Remove(link); });
 }
 
 Result cuGraphCreate(Graph* graph, unsigned flags) {

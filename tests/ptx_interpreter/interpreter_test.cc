@@ -175,6 +175,9 @@ TEST_F(Interpreter, StopsAtFaults) {
        ptx::kIllegalInstruction, "divergent barrier"},
       {"setp.lt.u32 %p0, %t, 9; @%p0 bar.sync 0;", ptx::kIllegalInstruction, "divergent barrier"},
       {"setp.eq.b32 %p0, %t, 5; @%p0 ret;" + ldmatrix, ptx::kIllegalInstruction, "divergent warp"},
+      {"mov.b32 %r4, 0x44445444; mma.sp.sync.aligned.m16n8k64.row.col.s32.s8.s8.s32 "
+       "{%r0, %r1, %r2, %r3}, {%t, %t, %t, %t}, {%t, %t, %t, %t}, {%t, %t, %t, %t}, %r4, 0;",
+       ptx::kIllegalInstruction, "invalid metadata"},
       {"st.shared.b32 [%slot], 0; ld.shared.b32 %r0, [tile];", ptx::kLaunchFailed,
        "read after another thread's write"},
       {"st.shared.b32 [%slot], 0;" + ldmatrix, ptx::kLaunchFailed,

@@ -21,7 +21,7 @@ enum class Flow : uint8_t { kNext, kBranch, kExit, kWholeWarp, kBarrier };
 
 // Every operand, constants too, is a row of 32 words, one per lane. A 64-bit one takes two rows.
 struct Instruction {
-  static constexpr int kGuard = 14;
+  static constexpr int kGuard = 17;
 
   Handler run;
   std::array<uint16_t, kGuard + 1> rows;  // In the order of the text; then the guard's.

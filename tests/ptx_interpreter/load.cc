@@ -50,7 +50,12 @@ class Tokens {
     const auto in_word = [](char c) {
       return absl::ascii_isalnum(c) || c == '.' || c == '%' || c == '_' || c == '$' || c == '"';
     };
-    const size_t length = std::ranges::find_if_not(rest_, in_word) - rest_.begin();
+    size_t length = 0;
+    while (length < rest_.size()) {
+      const size_t more = rest_.substr(length).starts_with("::") ? 2 : in_word(rest_[length]);
+      if (!more) break;
+      length += more;
+    }
     const Text token = std::exchange(next_, rest_.substr(0, std::max<size_t>(length, 1)));
     rest_.remove_prefix(next_.size());
     return token;

@@ -1,5 +1,6 @@
-// mma.sync on f16, with f32 sums.
+// mma.sync on f16, with f32 sums, and mma.sp on int8.
 #include <cstring>
+#include <numeric>
 
 #include "tests/ptx_interpreter/forms.h"
 #include "tests/ptx_interpreter/warp.h"
@@ -49,6 +50,43 @@ void Multiply(const Instruction& in, Warp& warp) {
   for (int i = 0; i < 4; ++i) operand(i) = result[i];
 }
 
+// 16 x 8 x 64, where A keeps two of each four values. Four lanes share a row of A, that row plus 8
+// and a column of B.
+template <bool kOrdered>
+void MultiplySparse(const Instruction& in, Warp& warp) {
+  constexpr int kA = 4, kB = 8, kC = 12, kMasks = 16;
+  const auto operand = [&](int i) -> Row& { return warp.rows[in.rows[i]]; };
+  int16_t a[16][64] = {}, b[8][64];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    for (int i = 0; i < 4; ++i) {
+      const auto kept = std::bit_cast<std::array<int8_t, 4>>(operand(kA + i)[lane]);
+      const int giver = lane / 4 * 4 + i;  // Of the masks of this row and half.
+      for (const int four : {0, 1}) {
+        const int chunk = lane % 4 * 2 + four;
+        const uint32_t mask = operand(kMasks)[giver] >> 4 * chunk;
+        const int first = mask & 3, second = mask >> 2 & 3;
+        if (first == second || (kOrdered && first > second)) {
+          warp.Fail(in, giver, kIllegalInstruction, "mma.sp with invalid metadata");
+        }
+        int16_t* values = &a[lane / 4 + i % 2 * 8][i / 2 * 32 + 4 * chunk];
+        std::copy_n(&kept[2 * four], 1, values + first);
+        std::copy_n(&kept[2 * four + 1], 1, values + second);
+      }
+      std::ranges::copy(std::bit_cast<std::array<int8_t, 4>>(operand(kB + i)[lane]),
+                        &b[lane / 4][16 * i + lane % 4 * 4]);
+    }
+  }
+  Row result[4];
+  for (int i = 0; i < 4; ++i) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int16_t* row = a[lane / 4 + i / 2 * 8];
+      result[i][lane] =
+          operand(kC + i)[lane] + std::inner_product(row, row + 64, b[lane % 4 * 2 + i % 2], 0);
+    }
+  }
+  for (int i = 0; i < 4; ++i) operand(i) = result[i];
+}
+
 }  // namespace
 
 void AddMatrixProducts(Forms& forms) {
@@ -56,6 +94,11 @@ void AddMatrixProducts(Forms& forms) {
       {Multiply<1>, "{W,W,W,W},{w,w},{w},{w,w,w,w}", {75, 65}, Flow::kWholeWarp});
   Add(forms, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32",
       {Multiply<2>, "{W,W,W,W},{w,w,w,w},{w,w},{w,w,w,w}", {80, 70}, Flow::kWholeWarp});
+  const char* sparse = "{W,W,W,W},{w,w,w,w},{w,w,w,w},{w,w,w,w},w,0";
+  Add(forms, "mma.sp.sync.aligned.m16n8k64.row.col.s32.s8.s8.s32",
+      {MultiplySparse<false>, sparse, {80, 71}, Flow::kWholeWarp});
+  Add(forms, "mma.sp::ordered_metadata.sync.aligned.m16n8k64.row.col.s32.s8.s8.s32",
+      {MultiplySparse<true>, sparse, {80, 85}, Flow::kWholeWarp});
 }
 
 }  // namespace lathe::ptx

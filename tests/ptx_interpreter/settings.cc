@@ -57,6 +57,7 @@ Settings Settings::FromEnvironment() {
   settings.version = Number(Variable("VERSION", "12080"));
   settings.newest_ptx = NewestPtx(settings.version);
   settings.log = Variable("LOG", "");
+  settings.ptxas = Variable("PTXAS", "");
   const std::vector<std::string> faults =
       absl::StrSplit(Variable("FAULT", ""), ';', absl::SkipEmpty());
   for (const std::string& fault : faults) {

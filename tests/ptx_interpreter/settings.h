@@ -24,6 +24,7 @@ struct Settings {
   int version = 0;
   int newest_ptx = 0;
   std::string log;
+  std::string ptxas;
   std::vector<Failure> failures;
   std::vector<std::pair<std::string, Sabotage>> sabotages;
 };

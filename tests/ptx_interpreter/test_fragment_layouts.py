@@ -1,4 +1,4 @@
-"""The interpreter's mma and ldmatrix against the layouts in CUTLASS's headers.
+"""The interpreter's mma, mma.sp and ldmatrix against the layouts in CUTLASS's headers.
 
 If the emitter and the interpreter shared a mistake, every model would still run right on the
 stand-in. So the instructions' names and layouts here are all read from CuTe.
@@ -42,6 +42,10 @@ def layout(atom, member):
     text = re.search(rf"using {member}\s*= (.*?);", body, re.S)[1]
     if text.isidentifier():
         text = re.search(rf"using {text}\s*= (.*?);", TRAITS, re.S)[1]
+    return evaluate(text)
+
+
+def evaluate(text):
     tuples = re.sub(r"[A-Za-z_\s]", "", text).replace("<", "(").replace(">", ")")
     mapping = pycute.Layout(*ast.literal_eval(tuples))
     return np.array([[mapping(t, v) for v in range(mapping.size() // 32)] for t in range(32)])
@@ -76,7 +80,7 @@ def run_warp(bin_dir):
         count, size = words.shape[1], c_size_t(words.nbytes)
         loads = "".join(f"ld.global.b32 %r{i}, [%mine+{4 * i}];" for i in range(count))
         stores = "".join(f"st.global.b32 [%mine+{4 * i}], %r{i};" for i in range(count))
-        text = f""".version 7.0 .target sm_80 .address_size 64
+        text = f""".version 8.5 .target sm_80 .address_size 64
             .visible .entry k(.param .u64 data) {{
               .reg .b32 %r<{count}>, %t; .reg .b64 %mine;
               mov.u32 %t, %tid.x; ld.param.b64 %mine, [data];
@@ -119,6 +123,36 @@ def test_mma(run_warp, atom):
     code = f"{instruction(atom)} {sums}, {registers(4, in_a)}, {registers(4 + in_a, in_b)}, {sums};"
     result = run_warp(code, np.hstack([c_words, a_words, b_words]))[:, :4]
     np.testing.assert_array_equal(result, fragments(a @ b.T + c, "CLayout", np.float32))
+
+
+@pytest.mark.parametrize("form", ["sp", "sp::ordered_metadata"])
+def test_sparse_mma(run_warp, form):
+    """CuTe has the layouts of this shape only for sm_120, where every 8-bit type shares them."""
+    assembly = headers("../cutlass/arch/mma_sparse_sm80.h")
+    name = re.search(rf"mma\.{form}\.sync[\w.]*k64[\w.]*s32\.s8\.s8\.s32", assembly)[0]
+    traits = headers("atom/mma_traits_sm120_sparse.hpp")
+    a_at, b_at, e_at, c_at = (
+        evaluate(re.search(rf"using {member}\s*= (Layout<.*?);", traits, re.S)[1])
+        for member in ("ALayout", "BLayout", "ELayout", "SM120_16x8_Row")
+    )
+    random = np.random.default_rng(0)
+    a, b, c = (random.integers(-128, 128, shape) for shape in ((16, 64), (8, 64), (16, 8)))
+    kept = (random.permuted(np.tile(np.arange(4), (16, 16, 1)), axis=-1) < 2).reshape(16, 64)
+
+    def fragments(matrix, at):
+        return matrix.flatten("F")[at]
+
+    a_words = fragments(a, a_at)[fragments(kept, a_at)].astype(np.int8).reshape(32, -1)
+    b_words = np.ascontiguousarray(fragments(b, b_at), np.int8)
+    # As cutlass::uncompress reads them: two bits for each kept value, from the lowest up.
+    places = np.nonzero(fragments(kept, e_at))[1].reshape(32, 16) % 4
+    masks = (places << 2 * np.arange(16)).sum(axis=1, keepdims=True).astype(np.uint32)
+    c_words = fragments(c, c_at).astype(np.int32)
+    words = np.hstack([part.view(np.uint32) for part in (c_words, a_words, b_words, masks)])
+    sums = registers(0, 4)
+    code = f"{name} {sums}, {registers(4, 4)}, {registers(8, 4)}, {sums}, %r12, 0;"
+    result = run_warp(code, words).view(np.int32)[:, :4]
+    np.testing.assert_array_equal(result, fragments((a * kept) @ b.T + c, c_at))
 
 
 @pytest.mark.parametrize(

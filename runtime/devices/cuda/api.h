@@ -35,6 +35,8 @@ enum class Attribute : int {
 
 enum class JitOption : int { kErrorLogBuffer = 5, kErrorLogBufferSizeBytes = 6 };
 
+enum class JitInput : int { kPtx = 1 };
+
 inline constexpr unsigned kStreamNonBlocking = 1;
 
 using Pointer = uint64_t;
@@ -42,6 +44,7 @@ using Context = struct CUctx_st*;
 using Stream = struct CUstream_st*;
 using Module = struct CUmod_st*;
 using Function = struct CUfunc_st*;
+using Link = struct CUlinkState_st*;
 using Graph = struct CUgraph_st*;
 using GraphNode = struct CUgraphNode_st*;
 using GraphExec = struct CUgraphExec_st*;
@@ -85,6 +88,11 @@ struct KernelNodeParams {
     void** values)                                                                             \
   X(cuModuleGetFunction, Function* function, Module module, const char* name)                  \
   X(cuModuleUnload, Module module)                                                             \
+  X(cuLinkCreate_v2, unsigned count, JitOption* options, void** values, Link* link)            \
+  X(cuLinkAddData_v2, Link link, JitInput type, void* data, size_t bytes, const char* name,    \
+    unsigned count, JitOption* options, void** values)                                         \
+  X(cuLinkComplete, Link link, void** cubin, size_t* bytes)                                    \
+  X(cuLinkDestroy, Link link)                                                                  \
   X(cuGraphCreate, Graph* graph, unsigned flags)                                               \
   X(cuGraphAddKernelNode, GraphNode* node, Graph graph, const GraphNode* dependencies,         \
     size_t count, const KernelNodeParams* params)                                              \
