@@ -154,8 +154,13 @@ absl::StatusOr<std::vector<float>> Run(const Checkpoint& model, const DeviceInfo
 }  // namespace
 
 absl::StatusOr<std::vector<Decision>> CheckDevice(const DeviceInfo& device) {
+  std::vector<const Format*> formats;
+  // A sparse format has kernels of its own where it is alone in a launch, so it takes half a model.
+  for (const Format* format : AllFormats()) {
+    formats.insert(format->sparse() ? formats.begin() : formats.end(), format->sparse() ? 4 : 1,
+                   format);
+  }
   // A software device would take many minutes to compile all formats, so it gets one model.
-  std::vector<const Format*> formats = AllFormats();
   if (device.software) {
     formats.clear();
     for (const char* name : {"q4_k", "q4_k", "q6_k", "bf16", "q4_0", "q4_0", "q8_0", "q6_k"}) {

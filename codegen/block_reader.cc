@@ -116,7 +116,9 @@ Val BlockReader::PlaneQuad(int plane, int first_weight) {
                  ByPlace(first_weight + 2, description.power));
   }
   Val bytes;
-  if (description.by_entry()) {
+  if (period == 2) {
+    bytes = Bytes(plane, first_weight, 0);
+  } else if (description.by_entry()) {
     const int within = first_weight % (4 * period);
     bytes = RepeatByte(Bytes(plane, first_weight - within, 0), within / period);
   } else {
@@ -138,9 +140,31 @@ Val BlockReader::CodebookQuad(const Expression& e, int first_weight) {
   return entries_.at(key).Quad(first_weight - first);
 }
 
+Val BlockReader::Masks(const Expression& e, int first_weight) {
+  constexpr int kEach = 0x01010101;
+  const Val masks = Bytes(e.mask().plane(), first_weight, 0);
+  // The first pair may be 1 if the second is 2 or 3, and 2 if that is 3. A second of 0 becomes 1.
+  const Val allowed = (masks ^ masks >> 1) & masks >> 3 & kEach;
+  const Val kept = masks & (allowed | (allowed & masks >> 2) << 1 | 12 * kEach);
+  return kept | ((masks ^ 8 * kEach) >> 1 & 4 * kEach);
+}
+
+// Either half of eight weights has both kept pairs, one of them in either of its places, or none.
+Val BlockReader::MaskedQuad(const Expression& e, int first_weight) {
+  const Val mask = Masks(e, first_weight / 32 * 32) >> first_weight % 32 / 8 * 8;
+  const Val both = Quad(e.kept(), first_weight / 8 * 8);
+  if (first_weight % 8 == 0) {
+    const Val first = Select(Equal(mask & 2, 0), (both & 0xFFFF) << ((mask & 1) << 4), 0);
+    return Select(Equal(mask & 8, 0), both, first);
+  }
+  const Val second = Select(Equal(mask & 8, 0), 0, both >> 16 << ((mask & 4) << 2));
+  return Select(Equal(mask & 2, 0), second, both);
+}
+
 Val BlockReader::Quad(const Expression& e, int first_weight) {
   if (e.kind() == Kind::kConstant) return Val((e.low() & 255) * 0x01010101).As(I32[lanes_]);
   if (e.kind() == Kind::kPlane) return PlaneQuad(e.plane(), first_weight);
+  if (e.kind() == Kind::kMasked) return MaskedQuad(e, first_weight);
   if (e.kind() == Kind::kLookup) {
     return e.span() > 1 ? CodebookQuad(e, first_weight)
                         : LookUpBytes(e.table(), Quad(e.index(), first_weight));

@@ -32,7 +32,11 @@ class BlockReader {
   virtual Val Elements(int plane, int first_weight, int count, int stride);
 
   // An integer expression modulo 256, as I8: four weights per row. A single row may ask for more.
+  // Of what a mask keeps, it gives the four values that the next eight weights have.
   Val Codes(const Expression& e, int first_weight, int weights = 4);
+  // The masks of a sparse code for 32 weights, one to a byte of an I32 per row. They are put in
+  // order, as by KeptPairs::Of.
+  Val Masks(const Expression& e, int first_weight);
   // An expression as F32: one weight per row. A single row may ask for more.
   Val Floats(const Expression& e, int first_weight, int weights = 1);
   // The weight itself, as F32.
@@ -56,6 +60,7 @@ class BlockReader {
   Val Quad(const Expression& e, int first_weight);
   Val PlaneQuad(int plane, int first_weight);
   Val CodebookQuad(const Expression& e, int first_weight);
+  Val MaskedQuad(const Expression& e, int first_weight);
   Val PlaneFloats(int plane, int first_weight, int weights);
 
   const Layout* layout_;

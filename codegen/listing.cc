@@ -80,13 +80,13 @@ absl::StatusOr<Listing> List(const Emitted& emitted, std::span<const GpuTarget> 
   Listing listing;
   for (Kernel& kernel : program.kernels) {
     std::vector<size_t>& functions = listing.kernels.emplace_back();
-    for (const Stage& stage : llvm::concat<Stage>(kernel.stages, kernel.twin)) {
-      if (stage.code.empty()) continue;
+    for (const Stage* stage : AllStages(kernel)) {
+      if (stage->code.empty()) continue;
       const std::string text =
-          Cat(comment, "kernel ", stage.name, '\n', comment, kernel.label, '\n', stage.code);
+          Cat(comment, "kernel ", stage->name, '\n', comment, kernel.label, '\n', stage->code);
       listing.whole += text;
       functions.push_back(listing.functions.size());
-      listing.functions.push_back({stage.name, WithoutTables(text)});
+      listing.functions.push_back({stage->name, WithoutTables(text)});
     }
   }
   return listing;

@@ -67,23 +67,24 @@ static mlir::ParseResult ParseSetting(mlir::AsmParser& parser, llvm::StringRef n
 mlir::Type WeightType::parse(mlir::AsmParser& parser) {
   const llvm::SMLoc at = parser.getCurrentLocation();
   llvm::SmallVector<int64_t> shape;
-  llvm::StringRef format;
+  std::string format;
   int64_t panel = 0;
   if (parser.parseLess() || parser.parseDimensionList(shape, false, false) || parser.parseComma() ||
-      parser.parseKeyword(&format) || ParseSetting(parser, "panel", panel) ||
+      parser.parseKeywordOrString(&format) || ParseSetting(parser, "panel", panel) ||
       parser.parseGreater()) {
     return {};
   }
   if (shape.size() == 2) shape.insert(shape.begin(), 1);
   if (shape.size() != 3) shape = {0, 0, 0};
-  return parser.getChecked<WeightType>(at, parser.getContext(), shape[1], shape[2], format, panel,
-                                       shape[0]);
+  return parser.getChecked<WeightType>(at, parser.getContext(), shape[1], shape[2],
+                                       llvm::StringRef(format), panel, shape[0]);
 }
 
 void WeightType::print(mlir::AsmPrinter& printer) const {
   printer << '<';
   if (getMatrices() > 1) printer << getMatrices() << 'x';
-  printer << getRows() << 'x' << getWidth() << ", " << getFormatName();
+  printer << getRows() << 'x' << getWidth() << ", ";
+  printer.printKeywordOrString(getFormatName());
   if (getPanel() != 0) printer << ", panel = " << getPanel();
   printer << '>';
 }

@@ -30,7 +30,9 @@ std::string Describe(mlir::Operation* core) {
     if (auto weight = mlir::dyn_cast<graph::WeightType>(type)) words.insert(weight.getFormatName());
   }
   if (matmul) add_ops(matmul.getEpilogue());
-  return llvm::join(words, "_");
+  std::string name = llvm::join(words, "_");
+  std::ranges::replace(name, '-', '_');
+  return name;
 }
 
 void Outline(mlir::Operation* op, mlir::Operation* caller, mlir::SymbolTable& symbols) {

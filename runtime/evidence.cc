@@ -1,5 +1,6 @@
 #include "runtime/evidence.h"
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,20 +12,31 @@
 namespace lathe {
 namespace {
 
+void AppendStages(std::string& key, const std::vector<Stage>& stages) {
+  AppendInteger(key, stages.size());
+  for (const Stage& stage : stages) {
+    AppendBlock(key, stage.code);
+    AppendBlock(key, Cat(stage.units, ' ', stage.rows_per_task, ' ', stage.tasks_per_group, ' ',
+                         stage.threads, ' ', stage.scratch_bytes));
+  }
+}
+
 std::string VerdictKey(const Kernel& kernel, const DeviceInfo& device) {
   std::string key(ApiName(device.api));
   AppendBlock(key, device.name);
   AppendBlock(key, device.driver);
-  for (const auto* stages : {&kernel.stages, &kernel.twin}) {
-    AppendInteger(key, stages->size());
-    for (const Stage& stage : *stages) {
-      AppendBlock(key, stage.code);
-      AppendBlock(key, Cat(stage.units, ' ', stage.rows_per_task, ' ', stage.tasks_per_group, ' ',
-                           stage.threads, ' ', stage.scratch_bytes));
-    }
-  }
+  AppendStages(key, kernel.stages);
+  AppendStages(key, kernel.twin);
   return key;
 }
+
+std::string RaceKey(const Kernel& kernel, const DeviceInfo& device) {
+  std::string key = "race " + VerdictKey(kernel, device);
+  for (const Rival& rival : kernel.rivals) AppendStages(key, rival.stages);
+  return key;
+}
+
+std::string Microseconds(double seconds) { return Cat(std::round(seconds * 1e7) / 10, " us"); }
 
 class Examiner {
  public:
@@ -36,7 +48,7 @@ class Examiner {
         verdicts_(verdicts),
         tallies_(devices.size()) {}
 
-  // The launch's kernel, or else its twin.
+  // The launch's kernel or a faster rival, or else its twin.
   absl::StatusOr<LoadedKernel> Choose(const Phase& phase, const Launch& launch) {
     const Kernel& kernel = program_.kernels[launch.kernel];
     Device& device = devices_[kernel.device];
@@ -44,6 +56,12 @@ class Examiner {
     if (kernel.twin.empty()) {
       ++tally.plain;
       return LoadedKernel::Load(device, kernel.stages);
+    }
+
+    if (std::optional<LoadedKernel> winner = LoadKnownWinner(kernel)) {
+      ++tally.agreed;
+      ++tally.remembered;
+      return *std::move(winner);
     }
 
     const std::string key = VerdictKey(kernel, device.info());
@@ -62,18 +80,18 @@ class Examiner {
       ASSIGN_OR_RETURN(twin, LoadedKernel::Load(device, kernel.twin));
     }
     if (!known && verdict.fault.empty()) {
-      if (!probe_) probe_.emplace(program_, devices_, weights_);
-      ASSIGN_OR_RETURN(verdict, probe_->Compare(phase, launch, *tuned, twin));
+      ASSIGN_OR_RETURN(verdict, probe().Compare(phase, launch, *tuned, twin));
       // Without a cache that can be written, the check is just made again.
       if (verdict.conclusive) verdicts_.PutVerdict(key, verdict.fault).IgnoreError();
     }
     if (verdict.fault.empty()) {
       ++(verdict.conclusive ? tally.agreed : tally.undecided);
-      return tuned;
+      if (kernel.rivals.empty() || !verdict.conclusive) return tuned;
+      return Race(phase, launch, *std::move(tuned));
     }
     ++tally.replaced;
-    fallbacks_.push_back({Cat("kernel ", kernel.name), "its plain twin",
-                          Cat("on ", DeviceLabel(device.info()), ' ', verdict.fault), true});
+    findings_.push_back({Cat("kernel ", kernel.name), "its plain twin",
+                         Cat("on ", DeviceLabel(device.info()), ' ', verdict.fault), true});
     return twin;
   }
 
@@ -88,7 +106,7 @@ class Examiner {
                " verdicts were cached, and ", plain, " plain kernels need none",
                undecided > 0 ? Cat("; ", undecided, " twins gave nothing to compare with") : "")});
     }
-    report.insert(report.end(), fallbacks_.begin(), fallbacks_.end());
+    report.insert(report.end(), findings_.begin(), findings_.end());
     return report;
   }
 
@@ -101,13 +119,75 @@ class Examiner {
     int remembered = 0;
   };
 
+  Probe& probe() {
+    if (!probe_) probe_.emplace(program_, devices_, weights_);
+    return *probe_;
+  }
+
+  void NoteWinner(const Kernel& kernel, const std::string& form, const std::string& why) {
+    findings_.push_back({Cat("kernel ", kernel.name), form,
+                         Cat("on ", DeviceLabel(devices_[kernel.device].info()), ' ', why)});
+  }
+
+  // Only a kernel that agreed with its twin has raced. An entry is the winner's form, and the
+  // times.
+  std::optional<LoadedKernel> LoadKnownWinner(const Kernel& kernel) {
+    if (kernel.rivals.empty()) return std::nullopt;
+    Device& device = devices_[kernel.device];
+    const std::optional<std::string> entry = verdicts_.GetVerdict(RaceKey(kernel, device.info()));
+    if (!entry) return std::nullopt;
+    const std::string form = entry->substr(0, entry->find('\n'));
+    const auto rival = std::ranges::find(kernel.rivals, form, &Rival::form);
+    absl::StatusOr<LoadedKernel> winner =
+        LoadedKernel::Load(device, rival == kernel.rivals.end() ? kernel.stages : rival->stages);
+    if (!winner.ok()) return std::nullopt;
+    NoteWinner(kernel, form, entry->substr(entry->find('\n') + 1));
+    return *std::move(winner);
+  }
+
+  // A rival must give the very bits of `best`, which has agreed with the twin. So the choice
+  // changes no result.
+  absl::StatusOr<LoadedKernel> Race(const Phase& phase, const Launch& launch, LoadedKernel best) {
+    const Kernel& kernel = program_.kernels[launch.kernel];
+    Device& device = devices_[kernel.device];
+    ASSIGN_OR_RETURN(Probe::Trial fastest, probe().Time(phase, launch, best));
+    std::string form = kernel.form;
+    std::string why = Cat(form, " takes ", Microseconds(fastest.seconds));
+    bool conclusive = true;
+    for (const Rival& rival : kernel.rivals) {
+      absl::StatusOr<LoadedKernel> loaded = LoadedKernel::Load(device, rival.stages);
+      absl::StatusOr<Probe::Trial> trial = loaded.ok()
+                                               ? probe().Time(phase, launch, *loaded)
+                                               : absl::StatusOr<Probe::Trial>(loaded.status());
+      if (IsDeviceFault(trial.status())) return trial.status();
+      why += Cat(", and ", rival.form, ' ');
+      if (!trial.ok()) {
+        why += Cat("does not run: ", trial.status().message());
+        conclusive = false;
+      } else if (trial->written != fastest.written) {
+        why += "gives other bits";
+      } else {
+        why += Microseconds(trial->seconds);
+        if (trial->seconds >= fastest.seconds) continue;
+        fastest.seconds = trial->seconds;
+        form = rival.form;
+        best = *std::move(loaded);
+      }
+    }
+    if (conclusive) {
+      verdicts_.PutVerdict(RaceKey(kernel, device.info()), Cat(form, '\n', why)).IgnoreError();
+    }
+    NoteWinner(kernel, form, why);
+    return best;
+  }
+
   const Program& program_;
   DeviceSet& devices_;
   std::span<const DeviceAddress> weights_;
   const CompileCache& verdicts_;
   std::optional<Probe> probe_;
   std::vector<Tally> tallies_;  // Per device.
-  std::vector<Decision> fallbacks_;
+  std::vector<Decision> findings_;
 };
 
 }  // namespace

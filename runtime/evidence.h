@@ -1,4 +1,5 @@
 // Loads a program's kernels, and trusts a GPU's only once they have agreed with their twins there.
+// Of a kernel and its rivals, it takes the fastest.
 #pragma once
 
 #include <span>

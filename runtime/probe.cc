@@ -1,6 +1,7 @@
 #include "runtime/probe.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -34,6 +35,10 @@ constexpr double kTolerance = 4 * kRoundingError;
 constexpr int64_t kLeastChoices = 6;  // Enough if they all agree.
 constexpr int64_t kMostChoices = 24;
 constexpr int64_t kMostNearTies = 6;
+
+// A kernel is timed until either of these is reached.
+constexpr int kMostTimings = 32;
+constexpr double kTimingSeconds = 0.005;
 
 // Each row's error is judged against its RMS, and each value's against the largest, which shows a
 // few wrong values in a wide row. Rounding errs as much in a row that happens to come out small, so
@@ -127,14 +132,24 @@ int64_t WidestSelection(const Phase& phase) {
   return widest;
 }
 
-absl::Status Run(Device& device, const Workspace& workspace, const Launch& launch,
-                 const LoadedKernel& kernel) {
+absl::StatusOr<std::unique_ptr<Recording>> Record(Device& device, const Workspace& workspace,
+                                                  const Launch& launch,
+                                                  const LoadedKernel& kernel) {
   std::vector<Dispatch> dispatches(kernel.stages.size());
   for (size_t i = 0; i < dispatches.size(); ++i) workspace.Bind(launch, kernel, i, dispatches[i]);
-  ASSIGN_OR_RETURN(const std::unique_ptr<Recording> recording, device.Record(dispatches));
-  absl::Status status = device.Launch(*recording);
+  return device.Record(dispatches);
+}
+
+absl::Status Run(Device& device, Recording& recording) {
+  absl::Status status = device.Launch(recording);
   status.Update(device.Wait());
   return status;
+}
+
+absl::Status Run(Device& device, const Workspace& workspace, const Launch& launch,
+                 const LoadedKernel& kernel) {
+  ASSIGN_OR_RETURN(const auto recording, Record(device, workspace, launch, kernel));
+  return Run(device, *recording);
 }
 
 }  // namespace
@@ -317,6 +332,30 @@ absl::StatusOr<Verdict> Probe::Compare(const Phase& phase, const Launch& launch,
     }
   }
   return Verdict{.conclusive = conclusive};
+}
+
+absl::StatusOr<Probe::Trial> Probe::Time(const Phase& phase, const Launch& launch,
+                                         const LoadedKernel& kernel) {
+  const int64_t index = program_.kernels[launch.kernel].device;
+  Device& device = devices_[index];
+  if (workspace_.shape().phase != &phase) RETURN_IF_ERROR(Prepare(phase));
+  FindAreas(launch, index);
+  ASSIGN_OR_RETURN(const auto recording, Record(device, workspace_, launch, kernel));
+  RETURN_IF_ERROR(Fill(device, 0));
+  RETURN_IF_ERROR(Run(device, *recording));
+  ASSIGN_OR_RETURN(const std::vector<Values> areas, Read(device));
+
+  Trial trial = {.seconds = HUGE_VAL};
+  for (const Values& values : areas) trial.written += AsText(std::as_bytes(std::span(values)));
+  double spent = 0;
+  for (int i = 0; i < kMostTimings && spent < kTimingSeconds; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    RETURN_IF_ERROR(Run(device, *recording));
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    trial.seconds = std::min(trial.seconds, taken.count());
+    spent += taken.count();
+  }
+  return trial;
 }
 
 }  // namespace lathe

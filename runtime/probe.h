@@ -1,4 +1,5 @@
-// Runs one launch with a kernel and then with its twin, and compares what they write.
+// Runs one launch with a kernel and then with its twin, and compares what they write. It also times
+// a launch.
 #pragma once
 
 #include <array>
@@ -34,6 +35,12 @@ class Probe {
   // An error is the device's or the twin's.
   absl::StatusOr<Verdict> Compare(const Phase& phase, const Launch& launch,
                                   const LoadedKernel& kernel, const LoadedKernel& twin);
+
+  struct Trial {
+    std::string written;  // The same for two kernels just if they give the same bits.
+    double seconds = 0;   // The least of some launches, with the wait for each.
+  };
+  absl::StatusOr<Trial> Time(const Phase& phase, const Launch& launch, const LoadedKernel& kernel);
 
  private:
   // Memory that the launch may touch. At each start are `rows` rows of `width` values, `stride`

@@ -67,6 +67,11 @@ struct Cost {
   int64_t state_bytes = 0;          // Read or written, for each sequence.
 };
 
+struct Rival {
+  std::string form;  // Such as "two-pass".
+  std::vector<Stage> stages;
+};
+
 // Each stage ends before the next one starts.
 struct Kernel {
   std::string name;
@@ -76,8 +81,22 @@ struct Kernel {
   std::vector<Stage> twin;
   Cost cost;
   int64_t workspace = 0;  // If not 0, a launch's last binding has so many bytes a row for its use.
-  std::string label;  // Those of all its launches, or of the weights that it loads, in one.
+  std::string label;      // Those of all its launches, or of the weights that it loads, in one.
+  // On a GPU: other ways to the very bits of `stages`. Each device runs its fastest.
+  std::vector<Rival> rivals;
+  std::string form;  // What tells `stages` from those.
 };
+
+// Pointers to a kernel's own stages, its rivals' and then its twin's.
+auto AllStages(auto& kernel) {
+  std::vector<decltype(kernel.stages.data())> all;
+  for (auto& stage : kernel.stages) all.push_back(&stage);
+  for (auto& rival : kernel.rivals) {
+    for (auto& stage : rival.stages) all.push_back(&stage);
+  }
+  for (auto& stage : kernel.twin) all.push_back(&stage);
+  return all;
+}
 
 // Where each stage and each subroutine starts in Program::code, by name.
 using Functions = std::map<std::string, int64_t>;

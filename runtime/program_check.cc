@@ -52,10 +52,11 @@ absl::Status CheckStage(const Program& program, const Stage& stage, bool gpu) {
 absl::Status CheckKernel(const Program& program, const Kernel& kernel) {
   RETURN_IF_ERROR(IsDevice(program, kernel.device));
   if (kernel.device == 0 && !kernel.twin.empty()) return Invalid("only a GPU's may have a twin");
-  for (const auto* stages : {&kernel.stages, &kernel.twin}) {
-    for (const Stage& stage : *stages) {
-      RETURN_IF_ERROR(CheckStage(program, stage, kernel.device > 0));
-    }
+  for (const Rival& rival : kernel.rivals) {
+    if (rival.stages.size() != kernel.stages.size()) return Invalid("a rival has other stages");
+  }
+  for (const Stage* stage : AllStages(kernel)) {
+    RETURN_IF_ERROR(CheckStage(program, *stage, kernel.device > 0));
   }
   return absl::OkStatus();
 }

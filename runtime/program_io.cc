@@ -10,7 +10,24 @@ LATHE_SERIALIZED_FIELDS(Stage, name, entry, units, rows_per_task, scratch_bytes,
                         tasks_per_group, work, work_per_position)
 LATHE_SERIALIZED_FIELDS(Cost, arithmetic, weight_bytes, row_bytes, row_operations, page_bytes,
                         position_operations, window, idle_positions, state_bytes)
-LATHE_SERIALIZED_FIELDS(Kernel, name, stages, device, twin, cost, workspace, label)
+LATHE_SERIALIZED_FIELDS(Rival, form, stages)
+
+// Older artifacts have no rivals, so only a kernel that has some stores them.
+inline void to_json(nlohmann::json& json, const Kernel& kernel) {
+  const auto& [name, stages, device, twin, cost, workspace, label, rivals, form] = kernel;
+  json = {{"name", name}, {"stages", stages},       {"device", device}, {"twin", twin},
+          {"cost", cost}, {"workspace", workspace}, {"label", label}};
+  if (!rivals.empty()) json.update({{"rivals", rivals}, {"form", form}});
+}
+
+inline void from_json(const nlohmann::json& json, Kernel& kernel) {
+  kernel = {json.at("name"),       json.at("stages"),
+            json.at("device"),     json.at("twin"),
+            json.at("cost"),       json.at("workspace"),
+            json.at("label"),      json.value("rivals", std::vector<Rival>()),
+            json.value("form", "")};
+}
+
 LATHE_SERIALIZED_FIELDS(Binding, kind, value, written, stride, content, limit, identity)
 LATHE_SERIALIZED_FIELDS(Transfer, from_device, offset, bytes)
 LATHE_SERIALIZED_FIELDS(Launch, kernel, wanted_rows, bindings, transfers, label)

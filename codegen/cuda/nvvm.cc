@@ -15,6 +15,7 @@ using Values = llvm::SmallVector<Value, 4>;
 constexpr int kGlobalSpace = 1;
 constexpr int kSharedSpace = 3;
 constexpr int kAmpere = 80;  // The first with asynchronous copies and products 16 deep.
+constexpr int kBlackwell = 100;
 
 // A value becomes one register, or a tile those that each thread of a warp holds of it, in the
 // order of mma.m16n8k16's operands: four pairs of halves for A, two for B, and four floats for C.
@@ -170,6 +171,12 @@ class Lowering {
     }
     return c;
   }
+  // The form that promises ordered masks needs PTX 8.5, which the older targets' drivers may lack.
+  Values MultiplySparse(Values operands) {
+    operands.push_back(Int(0));  // Every thread gives masks.
+    const std::string form = sm_ >= kBlackwell ? "mma.sp.ordered.metadata" : "mma.sp";
+    return CallForSeveral(form + ".m16n8k64.row.col.s8", i32_, 4, operands);
+  }
   // Four lanes hold a row, two columns each, and the row eight further down.
   void StoreTile(Value offset, llvm::ArrayRef<Value> c, int stride) {
     const Value lane = Make<LLVM::AddOp>(ByLane(4, 8, stride), ByLane(1, 4, 8));
@@ -263,6 +270,7 @@ class Lowering {
         .Case([&](simt::TileZeroOp) { return Values(4, Make<LLVM::ZeroOp>(f32_)); })
         .Case([&](simt::TileLoadOp load) { return LoadTile(load, in[0]); })
         .Case([&](simt::TileMultiplyOp) { return MultiplyTiles(in); })
+        .Case([&](simt::SparseMultiplyOp) { return MultiplySparse(in); })
         .Case([&](mlir::scf::ForOp loop) { return LowerLoop(loop, in); });
   }
 

@@ -22,9 +22,7 @@ absl::Status EmitAll(mlir::ModuleOp functions, std::span<const GpuTarget> target
   std::vector<std::pair<Stage*, const GpuTarget*>> jobs;
   for (Kernel& kernel : program.kernels) {
     if (kernel.device == 0) continue;
-    for (Stage& stage : llvm::concat<Stage>(kernel.stages, kernel.twin)) {
-      jobs.emplace_back(&stage, &targets[kernel.device - 1]);
-    }
+    for (Stage* stage : AllStages(kernel)) jobs.emplace_back(stage, &targets[kernel.device - 1]);
   }
   const auto run = [&](Stage& stage, const GpuTarget& target) -> absl::Status {
     const mlir::OwningOpRef<simt::KernelOp> kernel = Legalize(functions, stage);

@@ -15,7 +15,7 @@ namespace lathe::gpu {
 // Loads the dialects that emitting and lowering need.
 void PrepareContext(mlir::MLIRContext& context);
 
-// Gives every stage of the program's GPU kernels, and of their twins, its code.
+// Gives every stage of the program's GPU kernels, their rivals and their twins its code.
 absl::Status Compile(mlir::ModuleOp functions, std::span<const GpuTarget> targets, int threads,
                      Program& program);
 

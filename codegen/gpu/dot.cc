@@ -4,6 +4,7 @@
 // starts from the zero point's share, unless there are offsets to take it in.
 #include "codegen/gpu/dot.h"
 
+#include "codegen/gpu/sparse_dot.h"
 #include "codegen/math.h"
 
 namespace lathe::gpu {
@@ -30,7 +31,16 @@ Dot::Dot(llvm::StringRef arithmetic, std::span<const Format* const> formats)
   }
 }
 
+Dot Dot::Sparse() {
+  Dot dot("int8");
+  dot.kind_ = Kind::kSparse;
+  return dot;
+}
+
+int Dot::step() const { return floats() ? 8 : sparse() ? SparseDot::kDepth : kRecordValues; }
+
 int Dot::RecordWords(int values) const {
+  if (sparse()) return values / SparseDot::kDepth * (SparseDot::kRecordBytes / 4);
   if (kind_ == Kind::kBytes) return values / kRecordValues * (kCodeWords + 4);
   return halves() ? values / 2 : values;
 }
@@ -41,9 +51,10 @@ int Dot::OperandWords(int values) const {
 }
 
 Val Dot::Record(Val values) const {
-  if (kind_ != Kind::kBytes) return halves() ? PackHalves(values) : Bitcast(values, I32);
+  if (halves() || floats()) return halves() ? PackHalves(values) : Bitcast(values, I32);
   const Val largest = LargestMagnitude(values);
   const Val codes = RoundToInteger(values * Select(largest > 1e-30, kLargestInput / largest, 0));
+  if (sparse()) return SparseDot::Record(codes, largest / kLargestInput);
   const Val by_half = Permute(codes, kRecordValues, [](int i) { return i % 2 * 16 + i / 2; });
   const Val sums = Fold(by_half, Sum, 2);
   return Concatenate(Vals{Bitcast(Convert(codes, I8), I32), Bitcast(largest / kLargestInput, I32),

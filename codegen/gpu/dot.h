@@ -15,15 +15,18 @@ class Dot {
 
   // `arithmetic` is as in kernel.define. One set of operands serves all the formats.
   explicit Dot(llvm::StringRef arithmetic, std::span<const Format* const> formats = {});
+  // It only makes records, and SparseDot multiplies them.
+  static Dot Sparse();
 
   bool halves() const { return kind_ == Kind::kHalves; }
   bool floats() const { return kind_ == Kind::kFloats; }
-  // The fewest values that Accumulate takes.
-  int step() const { return floats() ? 8 : kRecordValues; }
+  bool sparse() const { return kind_ == Kind::kSparse; }
+  // The fewest values that a product takes.
+  int step() const;
   int RecordWords(int values) const;
   int OperandWords(int values) const;
 
-  // Of kRecordValues values, as I32.
+  // As I32. With int8 it takes one step's values.
   Val Record(Val values) const;
   // Of the reader's group, each as I32 with a lane per row of the weight.
   Vals Operands(GroupReader& reader) const;
@@ -31,7 +34,7 @@ class Dot {
   Val Accumulate(Val sums, const Vals& operands, Val record) const;
 
  private:
-  enum class Kind : uint8_t { kBytes, kHalves, kFloats };
+  enum class Kind : uint8_t { kBytes, kSparse, kHalves, kFloats };
 
   Kind kind_;
   int runs_ = 1;  // How many scales a group of weights has.

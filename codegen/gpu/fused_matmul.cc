@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "codegen/choice.h"
+#include "codegen/gpu/sparse_dot.h"
 #include "codegen/math.h"
 
 namespace lathe::gpu {
@@ -74,6 +75,7 @@ FusedMatmul::FusedMatmul(kernel::FusedMatmulOp op, GpuEmitter& emitter, bool pla
 Dot FusedMatmul::DotFor(const Output& output) const {
   const llvm::StringRef arithmetic = emitter_.define().getArithmetic().value_or("f32");
   if (plain_ || (arithmetic == "int8" && !IsQuantized(op_, output))) return Dot("f32");
+  if (arithmetic == "int8" && SparseDot::Serves(op_, emitter_.target())) return Dot::Sparse();
   return Dot(arithmetic, llvm::map_to_vector(output.weights, [&](unsigned n) {
                return &WeightTypeOf(op_, n).format();
              }));
@@ -175,18 +177,19 @@ void FusedMatmul::Prepare(Task& task, const Team& team, Row& row, const Dot& dot
     factor = NanUnlessFinite(Bitcast(bits, F32), Bitcast((267 - exponent) << 23, F32));
     If(Equal(team.member, 0), [&] { Store(records - kFactorBytes, (exponent - 13) << 23); });
   }
-  const int step = dot.floats() ? kQuad : dot.halves() ? 2 * kQuad : Dot::kRecordValues;
+  const int step = dot.floats() ? kQuad : dot.halves() ? 2 * kQuad : dot.step();
   const auto record = [&](Val column, Val values) {
     Store(records + column / step * (4 * dot.RecordWords(step)),
           dot.Record(dot.halves() ? values * factor : values));
   };
   const int64_t padded = RoundUp(width, kDepth);
-  if (step < Dot::kRecordValues || llvm::none_of(Ancestry(input), SumsSlots)) {
+  const bool many_loads = dot.sparse() || llvm::any_of(Ancestry(input), SumsSlots);
+  if (step < Dot::kRecordValues || !many_loads) {
     return For(team.member * step, padded, team.size * step,
                [&](Val column) { record(column, read(column, step)); });
   }
-  // A record's loads from every slot would not fit a thread's registers, so four threads share
-  // them.
+  // A long record's loads, or those from every slot, would not fit a thread's registers. So several
+  // threads share them.
   constexpr int kPart = Dot::kRecordValues / 4;
   const Val own = task.scratch.Take(4 * kPart * team.size) + team.member * (4 * kPart);
   For(0, padded, team.size * kPart, [&](Val first) {

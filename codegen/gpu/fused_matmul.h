@@ -47,6 +47,8 @@ class FusedMatmul {
   };
 
   const Slots& slots() const { return slots_; }
+  // If so, every output is.
+  bool sparse() const { return records_[0].sparse(); }
   Val Records(const Task& task, const Dot& dot, Slot slot) const;
   Packed Weight(const Task& task, const Output& output, size_t n, Val matrix) const;
 

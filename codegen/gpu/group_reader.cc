@@ -13,6 +13,11 @@ int GroupBytes(const Layout& layout, int values) {
   return 0;
 }
 
+GroupReader::Place Locate(const Packed& weight, Val group) {
+  const int groups = weight.layout().values() / weight.group_values();
+  return {group / groups, group % groups, weight.group_values()};
+}
+
 }  // namespace
 
 Packed::Packed(graph::WeightType type, Val address)
@@ -21,19 +26,21 @@ Packed::Packed(graph::WeightType type, Val address)
       width_(type.getWidth()),
       address_(address) {}
 
-Val Packed::BlockOf(Val row, Val group) const {
+Val Packed::BlockAddress(Val row, Val block) const {
   const int panel = layout_.panel();
-  return address_ + row / panel * layout_.Bytes(panel, width_) +
-         group / (layout_.values() / group_values()) * (panel * layout_.bytes());
+  return address_ + row / panel * layout_.Bytes(panel, width_) + block * (panel * layout_.bytes());
 }
 
 GroupReader::GroupReader(const Packed& weight, Val first_row, Val group, int lanes)
-    : BlockReader(weight.layout(), weight.BlockOf(first_row, group),
+    : GroupReader(weight, first_row, Locate(weight, group), lanes) {}
+
+GroupReader::GroupReader(const Packed& weight, Val first_row, const Place& place, int lanes)
+    : BlockReader(weight.layout(), weight.BlockAddress(first_row, place.block),
                   first_row % weight.layout().panel(), lanes),
       layout_(weight.layout()),
-      values_(weight.group_values()),
+      values_(place.values),
       groups_(layout_.values() / values_),
-      within_(group % groups_),
+      within_(place.number),
       own_(Moved(within_ * GroupBytes(layout_, values_))) {}
 
 Val GroupReader::Elements(int plane, int first_weight, int count, int stride) {

@@ -17,7 +17,8 @@ class Packed {
   int group_values() const { return std::min(layout_.values(), 32); }
   int64_t groups() const { return CeilDiv(width_, group_values()); }
   int64_t padded_rows() const { return RoundUp(rows_, layout_.panel()); }
-  Val BlockOf(Val row, Val group) const;
+  // Of the panel that holds the row.
+  Val BlockAddress(Val row, Val block) const;
 
  private:
   Layout layout_;
@@ -29,6 +30,15 @@ class Packed {
 // Weights are counted from the start of the group. Four lanes make each load 16 bytes wide.
 class GroupReader final : public BlockReader {
  public:
+  // The `number`-th of a block's groups of so many `values`. Planes with an element for each weight
+  // lie in groups of Packed::group_values, and allow no others.
+  struct Place {
+    Val block;
+    Val number;
+    int values;
+  };
+  GroupReader(const Packed& weight, Val first_row, const Place& place, int lanes);
+  // Groups are counted through the row.
   GroupReader(const Packed& weight, Val first_row, Val group, int lanes);
 
   const Format& format() const { return layout_.format(); }

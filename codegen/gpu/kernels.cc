@@ -4,6 +4,7 @@
 
 #include "codegen/choice.h"
 #include "codegen/emitter.h"
+#include "codegen/gpu/sparse_dot.h"
 #include "codegen/outputs.h"
 #include "codegen/route.h"
 #include "codegen/rows_kernel.h"
@@ -116,8 +117,17 @@ Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target) {
   GpuEmitter emitter(define, name, target);
   GpuEmitter twin(define, name + ".twin", target);
   const bool one_row = emitter.schedule().getTaskRows() == 1;
+  Kernel kernel = {.name = name, .device = static_cast<int64_t>(define.getDevice())};
   if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
-    (one_row ? EmitMatvec : EmitTiledMatmul)(matmul, emitter);
+    const auto emit = one_row ? EmitMatvec : EmitTiledMatmul;
+    emit(matmul, emitter);
+    if (define.getArithmetic() == "int8" && SparseDot::Serves(matmul, target) &&
+        SparseDot::HasTwoPasses(WeightTypeOf(matmul, 0).format())) {
+      GpuEmitter rival(define, name + ".two_pass", target, /*two_pass=*/true);
+      emit(matmul, rival);
+      kernel.form = "single-pass";
+      kernel.rivals = {{"two-pass", rival.stages()}};
+    }
   } else if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(define.core())) {
     (one_row ? EmitSplitAttention : EmitFlashAttention)(attention, emitter);
   } else if (auto rows = mlir::dyn_cast<kernel::FusedRowsOp>(define.core())) {
@@ -137,7 +147,9 @@ Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target) {
         .Case([&](graph::HadamardOp op) { EmitGroupHadamard(op, emitter); });
   }
   EmitPlainKernel(define.core(), emitter.stages().empty() ? emitter : twin);
-  return {name, emitter.stages(), static_cast<int64_t>(define.getDevice()), twin.stages()};
+  kernel.stages = emitter.stages();
+  kernel.twin = twin.stages();
+  return kernel;
 }
 
 }  // namespace lathe::gpu

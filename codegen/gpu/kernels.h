@@ -6,7 +6,7 @@
 
 namespace lathe::gpu {
 
-// Defines a function for each stage of the kernel and of its twin.
+// Defines a function for each stage of the kernel, of its rivals and of its twin.
 Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target);
 
 // Why no schedule here takes the op, or nothing.
@@ -20,10 +20,13 @@ inline constexpr int kFloatTileRows = 32;
 
 class GpuEmitter final : public KernelEmitter {
  public:
-  GpuEmitter(kernel::DefineOp define, std::string name, const GpuTarget& target)
-      : KernelEmitter(define, std::move(name)), target_(target) {}
+  GpuEmitter(kernel::DefineOp define, std::string name, const GpuTarget& target,
+             bool two_pass = false)
+      : KernelEmitter(define, std::move(name)), target_(target), two_pass_(two_pass) {}
 
   const GpuTarget& target() const { return target_; }
+  // Whether sparse tensor cores take the digits of a code one after the other.
+  bool two_pass() const { return two_pass_; }
 
   void AddStage(const StageShape& shape, Body body) override;
   // A stage whose tasks each take a workgroup.
@@ -36,6 +39,7 @@ class GpuEmitter final : public KernelEmitter {
   void Add(const StageShape& shape, int threads, int tasks_per_group, Body body);
 
   GpuTarget target_;
+  bool two_pass_;
 };
 
 // For one row at a time, bound by memory.

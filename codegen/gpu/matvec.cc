@@ -1,10 +1,11 @@
 // One row times packed weights, at the speed of memory. A thread takes four neighbouring columns,
 // so its loads are 16 bytes wide and its neighbours' adjoin them, and one slice of the row's
 // groups. Narrow strips and many slices keep even a small matrix's loads all in flight at once.
-// Each of the row's slots has workgroups of its own.
+// Each of the row's slots has workgroups of its own. On sparse tensor cores a warp takes a slice.
 #include <bit>
 
 #include "codegen/gpu/fused_matmul.h"
+#include "codegen/gpu/sparse_dot.h"
 
 namespace lathe::gpu {
 namespace {
@@ -18,13 +19,15 @@ class Matvec {
       : matmul_(op, emitter),
         strip_(static_cast<int>(emitter.schedule().getTaskColumns())),
         quads_(strip_ / kQuad),
+        slice_threads_(matmul_.sparse() ? SparseDot::kThreads : quads_),
         slices_(std::clamp<int>(std::bit_ceil<uint64_t>(CeilDiv(matmul_.slots().width, 32)), kParts,
-                                kMaxGroupThreads / quads_)) {}
+                                kMaxGroupThreads / slice_threads_)),
+        two_pass_(emitter.two_pass()) {}
 
   void Emit() {
     matmul_.Emit(
-        {.units = matmul_.slots().count, .work = strip_ * matmul_.slots().width}, quads_ * slices_,
-        [&](const Output& output) { return Strips(output, strip_); },
+        {.units = matmul_.slots().count, .work = strip_ * matmul_.slots().width},
+        slice_threads_ * slices_, [&](const Output& output) { return Strips(output, strip_); },
         [&](Task& task, const FusedMatmul::Job& job) { Multiply(task, job); });
   }
 
@@ -47,19 +50,47 @@ class Matvec {
     return sums[0];
   }
 
+  // All eight rows of the instruction are the same one.
+  void StoreSparseSums(const FusedMatmul::Job& job, Val records, const Packed& weight, Val slice,
+                       Tile partial) const {
+    const SparseDot dot(weight.format(), strip_, two_pass_);
+    const Val first =
+        Min(job.strips.Column(job.strip, dot.FirstColumn()), weight.padded_rows() - dot.lanes());
+    const int64_t blocks = matmul_.slots().width / SparseDot::kDepth;
+    const int unrolled = blocks % slices_ == 0 ? LargestDivisor(blocks / slices_, 4) : 1;
+    Vals sums = {Val(0).As(F32[dot.lanes()])};
+    For(slice, blocks, unrolled * slices_, sums, [&](Val start) {
+      for (int i = 0; i < unrolled; ++i) {
+        const Val block = start + i * slices_;
+        const Val record = records + block * SparseDot::kRecordBytes;
+        const Vals operands = dot.Operands(weight, first, block);
+        const Val products =
+            dot.Products(operands, Load(I32[4], record + SparseDot::CodesOffset()))[0];
+        sums[0] = Fma(products, Load(F32, record + SparseDot::kScaleOffset), sums[0]);
+      }
+    });
+    If(Equal(SparseDot::OutputRow(0), 0),
+       [&] { SharedStore(partial.At(slice, dot.FirstColumn() * 4).offset, sums[0]); });
+  }
+
   void Multiply(Task& task, const FusedMatmul::Job& job) const {
     const Strips& strips = job.strips;
     const Slot slot = {task.first_row, job.group};
     const Val matrix = matmul_.slots().Matrix(task, slot.row, slot.index);
     const Val local = Thread() % quads_ * kQuad;
     const Val first = strips.Column(job.strip, local);
-    const Val slice = Thread() / quads_;
+    const Val slice = Thread() / slice_threads_;
     std::vector<Tile> partial;
     for (size_t n = 0; n < strips.weights.size(); ++n) {
       partial.push_back({task.scratch.Take(slices_ * strip_ * 4), strip_ * 4});
+      const Val records = matmul_.Records(task, job.dot, slot);
+      const Packed weight = matmul_.Weight(task, strips, n, matrix);
+      if (job.dot.sparse()) {
+        StoreSparseSums(job, records, weight, slice, partial[n]);
+        continue;
+      }
       SharedStore(partial[n].At(slice, local * 4).offset,
-                  Sums(job.dot, matmul_.Records(task, job.dot, slot),
-                       matmul_.Weight(task, strips, n, matrix), first, slice));
+                  Sums(job.dot, records, weight, first, slice));
     }
     const auto total = [](Tile sums, int count, int step, int lanes) {
       Val sum = SharedLoad(F32[lanes], sums.offset);
@@ -88,7 +119,9 @@ class Matvec {
   FusedMatmul matmul_;
   int strip_;
   int quads_;
+  int slice_threads_;
   int slices_;
+  bool two_pass_;
 };
 
 }  // namespace

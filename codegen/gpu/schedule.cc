@@ -1,6 +1,7 @@
 #include <set>
 
 #include "codegen/gpu/fused_matmul.h"
+#include "codegen/gpu/sparse_dot.h"
 #include "codegen/gpu/tile_product.h"
 #include "codegen/passes.h"
 #include "ir/decisions.h"
@@ -94,6 +95,7 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
       choice = matmul.getExact() ? Choice{"f32", prefill ? gpu::kFloatTileRows : 1, 16}
                : prefill         ? Tiled(matmul, target, f32)
                                  : Matvec(matmul, f32);
+      if (choice.arithmetic != "f32") NoteSparsity(matmul, target);
     } else if (auto op = mlir::dyn_cast<kernel::AttentionOp>(define.core())) {
       choice = prefill ? Flash(op, target, f32) : Choice{"f32"};
     } else if (auto latent = mlir::dyn_cast<kernel::LatentAttentionOp>(define.core())) {
@@ -132,10 +134,11 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
   }
 
   Choice Tiled(kernel::FusedMatmulOp matmul, const GpuTarget& target, bool f32) {
-    Choice choice = {target.has_matrix() && !f32 ? "f16" : DotArithmetic(matmul, f32), 64, 64};
+    const bool halves = target.has_matrix() && !f32 && !gpu::SparseDot::Serves(matmul, target);
+    Choice choice = {halves ? "f16" : DotArithmetic(matmul, f32), 64, 64};
     if (choice.arithmetic == "f32") choice.rows = gpu::kFloatTileRows;
     // CUDA's threads have the registers for twice the sums, but an expert seldom has the rows.
-    if (choice.arithmetic == "f16" && target.api == Api::kCuda && !matmul.getIds()) {
+    if (choice.arithmetic != "f32" && target.api == Api::kCuda && !matmul.getIds()) {
       choice.rows = 128;
     }
     Note({"GPU matmuls in prefill",
@@ -143,6 +146,16 @@ struct ScheduleGpu : impl::ScheduleGpuBase<ScheduleGpu> {
           f32 ? "the prefill mode asked for f32"
               : Cat(target.Name(), target.has_matrix() ? " has" : " has no", " matrix units")});
     return choice;
+  }
+
+  void NoteSparsity(kernel::FusedMatmulOp matmul, const GpuTarget& target) {
+    const auto sparse = [&](size_t n) { return emit::WeightTypeOf(matmul, n).format().sparse(); };
+    if (llvm::none_of(llvm::seq(matmul.getWeights().size()), sparse)) return;
+    const std::string obstacle = gpu::SparseDot::Obstacle(matmul, target);
+    Note(obstacle.empty()
+             ? Decision{"GPU sparse weights", "mma.sp, with int8 inputs",
+                        Cat(target.Name(), " has sparse tensor cores")}
+             : Decision{"GPU sparse weights", "multiplied with their zeros", obstacle});
   }
 
   Choice Flash(kernel::AttentionOp op, const GpuTarget& target, bool f32) {

@@ -111,4 +111,15 @@ void StoreTile(Tile tile, Val sum) {
   Create<simt::TileStoreOp>({}, {Word(tile.offset), sum}, Stride(tile));
 }
 
+Val MultiplySparse(Val left, Val masks, Val right, Val sums) {
+  const Val all = Concatenate(Vals{left, right, sums, masks});
+  Vals words;
+  for (int i = 0; i < all.lanes(); ++i) words.push_back(Lane(all, i));
+  const llvm::SmallVector<mlir::Type> types(sums.lanes(), ToMlir(I32));
+  const mlir::ResultRange results = Create<simt::SparseMultiplyOp>(types, words);
+  words.clear();
+  for (const mlir::Value word : results) words.emplace_back(word);
+  return Concatenate(words);
+}
+
 }  // namespace lathe::gpu

@@ -42,5 +42,7 @@ Val LoadLeftTile(Tile tile);
 Val LoadRightTile(Tile tile, bool transposed);
 Val MultiplyTiles(Val left, Val right, Val sum);
 void StoreTile(Tile tile, Val sum);
+// All are I32[4] but the masks, which are one word.
+Val MultiplySparse(Val left, Val masks, Val right, Val sums);
 
 }  // namespace lathe::gpu

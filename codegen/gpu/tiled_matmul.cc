@@ -1,9 +1,12 @@
 // Many rows times packed weights. A workgroup walks the width in steps. In each, the rows' records
 // are copied to shared memory while every thread unpacks 32 weights of one column there. With ids,
-// a tile's rows are slots that chose the same matrix.
+// a tile's rows are slots that chose the same matrix. For sparse tensor cores, the weights go
+// straight to registers.
 #include <bit>
+#include <utility>
 
 #include "codegen/gpu/fused_matmul.h"
+#include "codegen/gpu/sparse_dot.h"
 #include "codegen/gpu/tile_product.h"
 
 namespace lathe::gpu {
@@ -24,17 +27,19 @@ class Tiles {
         const FusedMatmul::Job& job)
       : matmul_(matmul),
         slots_(matmul.slots()),
-        target_(emitter.target()),
+        emitter_(emitter),
         task_(task),
         job_(job),
         dot_(job.dot),
         rows_(std::min<int>(emitter.schedule().getTaskRows(),
                             dot_.floats() ? kFloatTileRows : kThreads)),
         record_bytes_(4 * dot_.RecordWords(kDepth)),
-        records_{0, record_bytes_ + TileProduct::kSkew},
+        records_{0, record_bytes_ + (dot_.sparse() ? 0 : TileProduct::kSkew)},
         weights_{rows_ * records_.stride, dot_.halves() ? records_.stride : 4 * kColumns} {
     if (rows_ * products_.stride < kMaxSharedBytes) products_.stride += TileProduct::kSkew;
-    const int weight_rows = dot_.halves() ? kColumns : dot_.OperandWords(kDepth);
+    const int weight_rows = dot_.sparse()   ? 0
+                            : dot_.halves() ? kColumns
+                                            : dot_.OperandWords(kDepth);
     task.scratch.Take(std::max(rows_ * records_.stride + weight_rows * weights_.stride,
                                rows_ * products_.stride));
   }
@@ -77,8 +82,12 @@ class Tiles {
     for (const auto& [i, slot] : llvm::enumerate(copied)) {
       const Val chunk = Thread() + i * kThreads;
       const Val byte = chunk % chunks * 16;
-      CopyAsync(records_.At(chunk / chunks, byte).offset,
-                matmul_.Records(task_, dot_, slot) + byte + step * record_bytes_);
+      const auto copy = [&, slot = slot] {
+        CopyAsync(records_.At(chunk / chunks, byte).offset,
+                  matmul_.Records(task_, dot_, slot) + byte + step * record_bytes_);
+      };
+      const bool all_threads = std::cmp_less(i, rows_ * chunks / kThreads);
+      all_threads ? copy() : If(chunk < rows_ * chunks, copy);
     }
   }
 
@@ -100,17 +109,17 @@ class Tiles {
     }
   }
 
-  void Multiply(Val first_place, Val live_rows) const {
+  // Starts to copy a step's records.
+  using Copy = llvm::function_ref<void(Val step)>;
+
+  void StoreProducts(Val live_rows, Copy copy) const {
     const Strips& strips = job_.strips;
     const int width = strips.width();
-    const TileProduct product(target_, dot_, rows_, live_rows);
+    const TileProduct product(emitter_.target(), dot_, rows_, live_rows);
     const Val column = strips.Column(job_.strip, Thread() % width);
-    // Sorted slots are loaded once. Others are cheap to find again, which saves 24 registers.
-    std::vector<Slot> copied;
-    if (slots_.ids) copied = CopiedSlots(first_place, live_rows);
     Vals sums = product.Zeros();
     For(0, CeilDiv(slots_.width, kDepth), 1, sums, [&](Val step) {
-      CopyRecords(slots_.ids ? copied : CopiedSlots(first_place, live_rows), step);
+      copy(step);
       for (size_t n = 0; n < strips.weights.size(); ++n) {
         const auto unpack = [&] {
           Unpack(matmul_.Weight(task_, strips, n, job_.group), column, step);
@@ -122,6 +131,68 @@ class Tiles {
       Barrier();
     });
     product.Store(sums, products_);
+  }
+
+  // `local` is the thread's first column in the tile.
+  Vals SparseOperands(const SparseDot& dot, Val local, Val step) const {
+    const Strips& strips = job_.strips;
+    const Val column = strips.Column(job_.strip, local % strips.width());
+    const auto read = [&](size_t n) {
+      const Packed weight = matmul_.Weight(task_, strips, n, job_.group);
+      return dot.Operands(weight, Min(column, weight.padded_rows() - dot.lanes()), step);
+    };
+    if (strips.width() == kColumns) return read(0);
+    Vals operands = dot.NoOperands();
+    for (size_t n = 0; n < strips.weights.size(); ++n) {
+      For(0, Select(Equal(local / strips.width(), n), 1, 0), 1, operands,
+          [&](Val) { operands = read(n); });
+    }
+    return operands;
+  }
+
+  // Each of the four warps takes half of the columns and half of the rows.
+  void StoreSparseProducts(Val live_rows, Copy copy) const {
+    static_assert(kDepth == SparseDot::kDepth && kThreads == 4 * SparseDot::kThreads);
+    const SparseDot dot(matmul_.Weight(task_, job_.strips, 0, job_.group).format(), kColumns / 2,
+                        emitter_.two_pass());
+    const Val local = Subgroup() % 2 * (kColumns / 2) + dot.FirstColumn();
+    const Val first_row = Subgroup() / 2 * (rows_ / 2);
+    const int tiles = rows_ / 2 / SparseDot::kRows;
+    const auto at = [&](Tile tile, Val row, Val byte, int t) {
+      return tile.At(first_row + row, byte).offset + t * SparseDot::kRows * tile.stride;
+    };
+    Vals sums(2 * tiles, Val(0).As(F32[dot.lanes()]));
+    For(0, slots_.width / kDepth, 1, sums, [&](Val step) {
+      copy(step);
+      const Vals operands = SparseOperands(dot, local, step);
+      WaitForCopies();
+      For(0, Select(first_row < live_rows, 1, 0), 1, sums, [&](Val) {
+        for (int t = 0; t < tiles; ++t) {
+          const Val codes = at(records_, SparseDot::InputRow(), SparseDot::CodesOffset(), t);
+          const std::array products = dot.Products(operands, SharedLoad(I32[4], codes));
+          for (int i = 0; i < 2; ++i) {
+            const Val scale = at(records_, SparseDot::OutputRow(i), SparseDot::kScaleOffset, t);
+            sums[2 * t + i] = Fma(products[i], SharedLoad(F32, scale), sums[2 * t + i]);
+          }
+        }
+      });
+      Barrier();
+    });
+    for (int i = 0; i < 2 * tiles; ++i) {
+      SharedStore(at(products_, SparseDot::OutputRow(i % 2), local * 4, i / 2), sums[i]);
+    }
+  }
+
+  void Multiply(Val first_place, Val live_rows) const {
+    const Strips& strips = job_.strips;
+    const int width = strips.width();
+    // Sorted slots are loaded once. Others are cheap to find again, which saves 24 registers.
+    std::vector<Slot> copied;
+    if (slots_.ids) copied = CopiedSlots(first_place, live_rows);
+    const auto copy = [&](Val step) {
+      CopyRecords(slots_.ids ? copied : CopiedSlots(first_place, live_rows), step);
+    };
+    dot_.sparse() ? StoreSparseProducts(live_rows, copy) : StoreProducts(live_rows, copy);
     Barrier();
 
     const int each = strips.argmax ? width : kQuad;
@@ -138,7 +209,7 @@ class Tiles {
 
   const FusedMatmul& matmul_;
   const Slots& slots_;
-  const GpuTarget& target_;
+  const GpuEmitter& emitter_;
   const Task& task_;
   const FusedMatmul::Job& job_;
   const Dot& dot_;

@@ -1,4 +1,5 @@
-// The float types and ggml's block types. Throughout, i counts weights and g counts their groups.
+// The float types, ggml's block types and lathe's sparse ones. Throughout, i counts weights and g
+// counts their groups.
 #include "ir/formats/builtin.h"
 
 #include <string>
@@ -317,6 +318,27 @@ Format IQ1_M() {
   return f;
 }
 
+//===- Two of each four pairs -------------------------------------------------------------===//
+
+Format Int4Sparse() {
+  Format f{"int4-sparse", 64, 22};
+  f.scale = f.Half("d", 0);
+  const Expression mask = f.Add("mask", kUnsigned, 8, {InOrder(4, 2)});
+  f.code = Expression::Masked(f.Add("q", kUnsigned, 2, {InOrder(4, 6)}) - 8, mask);
+  return f;
+}
+
+// The high digit is stored plus 8, as int4-sparse's codes are.
+Format Int6Bridge() {
+  Format f{"int6-bridge", 64, 30};
+  f.scale = f.Half("d", 0);
+  const Expression mask = f.Add("mask", kUnsigned, 8, {InOrder(4, 2)});
+  const Expression hi = f.Add("hi", kUnsigned, 2, {InOrder(4, 6)});
+  const Expression lo = f.Add("lo", kUnsigned, 2, {InOrder(2, 22)});
+  f.code = Expression::Masked(hi * 4 + lo - 32, mask);
+  return f;
+}
+
 }  // namespace
 
 std::vector<Format> BuiltinFormats() {
@@ -325,7 +347,8 @@ std::vector<Format> BuiltinFormats() {
           Q8_0(), Q4_0(), Q5_0(), Q4_K(), Q5_K(), Q6_K(), Q2_K(), Q3_K(), Q4_1(), Q5_1(),
           IQ4_NL(), IQ4_XS(), MXFP4(), NVFP4(), TQ1_0("tq1_0", 4), TQ2_0(), Q1_0(),
           Q2_0("q2_0", 64), Q2_0("pq2_0", 128), TQ1_0("ptq1_0", 2),
-          IQ3_XXS(), IQ3_S(), IQ2_XXS(), IQ2_XS(), IQ2_S(), IQ1_S(), IQ1_M(), Q8_1(), Q8_K()};
+          IQ3_XXS(), IQ3_S(), IQ2_XXS(), IQ2_XS(), IQ2_S(), IQ1_S(), IQ1_M(), Q8_1(), Q8_K(),
+          Int4Sparse(), Int6Bridge()};
   // clang-format on
 }
 

@@ -20,6 +20,11 @@ Expression Expression::Lookup(std::vector<int> table, const Expression& index, i
       Node{Kind::kLookup, 0, period, true, low, high, {index}, 0, std::move(table), span});
 }
 
+Expression Expression::Masked(const Expression& kept, const Expression& mask) {
+  const auto [low, high] = std::minmax({kept.low(), kept.high(), int64_t{0}});
+  return Expression(Node{Kind::kMasked, 0, 1, true, low, high, {kept, mask}});
+}
+
 Expression Expression::Combine(Kind kind, const Expression& a, const Expression& b, int64_t low,
                                int64_t high) {
   const int period = std::gcd(a.period(), b.period());

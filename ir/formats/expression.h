@@ -11,7 +11,7 @@ namespace lathe {
 // An immutable tree over a format's planes. Its value depends on a weight's index in the block.
 class Expression {
  public:
-  enum class Kind : uint8_t { kConstant, kPlane, kAdd, kMultiply, kLookup };
+  enum class Kind : uint8_t { kConstant, kPlane, kAdd, kMultiply, kLookup, kMasked };
 
   // Constants are implicit, so that a description reads as `q - 8` or `d * 0.25`.
   // NOLINTBEGIN(google-explicit-constructor)
@@ -23,6 +23,10 @@ class Expression {
   // table[index]. With a `span`, the table is a codebook: an index picks an entry of that many
   // values, one for each of the weights that share the index.
   static Expression Lookup(std::vector<int> table, const Expression& index, int span = 1);
+  // Pair-wise 4:8 sparsity. Of the four pairs in each eight weights, the two that `mask` names take
+  // the next four values of `kept`, in order, and the others are zero. So the planes of `kept` have
+  // a period of 2, and `mask` is a plane with a period of 8.
+  static Expression Masked(const Expression& kept, const Expression& mask);
 
   friend Expression operator+(const Expression& a, const Expression& b);
   friend Expression operator*(const Expression& a, const Expression& b);
@@ -37,6 +41,8 @@ class Expression {
   const Expression& index() const { return node_->operands[0]; }
   const std::vector<int>& table() const { return node_->table; }
   int span() const { return node_->span; }
+  const Expression& kept() const { return node_->operands[0]; }
+  const Expression& mask() const { return node_->operands[1]; }
   // How many neighbouring weights share one value; 0 for a constant.
   int period() const { return node_->period; }
   bool integer() const { return node_->integer; }
@@ -63,6 +69,20 @@ class Expression {
                             int64_t high);
 
   std::shared_ptr<const Node> node_;
+};
+
+// The pairs that a mask keeps, counted from 0 to 3, with first < second. Its four bits are those of
+// NVIDIA's sparse tensor cores.
+struct KeptPairs {
+  int first;
+  int second;
+
+  constexpr int mask() const { return first | second << 2; }
+  // Every mask has a meaning: pairs that are out of order are moved into it.
+  static constexpr KeptPairs Of(int mask) {
+    const int second = mask < 4 ? 1 : mask >> 2;
+    return {(mask & 3) < second ? mask & 3 : 0, second};
+  }
 };
 
 }  // namespace lathe

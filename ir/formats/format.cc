@@ -63,6 +63,14 @@ float Evaluate(const Format& format, const Expression& e, const std::byte* block
     const auto entry = static_cast<int>(Evaluate(format, e.index(), block, i));
     return static_cast<float>(e.table()[entry * e.span() + i % e.span()]);
   }
+  if (e.kind() == Expression::Kind::kMasked) {
+    const auto [first, second] =
+        KeptPairs::Of(static_cast<int>(Evaluate(format, e.mask(), block, i)));
+    const int pair = i % 8 / 2;
+    if (pair != first && pair != second) return 0;
+    const int element = i / 8 * 4 + (pair == first ? 0 : 2) + i % 2;
+    return Evaluate(format, e.kept(), block, element * e.kept().period());
+  }
   const float a = Evaluate(format, e.left(), block, i);
   const float b = Evaluate(format, e.right(), block, i);
   return e.kind() == Expression::Kind::kAdd ? a + b : a * b;

@@ -46,8 +46,8 @@ struct Plane {
   std::function<int(int j)> power;
 
   bool integer() const { return element <= Element::kTrit; }
-  // Whether an element serves one or two operands of a dot instruction, as a codebook's index does.
-  bool by_entry() const { return integer() && (period == 4 || period == 8); }
+  // Whether a few weights have an element between them: a codebook's index, a mask or a kept code.
+  bool by_entry() const { return integer() && (period == 2 || period == 4 || period == 8); }
   int Position(int j, int bit) const;
 };
 
@@ -73,6 +73,7 @@ struct Format {
   Expression Half(std::string plane_name, int byte);  // One f16 for the whole block.
 
   bool quantized() const { return code.integer(); }
+  bool sparse() const { return code.kind() == Expression::Kind::kMasked; }
   // `values` is a multiple of block_values.
   int64_t Bytes(int64_t values) const { return values / block_values * block_bytes; }
   // The reference decoder: slow, and independent of generated code.

@@ -95,9 +95,34 @@ absl::Status CheckTables(const Expression& e) {
                  "its index is a plane of that period");
 }
 
+// Whether `e` has no mask, and its planes have a period of 2 just if they are `kept`.
+bool IsUnmasked(const Expression& e, bool kept) {
+  using Kind = Expression::Kind;
+  if (e.kind() == Kind::kConstant) return true;
+  if (e.kind() == Kind::kPlane) return (e.period() == 2) == kept;
+  return e.kind() != Kind::kMasked && IsUnmasked(e.left(), kept) &&
+         (e.kind() == Kind::kLookup || IsUnmasked(e.right(), kept));
+}
+
+absl::Status CheckMask(const Format& format) {
+  const Expression& code = format.code;
+  bool valid = IsUnmasked(format.sparse() ? code.kept() : code, format.sparse()) &&
+               IsUnmasked(format.scale, false) && IsUnmasked(format.offset, false);
+  if (format.sparse()) {
+    const Expression& mask = code.mask();
+    valid &= code.kept().integer() && code.kept().period() == 2 &&
+             mask.kind() == Expression::Kind::kPlane && mask.period() == 8 && mask.high() == 15 &&
+             mask.low() == 0;
+  }
+  if (valid) return absl::OkStatus();
+  return Invalid("a mask is a plane of four bits with a period of 8 and covers the whole code; ",
+                 "the integer planes under it, and no others, have a period of 2");
+}
+
 absl::Status CheckFormula(const Format& format) {
   for (const Expression& e : {format.code, format.scale, format.offset})
     RETURN_IF_ERROR(CheckTables(e));
+  RETURN_IF_ERROR(CheckMask(format));
   if (!format.quantized()) {
     const bool plane =
         format.code.kind() == Expression::Kind::kPlane && format.offset.IsConstant(0);

@@ -23,6 +23,9 @@ bool IsAllowed(mlir::Operation* op) {
   return llvm::TypeSwitch<mlir::Operation*, bool>(op)
       .Case<LoadOp, SharedLoadOp, StoreOp, SharedStoreOp>(
           [&](auto access) { return whole(access.getWords().size()); })
+      .Case([](SparseMultiplyOp product) {
+        return product.getWords().size() == 13 && product.getSums().size() == 4;
+      })
       .Case([](CmpIOp compare) {
         using enum CmpIPredicate;
         return llvm::is_contained({eq, slt, sle}, compare.getPredicate());

@@ -8,7 +8,7 @@ def SimtDialect : Dialect {
   let summary = "A GPU kernel as the code of one thread: what every GPU emitter takes";
   let description = [{
     Values are scalars: i1, i32, f32, pointers and matrix tiles. So a device needs no 8, 16 or 64-bit
-    type, and nothing but the tile ops knows how wide a subgroup is. Beside this dialect's ops, a
+    type, and nothing but the matrix unit's ops knows how wide a subgroup is. Beside this dialect's ops, a
     kernel holds only these:
 
     - `arith`: constant; addi, subi, muli, divui, remui, shli, shrui, shrsi, minsi, maxsi on i32;
@@ -175,6 +175,17 @@ def TileLoadOp : SimtOp<"tile_load", "A tile from shared memory", [MemoryEffects
 def TileMultiplyOp : SimtOp<"tile_multiply", "a * b + c, summed in any fixed order"> {
   let arguments = (ins TileA:$a, TileB:$b, TileC:$c);
   let results = (outs TileC:$result);
+}
+
+def SparseMultiplyOp : SimtOp<"sparse_multiply", "a * b + c in signed bytes, with a sparse a"> {
+  let description = [{
+    Only for targets with sparse tensor cores. The matrices are 16 x 64, 64 x 8 and 16 x 8, and each
+    thread has the words of them that PTX's mma.sp.m16n8k64 gives it: four of a, four of b, four of c,
+    and one of the masks, which are in order.
+  }];
+  let arguments = (ins Variadic<I32>:$words);
+  let results = (outs Variadic<I32>:$sums);
+  let assemblyFormat = "$words attr-dict `:` type($sums)";
 }
 
 def TileStoreOp : SimtOp<"tile_store", "To shared memory, rows `stride` bytes apart"> {

@@ -29,7 +29,8 @@ struct DeviceInfo {
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
   int64_t max_allocation = 0;
-  std::string unusable;  // If not empty, why Open would fail, and the remedy.
+  std::string unusable;   // If not empty, why Open would fail, and the remedy.
+  bool emulated = false;  // A stand-in for a driver, which is chosen as a real one is.
 };
 
 // One stage of a launch.
@@ -68,6 +69,10 @@ class Device {
   virtual absl::Status Copy(DeviceAddress to, DeviceAddress from, int64_t bytes) = 0;
 
   virtual absl::StatusOr<int64_t> Load(const Stage& stage) = 0;
+  // What the driver compiles a stage to, as its maker's disassembler reads it.
+  virtual absl::StatusOr<std::string> MachineCode(const Stage& /*stage*/) {
+    return absl::UnimplementedError("the driver does not give out machine code");
+  }
   virtual absl::StatusOr<std::unique_ptr<Recording>> Record(
       std::span<const Dispatch> dispatches) = 0;
   // May return before the work is done.

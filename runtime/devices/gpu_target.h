@@ -34,6 +34,7 @@ struct GpuTarget {
   MatrixUnit matrix;         // All zero if there is none. Only its users know a subgroup's width.
 
   bool has_matrix() const { return matrix.m > 0; }
+  bool has_sparse_matrix() const { return api == Api::kCuda && architecture >= 80; }
   bool operator==(const GpuTarget&) const = default;
 
   // cuda:sm_75 to cuda:sm_120; metal, or metal:basic without matrices; vulkan, which any usable

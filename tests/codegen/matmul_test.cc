@@ -53,7 +53,7 @@ ProbeModel::Matrix RandomWeights(const Format& format) {
     for (const Plane& plane : format.planes) {
       for (int j = 0; j < format.block_values / plane.period; ++j) {
         uint32_t bits = random();
-        if (plane.integer() && plane.period == 1 && row < 3) {
+        if (plane.integer() && plane.period <= 2 && row < 3) {
           bits = std::array<uint32_t, 3>{~0U, 0, 1U << (plane.bits - 1)}[row];
         }
         if (plane.element == kF16) bits &= 0xBBFF;  // Below 1, subnormals included.
@@ -115,6 +115,12 @@ std::string Function(const std::string& assembly, const std::string& name) {
 // With the target's own instructions, if this CPU has them.
 CompileOptions Best(const std::string& target) {
   return {.target = target, .emulate = !HostLacks(cpu::FindTarget(target)->features).empty()};
+}
+
+// As in symbols and in the names of tests.
+std::string Identifier(std::string name) {
+  std::ranges::replace(name, '-', '_');
+  return name;
 }
 
 class FormatTest : public testing::TestWithParam<std::string> {
@@ -192,14 +198,14 @@ TEST_P(VulkanFormatTest, IsRight) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Some, VulkanFormatTest, testing::Values("iq1_m"),
-                         [](const auto& test) { return test.param; });
+                         [](const auto& test) { return Identifier(test.param); });
 
 TEST_P(SampleFormatTest, InnerLoopsUseTheDotInstructions) {
   const auto expect = [&](const std::string& target, const std::string& instruction) {
     const std::string assembly = model_.Assembly(target);
     if (Best(target).emulate) EXPECT_TRUE(model_.Links(target)) << target;
     const std::string layout =
-        format_.name + "x" + std::to_string(cpu::FindTarget(target)->panel());
+        Identifier(format_.name) + "x" + std::to_string(cpu::FindTarget(target)->panel());
     int loops = 0;
     std::istringstream lines(assembly);
     for (std::string line; std::getline(lines, line);) {
@@ -226,11 +232,12 @@ std::vector<std::string> FormatNames() {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, FormatTest, testing::ValuesIn(FormatNames()),
-                         [](const auto& test) { return test.param; });
+                         [](const auto& test) { return Identifier(test.param); });
 
 INSTANTIATE_TEST_SUITE_P(Some, SampleFormatTest,
-                         testing::Values("bf16", "q8_0", "q4_k", "nvfp4", "tq1_0", "iq2_xs"),
-                         [](const auto& test) { return test.param; });
+                         testing::Values("bf16", "q8_0", "q4_k", "nvfp4", "tq1_0", "iq2_xs",
+                                         "int6-bridge"),
+                         [](const auto& test) { return Identifier(test.param); });
 
 TEST(OwnFormats, AreAmongThoseTested) {
   EXPECT_TRUE(kRegistered);

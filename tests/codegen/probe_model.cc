@@ -89,7 +89,7 @@ bool ProbeModel::Links(const std::string& target) const {
 }
 
 std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chunk,
-                                          const std::string& gpu) const {
+                                          const std::string& gpu, const std::string& form) const {
   Placement placement;
   std::vector<std::unique_ptr<Device>> devices;
   if (!gpu.empty()) {
@@ -103,7 +103,18 @@ std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chu
   const Compilation compilation = Compilation::Import(checkpoint_, options, placement).value();
   const auto [entry, is_new] = programs.try_emplace(compilation.CacheKey());
   if (is_new) entry->second = compilation.Compile().value();
-  const Program& program = entry->second;
+  Program program = entry->second;
+  bool has_form = form.empty();
+  for (Kernel& kernel : program.kernels) {
+    if (form.empty()) continue;
+    has_form |= kernel.form == form;
+    for (const Rival& rival : std::exchange(kernel.rivals, {})) {
+      if (rival.form != form) continue;
+      kernel.stages = rival.stages;
+      has_form = true;
+    }
+  }
+  EXPECT_TRUE(has_form) << form;
   WeightSources sources;
   for (const Weight& weight : program.weights) {
     sources.slices.push_back(checkpoint_.tensors.at(weight.source).data);
@@ -121,8 +132,8 @@ std::vector<float> ProbeModel::Logits(const CompileOptions& options, int chunk, 
 }
 
 std::vector<float> ProbeModel::GpuLogits(const CompileOptions& options, const std::string& target,
-                                         bool generated) const {
-  return AllLogits(*Start(options, kVocabulary, target), generated);
+                                         bool generated, const std::string& form) const {
+  return AllLogits(*Start(options, kVocabulary, target, form), generated);
 }
 
 absl::StatusOr<std::vector<int32_t>> ProbeModel::Choices(int tokens,

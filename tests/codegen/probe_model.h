@@ -34,16 +34,16 @@ class ProbeModel {
   // The logits of tokens 0, 1, 2, ..., `rounds` times over, in steps of `chunk`.
   std::vector<float> Logits(const CompileOptions& options, int chunk, int rounds = 1) const;
   // On the CUDA stand-in or lavapipe, as the code for `target`. Every kernel must agree with its
-  // twin.
+  // twin. A kernel that has rivals runs in the `form`, if one is named.
   std::vector<float> GpuLogits(const CompileOptions& options, const std::string& target,
-                               bool generated) const;
+                               bool generated, const std::string& form = "") const;
   // Those of the fused head, for the first `tokens` tokens. With a `target`, as GpuLogits.
   absl::StatusOr<std::vector<int32_t>> Choices(int tokens, const std::string& target = "") const;
 
  private:
   ProbeModel();
   std::unique_ptr<Engine> Start(const CompileOptions& options, int chunk,
-                                const std::string& gpu = "") const;
+                                const std::string& gpu = "", const std::string& form = "") const;
 
   Checkpoint checkpoint_;
 };

@@ -64,7 +64,7 @@ class CudaDriverTest : public testing::Test {
     return counts;
   }
 
-  // Uses every function of api.h.
+  // Uses every function of api.h but the linker's.
   static absl::StatusOr<uint32_t> UseEverything() {
     ASSIGN_OR_RETURN(const auto device, OpenCudaDevice(0));
     ASSIGN_OR_RETURN(const DeviceAddress buffer, device->Allocate(8));
@@ -130,6 +130,20 @@ TEST_F(CudaDriverTest, ListsTheGpusBesideOneThatIsTaken) {
   EXPECT_THAT(devices.at(0).unusable, HasSubstr("another program"));
   EXPECT_EQ(devices.at(1).unusable, "");
   EXPECT_GT(devices.at(1).free_bytes, 0);
+}
+
+TEST_F(CudaDriverTest, KnowsThatTheStandInIsNoGpu) {
+  EXPECT_TRUE(Must(ListCudaDevices()).at(0).emulated);
+}
+
+TEST_F(CudaDriverTest, ALinkThatFailsIsDestroyedAndLeavesTheDeviceUsable) {
+  const auto device = Must(OpenCudaDevice(0));
+  ExpectError(device->MachineCode(StoreStage()).status(), Code::kFailedPrecondition,
+              "ptxjitcompiler is missing");
+  auto calls = Calls();
+  EXPECT_EQ(calls["cuLinkCreate"], 1);
+  EXPECT_EQ(calls["cuLinkDestroy"], 1);
+  EXPECT_TRUE(device->Load(StoreStage()).ok());
 }
 
 TEST_F(CudaDriverTest, FreedMemoryCanBeUsedAgain) {

@@ -53,3 +53,9 @@ def large_layer(folder):
     """Llama 3.1 8B's shapes, whose heads are twice as long, in other formats."""
     formats = {"output": "q8_0", "gate_up": "q4_0", "down": "q5_k", "head": "f16"}
     return write_layer(folder / "large.gguf", 4096, 14336, 32, 8, qk="bf16", v="bf16", **formats)
+
+
+def float_layer(folder):
+    """Llama 3.2 1B's shapes as F16, for --quantize."""
+    formats = dict.fromkeys(["qk", "v", "output", "gate_up", "down", "head"], "f16")
+    return write_layer(folder / "floats.gguf", 2048, 8192, 32, 8, **formats)

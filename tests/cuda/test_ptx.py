@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cuda.layers import large_layer, small_layer
+from tests.cuda.layers import float_layer, large_layer, small_layer
 from tests.cuda.ptxas import ARCHITECTURES, TOOLKIT, assemble, emit, run_tool
 from tools.benchmarks.make_model import write_model
 from tools.benchmarks.shapes import SHAPES
@@ -50,6 +50,25 @@ def test_every_kernel_assembles_to_the_fast_instructions(lathe, small, sm):
         sass = kernel.sass()
         assert "IDP.4A.S8.S8" in sass, kernel.name
         assert "LDG.E.128.CONSTANT" in sass, kernel.name
+
+
+@pytest.mark.parametrize("sm", [80, 89, 90, pytest.param(120, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("name", "passes"), [("int4-sparse", [1]), ("int6-bridge", [1, 2])])
+def test_sparse_formats_use_the_sparse_tensor_cores(lathe, tmp_path, name, passes, sm):
+    kernels = emit(lathe, float_layer(tmp_path), sm, "--quantize", name)
+    kernels = {k.name: k for k in kernels if k.hot and name.replace("-", "_") in k.name}
+    products = main_stages(kernels.values(), "matmul")
+    assert len(products) == 4 + 4  # The head is the embedding, which stays dense.
+    assert_no_spills(assemble(k for k in kernels.values() if "two_pass.prepare" not in k.name))
+    for kernel in products:
+        forms = [kernels[n] for n in (kernel.name, f"{kernel.name}.two_pass") if n in kernels]
+        counts = [form.ptx.count("mma.sp") for form in forms]
+        assert counts == [counts[0] * n for n in passes]
+    # Gate and up in prefill, and down in decode. Disassembling is slow.
+    for kernel in products[2], products[7]:
+        assert "IMMA.SP.16864.S8.S8" in kernel.sass(), kernel.name
+        if rival := kernels.get(f"{kernel.name}.two_pass"):
+            assert "IMMA.SP.16864.S8.S8" in rival.sass(), rival.name
 
 
 @pytest.mark.parametrize("sm", ARCHITECTURES)

@@ -127,6 +127,26 @@ TEST(RegisterFormat, RefusesScatteredTrits) {
   ExpectRefused(f, "must be one digit of neighbouring bytes");
 }
 
+TEST(RegisterFormat, RefusesAMaskThatIsMisplaced) {
+  Format f = *FindFormat("int4-sparse");
+  const Expression code = f.code;
+  f.name = "misplaced";
+  for (const Expression& wrong :
+       {code + 1, code.kept(), Expression::Masked(code.kept(), code.mask() + 0.5),
+        Expression::Masked(code.kept() + code.mask(), code.mask())}) {
+    f.code = wrong;
+    ExpectRefused(f, "a mask is a plane of four bits");
+  }
+}
+
+TEST(KeptPairs, EveryMaskIsInOrderAndOrderedOnesStay) {
+  for (int mask = 0; mask < 16; ++mask) {
+    const KeptPairs pairs = KeptPairs::Of(mask);
+    EXPECT_LT(pairs.first, pairs.second) << mask;
+    EXPECT_EQ(pairs.mask() == mask, mask % 4 < mask / 4) << mask;
+  }
+}
+
 TEST(RegisterFormat, RefusesAScaledFloat) {
   Format f = *FindFormat("f16");
   f.name = "doubled";

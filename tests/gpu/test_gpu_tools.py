@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cuda.ptxas import TOOLKIT
 from tests.helpers.cli import Lathe
 from tests.helpers.trace import of, read_trace
 
@@ -30,17 +31,24 @@ def test_devices_lists_what_is_present_and_what_is_not(cuda, vulkan, bin_dir):
 
 
 def test_devices_check_finds_a_wrong_kernel(cuda):
-    def check(fault, status):
-        env = {"STAND_IN_CUDA_FAULT": fault}
+    def check(fault, status, **env):
+        env["STAND_IN_CUDA_FAULT"] = fault
         process = cuda("devices", "--check", "--json", env=env, status=status)
-        return [device["check"] for device in json.loads(process.stdout)["devices"]]
+        cpu, gpu = json.loads(process.stdout)["devices"]
+        assert cpu["check"]["passed"]
+        return gpu["check"], gpu["int6_report"]
 
-    cpu, gpu = check("", 0)
-    assert cpu["passed"] and gpu["passed"]
-    assert {finding["what"] for finding in gpu["findings"]} == {"evidence", "logits"}
-    cpu, gpu = check("wrong:mma.sync", 1)
-    assert cpu["passed"] and not gpu["passed"]
+    gpu, report = check("", 0, STAND_IN_CUDA_PTXAS=TOOLKIT / "bin/ptxas", CUDA_HOME=TOOLKIT)
+    assert gpu["passed"]
+    assert {f["what"].split()[0] for f in gpu["findings"]} == {"evidence", "kernel", "logits"}
+    assert report["emulated"] and report["note"] == ""
+    assert report["claim_gate"]["imma_sp_sass_observed"] is True
+
+    gpu, report = check("wrong:mma.sp", 1)
+    assert not gpu["passed"]
     assert any("plain twin" in finding["choice"] for finding in gpu["findings"])
+    assert "gives wrong integers; IMMA.SP was not seen" in report["note"]
+    assert report["claim_gate"]["imma_sp_sass_observed"] is False
 
 
 @pytest.mark.parametrize(

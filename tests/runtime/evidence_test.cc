@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <thread>
 
 #include "tests/runtime/fake_gpu.h"
 #include "tests/runtime/fixtures.h"
@@ -91,6 +92,11 @@ void Head(Arguments arguments, int64_t row, void*, int64_t, int64_t, Pages) {
   std::vector<float> y = Product<kTuned>(arguments, row, kVocabulary);
   if (Has<kTuned>(Defect::kOneLogit)) y.back() += 3;  // 3% of the row's norm.
   std::ranges::copy(y, Floats(arguments[2]) + row * kVocabulary);
+}
+
+void SlowHead(Arguments arguments, int64_t row, void*, int64_t, int64_t, Pages) {
+  if (row == 0) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  Head<true>(arguments, row, nullptr, 0, 0, nullptr);
 }
 
 template <bool kTuned>
@@ -278,6 +284,36 @@ TEST_F(EvidenceTest, TheTwinRunsInPlaceOfAWrongKernelAndTheVerdictIsKept) {
   EXPECT_EQ(FirstLogits(), plain);
   EXPECT_THAT(cache_.List().value(), IsEmpty());
   EXPECT_EQ(cache_.Clear().value(), 3);
+}
+
+TEST_F(EvidenceTest, TheFastestRivalWithTheSameBitsRunsAndIsRemembered) {
+  Kernel& head = program_.kernels[2];
+  head.form = "slow";
+  head.rivals = {{"other", {FakeStage("other", Head<false>)}},
+                 {"fast", std::exchange(head.stages, {FakeStage("slow", SlowHead)})}};
+  ASSERT_OK(Start(cache_));
+  const Decision race = engine_->evidence().at(1);
+  EXPECT_EQ(race.choice, "fast");
+  EXPECT_THAT(race.why, HasSubstr("other gives other bits"));
+
+  ASSERT_OK(Start(cache_));
+  EXPECT_EQ(gpu_.calls["Launch"] + gpu_.calls["Load slow"] + gpu_.calls["Load other"], 0);
+  EXPECT_EQ(gpu_.calls["Load head"], 1);
+  EXPECT_EQ(engine_->evidence().at(1).why, race.why);
+}
+
+TEST_F(EvidenceTest, ARivalThatDoesNotLoadLosesForNow) {
+  program_.kernels[2].form = "usual";
+  program_.kernels[2].rivals = {{"new", {FakeStage("new", Head<true>)}}};
+  gpu_.fault = [](const std::string& call) {
+    return call == "Load new" ? absl::InternalError("refused") : absl::OkStatus();
+  };
+  for (int start = 0; start < 2; ++start) {
+    ASSERT_OK(Start(cache_));
+    EXPECT_EQ(gpu_.calls["Load new"], 1);
+    EXPECT_EQ(engine_->evidence().at(1).choice, "usual");
+    EXPECT_THAT(engine_->evidence().at(1).why, HasSubstr("new does not run"));
+  }
 }
 
 TEST_F(EvidenceTest, AVerdictIsForOneCodeDeviceAndDriver) {

@@ -14,7 +14,7 @@ struct Architecture {
 
 inline constexpr auto kArchitectures = std::to_array<Architecture>({
     {75, 65, 10020},
-    {80, 70, 11000},
+    {80, 71, 11010},
     {86, 71, 11010},
     {87, 74, 11040},
     {89, 78, 11080},

@@ -111,6 +111,24 @@ class CudaDevice final : public Device {
     return std::ssize(kernels_) - 1;
   }
 
+  absl::StatusOr<std::string> MachineCode(const Stage& stage) override {
+    std::string code = stage.code;
+    RETURN_IF_ERROR(Call("compile " + stage.name, [&] {
+      Link link = nullptr;
+      Result result = driver_.cuLinkCreate_v2(0, nullptr, nullptr, &link);
+      if (Failed(result)) return result;
+      result = driver_.cuLinkAddData_v2(link, JitInput::kPtx, code.data(), code.size() + 1,
+                                        stage.name.c_str(), 0, nullptr, nullptr);
+      void* cubin = nullptr;
+      size_t bytes = 0;
+      if (!Failed(result)) result = driver_.cuLinkComplete(link, &cubin, &bytes);
+      if (!Failed(result)) code.assign(static_cast<const char*>(cubin), bytes);
+      driver_.cuLinkDestroy(link);
+      return result;
+    }));
+    return code;
+  }
+
   absl::StatusOr<std::unique_ptr<Recording>> Record(std::span<const Dispatch> dispatches) override {
     auto recording = std::make_unique<GraphRecording>(driver_, context_);
     RETURN_IF_ERROR(Call("build a graph", [&] {

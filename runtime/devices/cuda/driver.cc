@@ -76,6 +76,8 @@ absl::StatusOr<Driver> Driver::Open() {
   if (driver.symbol == nullptr) missing = #symbol;
   LATHE_CUDA_FUNCTIONS(LATHE_FIND)
 #undef LATHE_FIND
+  // NVIDIA's own libraries need this of a driver, so every real one has it.
+  driver.emulated = dlsym(library, "cuGetExportTable") == nullptr;
 
   const auto too_old = [](const std::string& why) {
     return absl::FailedPreconditionError(Cat("the CUDA driver is too old: ", why,
@@ -113,6 +115,7 @@ absl::StatusOr<DeviceInfo> Driver::Describe(int index) const {
     RETURN_IF_ERROR(Check(result, Cat("describe GPU ", index)));
   }
   DeviceInfo info{Api::kCuda, index, name, Cat(VersionName(version), " in ", FileOf(cuInit))};
+  info.emulated = emulated;
   info.integrated = integrated != 0;
   info.total_bytes = info.max_allocation = bytes;
   // A driver that cannot read the GPU's own PTX gets an earlier GPU's, which runs as well.

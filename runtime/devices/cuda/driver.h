@@ -21,6 +21,7 @@ struct Driver {
 
   int version = 0;
   int device_count = 0;
+  bool emulated = false;
 #define LATHE_DECLARE(symbol, ...) Result (*symbol)(__VA_ARGS__) = nullptr;
   LATHE_CUDA_FUNCTIONS(LATHE_DECLARE)
 #undef LATHE_DECLARE
