@@ -52,6 +52,11 @@ absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
     is_input |= kinds.contains(file->path().extension()) && fs::equivalent(*file, output, error);
   }
   is_input |= options_.compile.ir && fs::equivalent(options_.compile.ir_name, output, error);
+  for (const auto& [path, what] : {std::pair(options_.compile.calibrate, "calibration text"),
+                                   std::pair(options_.run.int6_report, "int6 report")}) {
+    if (!fs::equivalent(path, output, error)) continue;
+    return Invalid(output, " is the ", what, "; choose another name for the output");
+  }
   if (!is_input) return absl::OkStatus();
   return Invalid(output, " is one of the model's files; choose another name for the output");
 }

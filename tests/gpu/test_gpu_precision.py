@@ -103,6 +103,17 @@ def test_explain_shows_each_variant(cuda, artifact, report):
         assert cuda.json("explain", artifact, env=env)["precision"] == chosen
 
 
+def test_the_page_tells_variants_apart(lathe, artifact, tmp_path):
+    lathe("inspect", artifact, "--html", tmp_path / "page.html")
+    assert "cuda:sm_80 int4-sparse" in (tmp_path / "page.html").read_text()
+
+
+def test_no_output_replaces_the_report(lathe, artifact, report):
+    assert "is the int6 report" in lathe.error(
+        "logits", artifact, "--tokens", 1, *report, "-o", report[1]
+    )
+
+
 def test_a_lost_gpu_takes_the_ladder_again(lathe, runner, artifact):
     fault = {"STAND_IN_CUDA_FAULT": "fail:cuGraphLaunch:1+:700"}
     logits = runner.logits(artifact, TOKENS, *ANY_KL, env=fault)

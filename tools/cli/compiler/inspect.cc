@@ -164,6 +164,9 @@ class Inspect : public ModelCommand {
         if (shown == nullptr) continue;
         ASSIGN_OR_RETURN(Transcript code, Transcript::Of(target.program));
         shown->push_back({target.program, std::move(code)});
+        if (artifact.variants.empty()) continue;
+        // The page tells its programs apart by their targets.
+        shown->back().program.target += " " + artifact.variants[target.variant].precision;
       }
       return absl::OkStatus();
     }
