@@ -149,7 +149,8 @@ class ProgramBuilder {
   }
 
   void Add(Kernel kernel, kernel::DefineOp define) {
-    kernel.cost = CostOf(define);
+    const std::string own = std::exchange(kernel.cost, CostOf(define)).arithmetic;
+    if (!own.empty()) kernel.cost.arithmetic = own;
     kernel.label = OriginOf(define).label;
     Add(std::move(kernel));
   }

@@ -23,7 +23,7 @@ constexpr int64_t kNoisePeriod = 16381;  // A prime, so that no two rows are ali
 
 // The coarsest rounding allowed is to int8, with one scale for 32 activations. Its error is uniform
 // in a step of 1/127 of their largest, which is at most sqrt(32) times their RMS. A sum of products
-// keeps that ratio.
+// keeps that ratio. Sparse tensor cores have a scale for 64, but the noise here has no such peaks.
 constexpr double kRoundingError = 1.633 / 127;  // sqrt(32 / 12)
 // A gated activation multiplies two such sums, and a few rows may stray as far again.
 constexpr double kTolerance = 4 * kRoundingError;
@@ -36,7 +36,8 @@ constexpr int64_t kLeastChoices = 6;  // Enough if they all agree.
 constexpr int64_t kMostChoices = 24;
 constexpr int64_t kMostNearTies = 6;
 
-// A kernel is timed until either of these is reached.
+// A kernel is timed until the count or the time is reached. One stall must not decide a race.
+constexpr int kLeastTimings = 3;
 constexpr int kMostTimings = 32;
 constexpr double kTimingSeconds = 0.005;
 
@@ -348,7 +349,7 @@ absl::StatusOr<Probe::Trial> Probe::Time(const Phase& phase, const Launch& launc
   Trial trial = {.seconds = HUGE_VAL};
   for (const Values& values : areas) trial.written += AsText(std::as_bytes(std::span(values)));
   double spent = 0;
-  for (int i = 0; i < kMostTimings && spent < kTimingSeconds; ++i) {
+  for (int i = 0; i < kLeastTimings || (i < kMostTimings && spent < kTimingSeconds); ++i) {
     const auto start = std::chrono::steady_clock::now();
     RETURN_IF_ERROR(Run(device, *recording));
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;

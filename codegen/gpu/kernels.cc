@@ -121,8 +121,9 @@ Kernel EmitKernel(kernel::DefineOp define, const GpuTarget& target) {
   if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(define.core())) {
     const auto emit = one_row ? EmitMatvec : EmitTiledMatmul;
     emit(matmul, emitter);
-    if (define.getArithmetic() == "int8" && SparseDot::Serves(matmul, target) &&
-        SparseDot::HasTwoPasses(WeightTypeOf(matmul, 0).format())) {
+    const bool sparse = define.getArithmetic() == "int8" && SparseDot::Serves(matmul, target);
+    if (sparse) kernel.cost.arithmetic = "int8-sparse";  // It rounds longer runs.
+    if (sparse && SparseDot::HasTwoPasses(WeightTypeOf(matmul, 0).format())) {
       GpuEmitter rival(define, name + ".two_pass", target, /*two_pass=*/true);
       emit(matmul, rival);
       kernel.form = "single-pass";

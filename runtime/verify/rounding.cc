@@ -33,6 +33,7 @@ void Shake(std::span<float> row, double share, uint32_t seed) {
 void Round(std::span<float> row, std::string_view arithmetic, int way, uint32_t seed) {
   // A format has one run or the other.
   if (arithmetic == "int8") return RoundToInt8(row, way == 0 ? 32 : 16);
+  if (arithmetic == "int8-sparse") return RoundToInt8(row, way == 0 ? 64 : 32);
   const int bits = SignificantBits(arithmetic);
   if (way > 0) return Shake(row, std::ldexp(1, -bits), seed);
   for (float& x : row) {

@@ -190,14 +190,14 @@ TEST_P(SampleFormatTest, PrefillInF32IsRight) {
   ExpectProducts(model_.Logits({.prefill_mode = "cpu-f32"}, kRows), inputs_, decoded_, 0);
 }
 
-// What is new to an emitter is a codebook's table. The rest is plain arithmetic.
+// What is new to an emitter is a codebook's table, and a mask's selects.
 class VulkanFormatTest : public FormatTest {};
 
 TEST_P(VulkanFormatTest, IsRight) {
   ExpectProducts(model_.GpuLogits({.head = "logits"}, "vulkan:dot", true), inputs_, decoded_, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Some, VulkanFormatTest, testing::Values("iq1_m"),
+INSTANTIATE_TEST_SUITE_P(Some, VulkanFormatTest, testing::Values("iq1_m", "int4-sparse"),
                          [](const auto& test) { return Identifier(test.param); });
 
 TEST_P(SampleFormatTest, InnerLoopsUseTheDotInstructions) {

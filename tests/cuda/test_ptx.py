@@ -52,23 +52,36 @@ def test_every_kernel_assembles_to_the_fast_instructions(lathe, small, sm):
         assert "LDG.E.128.CONSTANT" in sass, kernel.name
 
 
-@pytest.mark.parametrize("sm", [80, 89, 90, pytest.param(120, marks=pytest.mark.slow)])
+def sparse_kernels(lathe, folder, name, sm):
+    kernels = emit(lathe, float_layer(folder), sm, "--quantize", name)
+    return {k.name: k for k in kernels if k.hot and name.replace("-", "_") in k.name}
+
+
+@pytest.mark.parametrize("sm", [80, 89, 90])
 @pytest.mark.parametrize(("name", "passes"), [("int4-sparse", [1]), ("int6-bridge", [1, 2])])
 def test_sparse_formats_use_the_sparse_tensor_cores(lathe, tmp_path, name, passes, sm):
-    kernels = emit(lathe, float_layer(tmp_path), sm, "--quantize", name)
-    kernels = {k.name: k for k in kernels if k.hot and name.replace("-", "_") in k.name}
-    products = main_stages(kernels.values(), "matmul")
-    assert len(products) == 4 + 4  # The head is the embedding, which stays dense.
-    assert_no_spills(assemble(k for k in kernels.values() if "two_pass.prepare" not in k.name))
-    for kernel in products:
-        forms = [kernels[n] for n in (kernel.name, f"{kernel.name}.two_pass") if n in kernels]
+    kernels = sparse_kernels(lathe, tmp_path, name, sm)
+    products = [
+        [kernels[n] for n in (kernel.name, f"{kernel.name}.two_pass") if n in kernels]
+        for kernel in main_stages(kernels.values(), "matmul")
+    ]
+    assert len(products) == 4 + 4  # The head is the embedding, which is not pruned.
+    for forms in products:
         counts = [form.ptx.count("mma.sp") for form in forms]
-        assert counts == [counts[0] * n for n in passes]
-    # Gate and up in prefill, and down in decode. Disassembling is slow.
-    for kernel in products[2], products[7]:
+        assert counts[0] > 0 and counts == [counts[0] * n for n in passes]
+    sample = assemble(products[1] + products[5])  # The attention's output, in each phase.
+    assert_no_spills(sample)
+    for kernel in sample:
         assert "IMMA.SP.16864.S8.S8" in kernel.sass(), kernel.name
-        if rival := kernels.get(f"{kernel.name}.two_pass"):
-            assert "IMMA.SP.16864.S8.S8" in rival.sass(), rival.name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sm", [80, 89, 90, 100, 120])
+@pytest.mark.parametrize("name", ["int4-sparse", "int6-bridge"])
+def test_no_sparse_kernel_spills(lathe, tmp_path, name, sm):
+    kernels = assemble(sparse_kernels(lathe, tmp_path, name, sm).values())
+    assert_no_spills(kernels)
+    assert all("IMMA.SP" in kernel.sass() for kernel in main_stages(kernels, "matmul"))
 
 
 @pytest.mark.parametrize("sm", ARCHITECTURES)

@@ -34,3 +34,11 @@ def test_options(lathe, cases, options):
 
 def test_real_weights_with_outliers(lathe, smollm2):
     assert_agrees(lathe, smollm2, "--quantize", "q8_0", "--tokens", "1,4093,198,1780,314,260")
+
+
+@pytest.mark.slow
+@on("cuda")
+@each(["qwen35_moe", "gpt_oss", "glm52"])
+def test_sparse_weights(gpu, case):
+    """Not --strict, as matrices of other widths stay dense."""
+    assert_agrees(gpu, case.path, "--device", gpu.device, "--quantize", "int6-bridge")

@@ -25,7 +25,7 @@ def experts(tmp_path_factory):
 
 
 def assert_agrees_with_the_plain_program(gpu, model, *options):
-    result = gpu.json("inspect", model, "--verify", *gpu.options, *options)
+    result = gpu.json("inspect", model, "--verify", "-t", 1, *gpu.options, *options)
     assert result["verdict"] == "agree"
     assert result["nearest"]["device"].startswith(gpu.device)
 
@@ -35,9 +35,9 @@ def assert_agrees_with_the_plain_program(gpu, model, *options):
     [
         ("cuda", INT4),
         ("cuda", INT6),
-        ("turing", INT6),
         ("metal", INT6),
-        ("vulkan", INT4),
+        pytest.param("turing", INT6, marks=pytest.mark.slow),
+        pytest.param("vulkan", INT4, marks=pytest.mark.slow),
         pytest.param("metal", INT4, marks=pytest.mark.slow),
         pytest.param("vulkan", INT6, marks=pytest.mark.slow),
     ],

@@ -95,7 +95,7 @@ void Head(Arguments arguments, int64_t row, void*, int64_t, int64_t, Pages) {
 }
 
 void SlowHead(Arguments arguments, int64_t row, void*, int64_t, int64_t, Pages) {
-  if (row == 0) std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  if (row == 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   Head<true>(arguments, row, nullptr, 0, 0, nullptr);
 }
 
