@@ -15,6 +15,9 @@
 namespace lathe::quantize {
 namespace {
 
+// Large weights tend to meet large inputs, which is worth heeding when nothing else is known.
+constexpr float kBlindStress = 0.25;
+
 // Encodes kTile rows at once, a row in each lane. A thread uses one for all its rows.
 class Panel {
  public:
@@ -22,6 +25,7 @@ class Panel {
       : scheme_(scheme),
         format_(*scheme.format),
         metric_(metric),
+        stress_(metric.plain() ? kBlindStress : 0),
         width_(metric.width()),
         rows_(kRowsAtOnce * width_),
         weights_(CeilDiv(width_, kTile)),
@@ -137,6 +141,7 @@ class Panel {
       for (int g = 0; g < groups; ++g) {
         const int64_t step = steps[block * groups + g];
         Group group(scheme_, RowsOf(weights_.data()) + step, &metric_.importance()[step], nullptr);
+        group.Stress(stress_);
         const Grid& grid = grids[g] = group.Search(nullptr);
         sums[g] = group.Gather(grid);
         largest.scale = Abs(grid.scale) > Abs(largest.scale) ? grid.scale : largest.scale;
@@ -199,7 +204,12 @@ class Panel {
 
     const Grid units = scheme_.nested() ? units_[column / format_.block_values] : Grid{};
     const bool by_rule = metric_.plain() && format_.fit != Fit::kNone;
-    Grid grid = by_rule ? Grid{} : group.Search(scheme_.nested() ? &units : nullptr);
+    Grid grid;
+    if (!by_rule) {
+      group.Stress(stress_);
+      grid = group.Search(scheme_.nested() ? &units : nullptr);
+      group.Stress(0);
+    }
     const Lanes loss = by_rule ? group.ApplyRule(grid) : group.Apply(grid);
     Put(scheme_.scale, column, grid.scale, units.scale);
     if (scheme_.offset) Put(*scheme_.offset, column, grid.offset, units.offset);
@@ -234,6 +244,7 @@ class Panel {
   const Scheme& scheme_;
   const Format& format_;
   const Metric& metric_;
+  float stress_;
   int64_t width_;
   std::vector<float> rows_;
   std::vector<Tile> weights_;  // In the metric's order.

@@ -44,16 +44,27 @@ class Group {
         importance_(importance),
         feedback_(feedback) {
     for (int j = 0; j < size_; ++j) kept_[j] = Splat(1);
+    Stress(0);
+  }
+
+  // Makes an error count `1 + stress * weight^2 / mean square` times, from now on.
+  LATHE_INLINE void Stress(float stress) {
+    Lanes sum = {};
+    for (int j = 0; stress != 0 && j < size_; ++j) sum += targets_[j] * targets_[j];
+    const Lanes factor = Inverse(sum) * (stress * static_cast<float>(size_));
+    for (int j = 0; j < size_; ++j) {
+      costs_[j] = importance_[j] * (1 + targets_[j] * targets_[j] * factor);
+    }
   }
 
   // Of the four pairs in each eight columns, keeps the two whose loss would cost most. `steps`
   // gives each column's step, and `masks` gets a KeptPairs::mask() for each eight.
   LATHE_INLINE void Prune(const int* steps, Words* masks) {
     for (int first = 0; first < size_; first += 8) {
-      Lanes costs[4] = {};
+      Lanes worth[4] = {};
       for (int i = 0; i < 8; ++i) {
         const int j = steps[first + i];
-        costs[i / 2] += importance_[j] * targets_[j] * targets_[j];
+        worth[i / 2] += importance_[j] * targets_[j] * targets_[j];
       }
       Lanes mask = {};
       Lanes place = Splat(1);
@@ -61,7 +72,7 @@ class Group {
         Lanes rank = {};
         for (int other = 0; other < 4; ++other) {
           const Integers wins =
-              other < pair ? costs[other] >= costs[pair] : costs[other] > costs[pair];
+              other < pair ? worth[other] >= worth[pair] : worth[other] > worth[pair];
           rank += wins ? Splat(1) : Lanes{};
         }
         const Lanes keep = rank < 2 ? Splat(1) : Lanes{};
@@ -87,7 +98,7 @@ class Group {
 
     // The loss has many shallow minima, so each of a spread of starts slides into its own. Then the
     // best does so again, and its neighbours are tried.
-    const int starts = scheme_.offset ? kEnds * kEnds : Levels() > 64 ? 6 : 28;
+    const int starts = scheme_.offset ? kEnds * kEnds : Levels() > 64 ? 6 : Levels() > 16 ? 28 : 16;
     const int neighbours = scheme_.offset ? 8 : 2;
     Grid best;
     Lanes least = Splat(INFINITY);
@@ -127,7 +138,7 @@ class Group {
       const Lanes code = codes_[j] = Nearest(target * inverse, j);
       errors_[j] = unmoved - code * grid.scale;
       const Lanes miss = target - code * grid.scale;
-      loss += importance_[j] * miss * miss;
+      loss += costs_[j] * miss * miss;
     }
     return loss;
   }
@@ -159,17 +170,15 @@ class Group {
   LATHE_INLINE Sums Gather(const Grid& grid) const {
     const Lanes inverse = Inverse(grid.scale);
     Sums sums;
-    float one = 0;
     for (int j = 0; j < size_; ++j) {
       const Lanes code = Nearest((targets_[j] - grid.offset) * inverse, j);
-      const Lanes weighted = importance_[j] * code;
+      const Lanes weighted = costs_[j] * code;
       sums.code_code += weighted * code;
       sums.code += weighted;
       sums.x_code += weighted * targets_[j];
-      sums.x += importance_[j] * targets_[j];
-      one += importance_[j];
+      sums.x += costs_[j] * targets_[j];
+      sums.one += costs_[j];
     }
-    sums.one = Splat(one);
     return sums;
   }
 
@@ -243,7 +252,8 @@ class Group {
   const Lanes* targets_;
   const float* importance_;
   const float* feedback_;
-  Lanes kept_[kTile];  // 1, or 0 if pruned.
+  Lanes kept_[kTile];   // 1, or 0 if pruned.
+  Lanes costs_[kTile];  // Of a unit of squared error.
   Lanes codes_[kTile];
   Lanes errors_[kTile];
 };

@@ -26,7 +26,7 @@ constexpr double kDiagonalFloor = 0.05;  // Without feedback, only for inputs th
 Damping DampingFor(const Moments& moments) {
   const double scarcity =
       static_cast<double>(moments.width()) / static_cast<double>(moments.count());
-  return {0.4 + 0.8 * scarcity, 1.02 + 0.1 * scarcity};
+  return {0.4 + 0.8 * scarcity, 1.02 + 0.25 * scarcity};
 }
 
 // Puts the parts of `columns` that matter most first, where more columns follow to make up for

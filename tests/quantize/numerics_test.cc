@@ -222,7 +222,9 @@ TEST_P(EachFormat, HoldsZerosConstantsAndExtremes) {
   for (const Metric* metric : {&plain_, &calibrated_}) {
     for (const float value : {0.0F, 1e-38F, 0.37F, -0.37F, 60000.0F}) {
       std::vector<float> weights(width_, value);
-      for (int64_t i = 0; format_.sparse() && i < width_; ++i) weights[i] *= i % 8 / 2 % 2;
+      for (int64_t i = 0; i < width_; ++i) {
+        if (format_.sparse() && i % 4 < 2) weights[i] = 0;
+      }
       const std::vector<float> decoded =
           format_.Decode(EncodeAll(format_, weights, *metric).blocks);
       for (int64_t i = 0; i < width_; ++i) {
