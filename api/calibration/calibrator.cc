@@ -19,6 +19,7 @@ namespace lathe {
 namespace {
 
 using quantize::Metric;
+using Emphasis = MatmulInputs::Emphasis;
 
 constexpr int64_t kWindowTokens = 256;
 constexpr size_t kWindowsPerBatch = 2;
@@ -227,7 +228,8 @@ absl::Status Calibrator::EstimateUse(std::span<const GraphMatrix* const> matrice
   const int64_t width = matrices[0]->width;
   std::optional<MatmulInputs> inputs;
   if (sweep != nullptr) {
-    ASSIGN_OR_RETURN(inputs, MatmulInputs::Of(*sweep, sweep->batches(), *matrices[0]));
+    ASSIGN_OR_RETURN(
+        inputs, MatmulInputs::Of(*sweep, sweep->batches(), *matrices[0], Emphasis::kUsualTokens));
   }
   std::vector<std::vector<float>> samples;
   for (const GraphMatrix* matrix : matrices) {
@@ -314,8 +316,9 @@ absl::Status Calibrator::Encode(const Formats& formats, Checkpoint& result) cons
       progress(done);
       const std::vector<const GraphMatrix*> ahead = MatricesAhead(*sweep, open);
       if (ahead.empty() || !sweep->Multiplies()) return absl::OkStatus();
-      ASSIGN_OR_RETURN(const MatmulInputs inputs,
-                       MatmulInputs::Of(*sweep, sweep->batches(), *ahead[0]));
+      ASSIGN_OR_RETURN(
+          const MatmulInputs inputs,
+          MatmulInputs::Of(*sweep, sweep->batches(), *ahead[0], Emphasis::kFirstTokens));
       RETURN_IF_ERROR(EncodeSiblings(ahead, formats, &inputs, result, sweep->pool()));
       drop_finished();
       return absl::OkStatus();

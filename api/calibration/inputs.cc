@@ -9,9 +9,8 @@
 namespace lathe {
 namespace {
 
-// A few tokens, such as a window's first, have inputs thousands of times the usual size. They would
-// be all that the statistics describe, so none counts as longer than this many medians.
-constexpr float kLongest = 3;
+constexpr float kFirstShare = 0.25F;  // A first token counts as this much of its window.
+constexpr float kLongest = 3;         // A usual input is no longer than this many medians.
 constexpr size_t kVectorsAtOnce = 512;
 
 float Length(std::span<const float> x) {
@@ -21,7 +20,7 @@ float Length(std::span<const float> x) {
 }  // namespace
 
 absl::StatusOr<MatmulInputs> MatmulInputs::Of(const Sweep& sweep, size_t batches,
-                                              const GraphMatrix& matrix) {
+                                              const GraphMatrix& matrix, Emphasis emphasis) {
   MatmulInputs inputs;
   inputs.width_ = matrix.width;
   inputs.by_matrix_.resize(matrix.matrices);
@@ -30,6 +29,8 @@ absl::StatusOr<MatmulInputs> MatmulInputs::Of(const Sweep& sweep, size_t batches
     const Activations rows = sweep.Input(batch);
     const Activations ids = sweep.Ids(batch);
     const int64_t slots = ids.width > 0 ? ids.width : matrix.matrices;
+    const std::span<const int32_t> positions = sweep.Positions(batch);
+    const float first = std::sqrt(std::max(1.0F, kFirstShare * (positions.back() + 1)));
     inputs.shared_ = rows.width == matrix.width;
     for (int64_t row = 0; row < rows.rows; ++row) {
       for (int64_t slot = 0; slot < slots; ++slot) {
@@ -39,17 +40,18 @@ absl::StatusOr<MatmulInputs> MatmulInputs::Of(const Sweep& sweep, size_t batches
           return Invalid("the inputs of ", matrix.name, " are NaN or infinite; the model's ",
                          "weights may be damaged, so download or convert it again");
         }
-        const Vector vector = {x.data(), length};  // The length stands in for the scale, for now.
+        const Vector vector = {x.data(), positions[row] == 0 ? first : 1, length};
         const int64_t id = ids.width > 0 ? static_cast<int64_t>(ids[row][slot]) : slot;
         inputs.by_matrix_[std::clamp<int64_t>(id, 0, matrix.matrices - 1)].push_back(vector);
         if (slot == row % slots) inputs.pooled_.push_back(vector);
       }
     }
   }
+  if (emphasis == Emphasis::kFirstTokens) return inputs;
   const auto median = lengths.begin() + std::ssize(lengths) / 2;
   std::ranges::nth_element(lengths, median);
   const float longest = kLongest * *median;
-  const auto cap = [&](Vector& v) { v.scale = v.scale > longest ? longest / v.scale : 1; };
+  const auto cap = [&](Vector& v) { v.scale = v.length > longest ? longest / v.length : 1; };
   std::ranges::for_each(inputs.pooled_, cap);
   for (std::vector<Vector>& vectors : inputs.by_matrix_) std::ranges::for_each(vectors, cap);
   return inputs;
@@ -81,7 +83,7 @@ absl::StatusOr<quantize::Metric> MatmulInputs::Pooled(int64_t first, int64_t wid
 
 std::vector<float> MatmulInputs::MeanSquares() const {
   std::vector<float> squares(width_);
-  for (const auto& [x, scale] : pooled_) {
+  for (const auto& [x, scale, length] : pooled_) {
     const float share = scale * scale / pooled_.size();
     for (int64_t j = 0; j < width_; ++j) squares[j] += share * x[j] * x[j];
   }

@@ -15,9 +15,16 @@ namespace lathe {
 // It points into the sweep, and lasts until that moves on.
 class MatmulInputs {
  public:
+  // A window's first token is like no other: all later ones attend to it, and some of its inputs
+  // are thousands of times the usual size.
+  enum class Emphasis : uint8_t {
+    kFirstTokens,  // For rounding, which can keep that one direction exact at little cost.
+    kUsualTokens,  // For comparing matrices, where it would be all that the statistics describe.
+  };
+
   // From the sweep's first `batches`. Fails if a value is not finite.
   static absl::StatusOr<MatmulInputs> Of(const Sweep& sweep, size_t batches,
-                                         const GraphMatrix& matrix);
+                                         const GraphMatrix& matrix, Emphasis emphasis);
 
   // One vector of each token, whatever matrix of a stack it meets, and only some of its columns.
   absl::StatusOr<quantize::Metric> Pooled(int64_t first, int64_t width, ThreadPool& pool) const;
@@ -33,6 +40,7 @@ class MatmulInputs {
   struct Vector {
     const float* values = nullptr;
     float scale = 1;
+    float length = 0;
   };
 
   static absl::StatusOr<quantize::Metric> MetricOf(std::span<const Vector> vectors, int64_t first,

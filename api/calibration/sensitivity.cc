@@ -137,7 +137,8 @@ absl::StatusOr<Sensitivities> MeasureSensitivities(Sweep& sweep, const Checkpoin
       const MatrixUse use = {matrix->name, sweep.Multiplies()};
       std::vector<float> squares(matrix->width, 1);
       if (calibrated && use.multiplied) {
-        ASSIGN_OR_RETURN(const MatmulInputs inputs, MatmulInputs::Of(sweep, 1, *matrix));
+        ASSIGN_OR_RETURN(const MatmulInputs inputs,
+                         MatmulInputs::Of(sweep, 1, *matrix, MatmulInputs::Emphasis::kUsualTokens));
         squares = inputs.MeanSquares();
       }
       Probe& probe = by_band[{bands.at(use.name), use.multiplied}];

@@ -45,6 +45,7 @@ class Sweep {
   // A batch is computed together, so some hundred tokens suit it. Batches count from 0.
   absl::Status AddBatch(std::span<const Window> windows);
   size_t batches() const { return batches_.size(); }
+  std::span<const int32_t> Positions(size_t batch) const { return batches_[batch].chunk.positions; }
 
   // Runs all but the last launch, and calls `visit` before each, with the share that is done.
   absl::Status Run(absl::FunctionRef<absl::Status(double done)> visit);
