@@ -75,8 +75,12 @@ class ProgramBuilder {
   void AddWeights() {
     std::map<int64_t, std::vector<std::string>> loaded;  // Labels, by kernel.
     for (plan::LoadOp load : plan_.getOps<plan::LoadOp>()) {
-      const graph::WeightType from = load.getStored();
       const graph::WeightType to = load.getLoaded();
+      graph::WeightType from = load.getStored();
+      // The quantizer's blocks then stand in for the file's, and the kernel only packs them.
+      if (to.format().quantized() && &to.format() != &from.format()) {
+        from = to.With(to.getFormatName(), 0);
+      }
       Weight weight{.source = load.getSource().str(),
                     .rows = from.getMatrices() * from.getRows(),
                     .source_bytes = Layout::BytesOf(from),
@@ -145,7 +149,8 @@ class ProgramBuilder {
   }
 
   void Add(Kernel kernel, kernel::DefineOp define) {
-    kernel.cost = CostOf(define);
+    const std::string own = std::exchange(kernel.cost, CostOf(define)).arithmetic;
+    if (!own.empty()) kernel.cost.arithmetic = own;
     kernel.label = OriginOf(define).label;
     Add(std::move(kernel));
   }
