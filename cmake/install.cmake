@@ -38,7 +38,7 @@ function(lathe_public_library name root)
   set_target_properties(${target} PROPERTIES LATHE_PARTS "${parts}" LINKER_LANGUAGE CXX
     EXPORT_NAME ${name} OUTPUT_NAME lathe-${name} SOVERSION ${PROJECT_VERSION}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-    INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
+    INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
   target_link_libraries(${target} PUBLIC absl::status absl::statusor)
@@ -54,7 +54,9 @@ if(LATHE_COMPILER)
   list(APPEND programs lathe lathe-opt)
   list(APPEND headers compiler.h graph.h)
 endif()
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# Otherwise CMake pads the path with an empty entry, which the loader reads as the current folder.
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+  BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ${programs})
 list(TRANSFORM headers PREPEND api/include/lathe/)
 install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lathe)

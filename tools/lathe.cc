@@ -9,10 +9,10 @@ int main(int argc, char** argv) {
   const Tool tool = {
       .name = "lathe",
       .help = "Compiles a language model for this machine, and runs it.",
-      .commands = {RunCommand(opener), CompileCommand(), QuantizeCommand(), InspectCommand(), ExplainCommand(),
-                   BenchCommand(opener), LogitsCommand(opener), EvalCommand(opener),
-                   TokenizeCommand(), DevicesCommand({lathe::CheckDevice, lathe::MeasureInt6}),
-                   CacheCommand()},
+      .commands = {RunCommand(opener), CompileCommand(), QuantizeCommand(), InspectCommand(),
+                   ExplainCommand(), BenchCommand(opener), LogitsCommand(opener),
+                   EvalCommand(opener), TokenizeCommand(),
+                   DevicesCommand({lathe::CheckDevice, lathe::MeasureInt6}), CacheCommand()},
   };
   return Main(tool, argc, argv);
 }
