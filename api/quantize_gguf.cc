@@ -34,7 +34,7 @@ class Arrangement {
     std::map<std::string, std::vector<std::string>> by_origin;
     for (const auto& [name, tensor] : original.tensors) {
       by_origin[tensor.name_in_file].push_back(name);
-      if (tensor.shape.size() > 1) kept_.insert(name);
+      if (tensor.shape.size() > 1 && name.ends_with(".weight")) kept_.insert(name);
     }
     for (const ListedTensor& whole : listed_) {
       const std::vector<std::string>& names = by_origin[whole.name];

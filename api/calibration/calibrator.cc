@@ -192,7 +192,13 @@ absl::Status Calibrator::ChooseText(const std::string& calibrate) {
     length = std::min(kProbeWindowTokens, original_.config.max_context);
   }
 
-  ASSIGN_OR_RETURN(const ModelText model, source_.ReadText());
+  absl::StatusOr<ModelText> readable = source_.ReadText();
+  if (!readable.ok() && !from_file) {
+    RETURN_IF_ERROR(source_.FallBack(
+        Cat("the model writes its text with no openings (", readable.status().message(), ")")));
+    readable = ModelText();
+  }
+  ASSIGN_OR_RETURN(const ModelText model, std::move(readable));
   if (from_file) {
     const absl::StatusOr<std::string> text = ReadDecodedText(calibrate);
     RETURN_IF_ERROR(WithContext(text.status(), "--calibrate"));
