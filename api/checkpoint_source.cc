@@ -93,13 +93,23 @@ absl::StatusOr<Checkpoint> ReadStoredCheckpoint(const ModelSource& source, bool 
   return checkpoint;
 }
 
+absl::Status CheckCalibration(const CompileOptions& options) {
+  if (!options.precisions.empty()) return absl::OkStatus();
+  if (!options.calibrate.empty() && options.quantize.empty()) {
+    return Invalid("--calibrate has nothing to do without --quantize; add that, or drop it");
+  }
+  if (options.calibration_tokens > 0 && options.calibrate.empty()) {
+    return Invalid(
+        "--calibration-tokens has nothing to do without --calibrate; add that, or drop it");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only,
                                           const FileBytes& file_bytes) {
   ASSIGN_OR_RETURN(Checkpoint stored, ReadStoredCheckpoint(source, shapes_only));
   const CompileOptions& options = source.options().compile;
-  if (!options.calibrate.empty() && options.quantize.empty() && options.precisions.empty()) {
-    return Invalid("--calibrate has nothing to do without --quantize; add that, or drop it");
-  }
+  RETURN_IF_ERROR(CheckCalibration(options));
   ASSIGN_OR_RETURN(const QuantizeRequest request, QuantizeRequest::Parse(options.quantize));
   const bool measures = request.budget() || (!request.format.empty() && !options.calibrate.empty());
   if (!measures || !stored.quantization.empty()) return stored;
@@ -109,6 +119,14 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes
   }
   std::optional<Checkpoint>& quantized = static_cast<const CheckpointSource&>(source).quantized;
   if (!quantized) {
+    // What would refuse the result does so before the minutes that it takes.
+    const CompileOptions passes = {.quantize = options.quantize,
+                                   .disabled_passes = options.disabled_passes};
+    RETURN_IF_ERROR(Compilation::Import(stored, passes).status());
+    if (options.ir && Compilation::Import(stored, {.ir = options.ir}).ok()) {
+      return Invalid(options.ir_name, " reads the weights as they are stored, so a budget or ",
+                     "--calibrate cannot apply; dump it again with these options");
+    }
     ASSIGN_OR_RETURN(Quantized result,
                      Quantize(source, stored, {options.quantize, options.calibrate, file_bytes}));
     quantized = std::move(result.checkpoint);

@@ -30,6 +30,9 @@ absl::Status CompileSource(const std::shared_ptr<ModelSource>& source,
 absl::StatusOr<std::string> PrintSource(const std::shared_ptr<ModelSource>& source,
                                         std::string_view stage, const View& view = {});
 
+// Fails if an option of calibration would be ignored.
+absl::Status CheckCalibration(const CompileOptions& options);
+
 // An artifact is an error, as it holds no graph.
 // With `shapes_only` a config alone will do, and gives a checkpoint that only compiles.
 absl::StatusOr<Checkpoint> ReadStoredCheckpoint(const ModelSource& source,

@@ -9,6 +9,7 @@
 #include "api/model_state.h"
 #include "api/precision.h"
 #include "api/quantization.h"
+#include "api/stored_matrix.h"
 #include "runtime/artifact.h"
 #include "runtime/devices/cpu_features.h"
 #include "support/names.h"
@@ -48,6 +49,13 @@ absl::StatusOr<ArtifactPart> CompilePart(const ModelSource& source, const Checkp
     RETURN_IF_ERROR(source.ReportFallbacks(program.decisions));
   }
   ASSIGN_OR_RETURN(part.weights, FindWeights(part.programs[0], checkpoint));
+  for (const Weight& weight : part.programs[0].weights) {
+    const StoredTensor& tensor = checkpoint.tensors.at(weight.source);
+    const Format* format = FindFormat(weight.format);
+    if (!format->quantized() || format == tensor.format) continue;
+    RETURN_IF_ERROR(
+        WithContext(CheckRounding(tensor, *format), checkpoint.path, ": tensor ", weight.source));
+  }
   // Emulation keeps a target's layouts, so its load kernels stand in for another architecture's.
   if (ArchitectureOf(part.programs[0].cpu_features) != HostArchitecture()) {
     ASSIGN_OR_RETURN(Goal goal, Goal::ForTarget(targets[0], source.options(), checkpoint));
@@ -86,7 +94,8 @@ absl::StatusOr<std::vector<ArtifactPart>> CompileVariants(const ModelSource& sou
     targets.push_back(cuda.emplace_back("cuda:sm_80"));  // The first with sparse tensor cores.
     source.Notify(Cat("adding --target ", cuda[0], ", as only CUDA takes a pruned variant"));
   }
-  const std::string& text = source.options().compile.calibrate;
+  QuantizeJob job = {.calibrate = source.options().compile.calibrate};
+  if (job.calibrate.empty()) job.calibrate = "auto";
   std::vector<ArtifactPart> parts;
   for (const std::string& precision : precisions) {
     if (precision == kBf16) {
@@ -98,8 +107,9 @@ absl::StatusOr<std::vector<ArtifactPart>> CompileVariants(const ModelSource& sou
           Cat("the bf16 variant holds the model's own weights, which are only ", format)));
       continue;
     }
-    ASSIGN_OR_RETURN(const Quantized pruned,
-                     Quantize(source, original, {precision, text.empty() ? "auto" : text}));
+    job.quantize = precision;
+    ASSIGN_OR_RETURN(const Quantized pruned, Quantize(source, original, job));
+    job.text = pruned.text;
     ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(source, pruned.checkpoint, cuda));
     parts.back().variant =
         Variant{precision, pruned.kl, std::string(precision == kInt6Bridge ? kInt6Kernel : "")};

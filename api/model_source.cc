@@ -1,5 +1,7 @@
 #include "api/model_source.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <system_error>
 
@@ -44,12 +46,17 @@ absl::Status ModelSource::ReportFallbacks(std::span<const Decision> decisions) c
 
 absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
   // Shards, parts, configs and tokenizers lie beside the path that names a model.
-  const std::set<fs::path> kinds = {".gguf", ".safetensors", ".json", ".jinja", ".model"};
+  const std::set<fs::path> kinds = {".safetensors", ".json", ".jinja", ".model"};
   std::error_code error;
+  const bool whole_folder = fs::is_directory(path_, error);
+  const auto belongs = [&](const fs::path& file) {
+    if (file.extension() != ".gguf") return kinds.contains(file.extension());
+    return whole_folder || fnmatch("*[0-9]-of-[0-9]*", file.filename().c_str(), 0) == 0;
+  };
   bool is_input = fs::equivalent(path_, output, error);
-  const fs::path folder = fs::is_directory(path_, error) ? path_ : "." / path_.parent_path();
+  const fs::path folder = whole_folder ? path_ : "." / path_.parent_path();
   for (fs::directory_iterator file(folder, error); file != end(file); file.increment(error)) {
-    is_input |= kinds.contains(file->path().extension()) && fs::equivalent(*file, output, error);
+    is_input |= belongs(file->path()) && fs::equivalent(*file, output, error);
   }
   is_input |= options_.compile.ir && fs::equivalent(options_.compile.ir_name, output, error);
   for (const auto& [path, what] : {std::pair(options_.compile.calibrate, "calibration text"),

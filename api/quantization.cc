@@ -238,7 +238,11 @@ absl::StatusOr<Quantized> Quantize(const ModelSource& source, const Checkpoint& 
                    "widths that are multiples of ", kSmallestBlock, "; run it as it is stored");
   }
   Calibrator calibrator(source, original, std::move(matrices), job.quantize);
-  if (budget || !job.calibrate.empty()) RETURN_IF_ERROR(calibrator.ChooseText(job.calibrate));
+  if (!job.text.used.empty()) {
+    calibrator.set_text(job.text);
+  } else if (budget || !job.calibrate.empty()) {
+    RETURN_IF_ERROR(calibrator.ChooseText(job.calibrate));
+  }
   if (budget) {
     Estimates estimates = budget->Questions();
     RETURN_IF_ERROR(calibrator.Estimate(estimates));
@@ -251,11 +255,17 @@ absl::StatusOr<Quantized> Quantize(const ModelSource& source, const Checkpoint& 
       absl::StrFormat("%s: %.1f MiB of weights, %.2f bits each", job.quantize,
                       TensorBytes(result.checkpoint) * 0x1p-20, BitsPerWeight(result.checkpoint));
   if (!job.calibrate.empty()) {
-    ASSIGN_OR_RETURN(result.kl, calibrator.Measure(result.checkpoint));
+    result.text = calibrator.text();
     result.calibration_tokens = calibrator.tokens();
     result.held_out_tokens = calibrator.held_out_tokens();
-    const std::string kl = absl::StrFormat("KL %.4g on %d tokens kept out of calibration",
-                                           *result.kl, result.held_out_tokens);
+    std::string kl =
+        Cat("KL not measured, as only ", result.held_out_tokens, " tokens were kept ",
+            "out of calibration and it takes ", kFewestHeldOut, "; give a longer text");
+    if (result.held_out_tokens >= kFewestHeldOut) {
+      ASSIGN_OR_RETURN(result.kl, calibrator.Measure(result.checkpoint));
+      kl = absl::StrFormat("KL %.4g on %d tokens kept out of calibration", *result.kl,
+                           result.held_out_tokens);
+    }
     summary += "; " + kl;
     decisions.push_back({"calibration", kl,
                          Cat("--calibrate ", std::filesystem::path(job.calibrate).filename(),

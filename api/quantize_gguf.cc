@@ -138,6 +138,7 @@ absl::StatusOr<Quantized> QuantizeGguf(std::string_view model, const std::filesy
     return Invalid("GGUF has no type for ", request.format, "; use `lathe compile --quantize ",
                    request.format, "`, or a format such as q4_k");
   }
+  RETURN_IF_ERROR(CheckCalibration(options.compile));
   // A trial, so that a bad path fails before any download.
   RETURN_IF_ERROR(AtomicFile::Create(output).status());
   ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));

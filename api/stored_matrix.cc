@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "frontends/arrange.h"
+#include "support/status.h"
 
 namespace lathe {
 namespace {
@@ -23,11 +24,12 @@ void WriteBf16(const quantize::Matrix& matrix, std::byte* out) {
   }
 }
 
-void WriteBlocks(const quantize::Matrix& matrix, const Format& format, std::span<std::byte> out) {
-  const auto pool = ThreadPool::Create(1);  // The loader's threads each take some rows already.
+absl::Status WriteBlocks(const quantize::Matrix& matrix, const Format& format,
+                         std::span<std::byte> out) {
+  // The loader's threads each take some rows already.
+  ASSIGN_OR_RETURN(const auto pool, ThreadPool::Create(1));
   const auto metric = quantize::Metric::Plain(matrix.width);
-  if (pool.ok() && quantize::Encode(format, matrix, metric, out, **pool).ok()) return;
-  std::ranges::fill(out, std::byte{0xFF});  // Every scale is NaN, which fails the first step.
+  return quantize::Encode(format, matrix, metric, out, *pool).status();
 }
 
 }  // namespace
@@ -66,11 +68,30 @@ StoredTensor Rounded(const StoredTensor& tensor, const Format& format) {
   rounded.compute = [tensor, &format, row_bytes](int64_t first, int64_t count, std::byte* out) {
     const quantize::Matrix rows = ReadRows(tensor, first, count);
     if (!format.quantized()) return WriteBf16(rows, out);
-    WriteBlocks(rows, format, std::span(out, count * row_bytes));
+    const std::span blocks(out, count * row_bytes);
+    // Every scale is then NaN, which fails the step that reads it.
+    if (!WriteBlocks(rows, format, blocks).ok()) std::ranges::fill(blocks, std::byte{0xFF});
   };
   StoredTensor result = WithValues(tensor, format, {});
   result.assembly = std::make_shared<Assembly>(std::move(rounded));
   return result;
+}
+
+absl::Status CheckRounding(const StoredTensor& tensor, const Format& format) {
+  constexpr float kHeldByAll = 65504;
+  const int64_t rows = AsRows(tensor).rows;
+  std::vector<float> values(tensor.shape.back());
+  std::vector<std::byte> blocks(format.Bytes(std::ssize(values)));
+  for (int64_t first = 0; first < rows; first += Assembly::kTileRows) {
+    const auto tile = ReadRows(tensor, first, std::min(Assembly::kTileRows, rows - first));
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      tile.read(row, values.data());
+      if (std::ranges::all_of(values, [](float x) { return std::abs(x) <= kHeldByAll; })) continue;
+      RETURN_IF_ERROR(WriteBlocks(quantize::Matrix::Of(values, tile.width), format, blocks));
+    }
+  }
+  ReleaseTensor(tensor);
+  return absl::OkStatus();
 }
 
 uint16_t ToBf16(float value) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "frontends/checkpoint.h"
 #include "quantize/encoder.h"
 
@@ -20,6 +21,9 @@ StoredTensor WithValues(StoredTensor tensor, const Format& format, FileSlice val
 // The tensor in bf16 or a quantized format. Rows are rounded whenever they are read, with nothing
 // known of their inputs. Those that the format cannot hold become NaN.
 StoredTensor Rounded(const StoredTensor& tensor, const Format& format);
+
+// Fails where Rounded would give NaN. It reads all of the tensor.
+absl::Status CheckRounding(const StoredTensor& tensor, const Format& format);
 
 uint16_t ToBf16(float value);
 

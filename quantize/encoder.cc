@@ -34,6 +34,9 @@ class Panel {
 
   // Reads the rows from `first` on; lanes past the last row are zero.
   absl::Status Read(const Matrix& matrix, int64_t first) {
+    // The scale is an f16, and so is an offset, which may have to reach a weight on its own.
+    const int64_t code = format_.fit == Fit::kMagnitude ? format_.code.high() : -format_.code.low();
+    const float largest = kLargestHalf * (scheme_.offset ? 1 : std::max<int64_t>(code, 1));
     for (int lane = 0; lane < kTile; lane += kRowsAtOnce) {
       for (int i = 0; i < kRowsAtOnce; ++i) {
         const std::span row(&rows_[i * width_], width_);
@@ -43,7 +46,7 @@ class Panel {
           std::ranges::fill(row, 0.0F);
         }
         const auto bad =
-            std::ranges::find_if(row, [](float x) { return !(std::abs(x) <= kLargestHalf); });
+            std::ranges::find_if(row, [largest](float x) { return !(std::abs(x) <= largest); });
         if (bad != row.end()) {
           return Invalid("a weight is ", *bad, ", which ", format_.name,
                          " cannot hold; the model's file may be damaged");

@@ -132,8 +132,8 @@ Calibrator::Calibrator(const ModelSource& source, const Checkpoint& original,
   }
 }
 
-int64_t Calibrator::tokens() const { return calibrated() ? CountTokens(windows_) : 0; }
-int64_t Calibrator::held_out_tokens() const { return CountTokens(held_out_); }
+int64_t Calibrator::tokens() const { return calibrated() ? CountTokens(text_.used) : 0; }
+int64_t Calibrator::held_out_tokens() const { return CountTokens(text_.held_out); }
 
 Checkpoint Calibrator::As(const char* format) const {
   Checkpoint checkpoint = original_;
@@ -182,11 +182,11 @@ absl::Status Calibrator::ChooseText(const std::string& calibrate) {
   }
   int64_t length = std::min({kWindowTokens, original_.config.max_context, tokens});
   int64_t count = tokens / length;
-  const auto held_out = [](int64_t windows) {
-    return std::clamp<int64_t>(windows / 8, 1, kMostHeldOutWindows);
+  const auto held_out = [](int64_t windows, int64_t each) {
+    return std::max(std::min(windows / 8, kMostHeldOutWindows), CeilDiv(kFewestHeldOut, each));
   };
   const int64_t used = count;
-  count += held_out(count);
+  count += held_out(count, length);
   if (calibrate.empty()) {
     count = kProbeWindows;
     length = std::min(kProbeWindowTokens, original_.config.max_context);
@@ -212,18 +212,21 @@ absl::Status Calibrator::ChooseText(const std::string& calibrate) {
     }
     absl::StatusOr<std::vector<Window>> windows = CutWindows(model, *text, count, length);
     RETURN_IF_ERROR(WithContext(windows.status(), "--calibrate: ", calibrate));
-    windows_ = *std::move(windows);
+    text_.used = *std::move(windows);
   } else {
     ASSIGN_OR_RETURN(CompiledModel compiled, Compile(As("q8_0"), /*f32=*/false));
     ASSIGN_OR_RETURN(const std::unique_ptr<Engine> engine,
                      Engine::Create(std::move(compiled.program), std::move(compiled.weights),
                                     {.threads = source_.options().run.threads, .context = length}));
-    ASSIGN_OR_RETURN(windows_, WriteWindows(model, *engine, count, length,
-                                            ProgressOf(source_, goal_ + ": writing text")));
+    ASSIGN_OR_RETURN(text_.used, WriteWindows(model, *engine, count, length,
+                                              ProgressOf(source_, goal_ + ": writing text")));
   }
-  const int64_t found = std::ssize(windows_);
-  if (!calibrate.empty())
-    held_out_ = TakeSpread(windows_, std::max(held_out(std::min(found, used)), found - used));
+  if (calibrate.empty()) return absl::OkStatus();
+  // A short text gives up no more than a quarter.
+  const int64_t found = std::ssize(text_.used);
+  const int64_t wanted = held_out(std::min(found, used), std::ssize(text_.used[0]));
+  text_.held_out =
+      TakeSpread(text_.used, std::max({std::min(wanted, found / 4), found - used, int64_t{1}}));
   return absl::OkStatus();
 }
 
@@ -268,7 +271,7 @@ absl::Status Calibrator::Estimate(Estimates& estimates) const {
   std::erase_if(open, [&](const GraphMatrix& matrix) { return !estimates.contains(matrix.name); });
   Sensitivities sensitivities;
   {
-    std::vector<Window> windows = Spread(windows_, kProbeWindows);
+    std::vector<Window> windows = Spread(text_.used, kProbeWindows);
     for (Window& window : windows) window.resize(std::min(std::ssize(window), kProbeWindowTokens));
     const int64_t probes =
         std::min(kMostProbes, kProbeWork / token_weights_ / CountTokens(windows));
@@ -282,7 +285,7 @@ absl::Status Calibrator::Estimate(Estimates& estimates) const {
   const auto progress = ProgressOf(source_, goal_ + ": trying formats");
   if (calibrated()) {
     ASSIGN_OR_RETURN(const auto sweep, Start(As("q8_0"), /*f32=*/false,
-                                             Spread(windows_, kTrialWindows), kWindowsPerBatch));
+                                             Spread(text_.used, kTrialWindows), kWindowsPerBatch));
     RETURN_IF_ERROR(sweep->Run([&](double done) {
       progress(done);
       const std::vector<const GraphMatrix*> ahead = MatricesAhead(*sweep, open);
@@ -317,7 +320,7 @@ absl::Status Calibrator::Encode(const Formats& formats, Checkpoint& result) cons
       ProgressOf(source_, goal_ + (calibrated() ? ": calibrating" : ": rounding"));
   if (calibrated() && !open.empty()) {
     ASSIGN_OR_RETURN(const auto sweep,
-                     Start(As("q8_0"), /*f32=*/false, windows_, kWindowsPerBatch));
+                     Start(As("q8_0"), /*f32=*/false, text_.used, kWindowsPerBatch));
     RETURN_IF_ERROR(sweep->Run([&](double done) -> absl::Status {
       progress(done);
       const std::vector<const GraphMatrix*> ahead = MatricesAhead(*sweep, open);
@@ -343,12 +346,12 @@ absl::Status Calibrator::Encode(const Formats& formats, Checkpoint& result) cons
 absl::StatusOr<double> Calibrator::Measure(const Checkpoint& result) const {
   source_.Notify(goal_ + ": measuring the result");
   const auto pass = [](double /*done*/) { return absl::OkStatus(); };
-  ASSIGN_OR_RETURN(const auto reference, Start(original_, /*f32=*/true, held_out_, 1));
+  ASSIGN_OR_RETURN(const auto reference, Start(original_, /*f32=*/true, text_.held_out, 1));
   RETURN_IF_ERROR(reference->Run(pass));
-  ASSIGN_OR_RETURN(const auto quantized, Start(result, /*f32=*/false, held_out_, 1));
+  ASSIGN_OR_RETURN(const auto quantized, Start(result, /*f32=*/false, text_.held_out, 1));
   RETURN_IF_ERROR(quantized->Run(pass));
   double total = 0;
-  for (size_t batch = 0; batch < held_out_.size(); ++batch) {
+  for (size_t batch = 0; batch < text_.held_out.size(); ++batch) {
     ASSIGN_OR_RETURN(const Activations expected, reference->Logits(batch));
     ASSIGN_OR_RETURN(const Activations actual, quantized->Logits(batch));
     ASSIGN_OR_RETURN(const double sum, SumOfKl(expected, actual, quantized->pool()));

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -13,8 +14,12 @@
 #include "api/calibration/sweep.h"
 #include "api/driver.h"
 #include "api/model_source.h"
+#include "api/quantization.h"
 
 namespace lathe {
+
+// With fewer tokens held out, a KL divergence is mostly chance.
+inline constexpr int64_t kFewestHeldOut = 256;
 
 // For each matrix, some formats and the KL divergence that each is expected to cause.
 using Estimates = std::map<std::string, std::map<const Format*, double>>;
@@ -32,6 +37,8 @@ class Calibrator {
 
   // Takes a file's name or "auto". With neither, the model writes just enough for Estimate.
   absl::Status ChooseText(const std::string& calibrate);
+  const CalibrationText& text() const { return text_; }
+  void set_text(CalibrationText text) { text_ = std::move(text); }
   int64_t tokens() const;
   int64_t held_out_tokens() const;
 
@@ -43,7 +50,7 @@ class Calibrator {
   absl::StatusOr<double> Measure(const Checkpoint& result) const;
 
  private:
-  bool calibrated() const { return !held_out_.empty(); }
+  bool calibrated() const { return !text_.held_out.empty(); }
   // The original, with `matrices_` in this format.
   Checkpoint As(const char* format) const;
   absl::StatusOr<CompiledModel> Compile(const Checkpoint& checkpoint, bool f32) const;
@@ -60,8 +67,7 @@ class Calibrator {
   std::vector<GraphMatrix> matrices_;
   std::string goal_;
   int64_t token_weights_ = 0;  // How many weights a token meets.
-  std::vector<Window> windows_;
-  std::vector<Window> held_out_;
+  CalibrationText text_;
 };
 
 }  // namespace lathe

@@ -168,6 +168,48 @@ def test_a_budget_bounds_an_artifact(lathe, model, tmp_path):
     assert "--quantize 0.5MiB" in lathe("explain", tmp_path / "out.lathe").stdout
 
 
+@pytest.mark.slow
+def test_one_short_text_serves_all_variants_and_gives_no_kl(lathe, model, tmp_path):
+    options = "--precision", "bf16,int4-sparse,int6-bridge", "--calibrate", "/dev/stdin"
+    said = lathe("compile", model, "-o", tmp_path / "out", *options, stdin=manual()[:200]).stderr
+    assert said.splitlines()[-1].count("KL not measured") == 2
+    assert [v["kl"] for v in lathe.json("explain", tmp_path / "out")["variants"]] == [0, None, None]
+
+
+def test_what_would_refuse_the_result_does_so_first(lathe, narrow, tmp_path):
+    (tmp_path / "dump").write_text(lathe("inspect", narrow, "--stage", "import").stdout)
+    for option, words in {
+        "--disable-pass=quantize-weights": "drop one",
+        "--ir=dump": "dump it again",
+    }.items():
+        said = lathe.error(
+            "explain", narrow, "--quantize=q4_0", "--calibrate=auto", option, cwd=tmp_path
+        )
+        assert words in said
+        assert "%" not in said
+
+
+def test_an_output_beside_the_input_can_be_made_again(lathe, narrow, tmp_path):
+    llama_cpp.run_tool("llama-gguf-split", "--split-max-tensors", 7, narrow, tmp_path / "part")
+    first, second = sorted(tmp_path.iterdir())
+    for _ in range(2):
+        lathe("quantize", first, "--quantize", "q8_0", "-o", tmp_path / "small.gguf")
+    assert "model's files" in lathe.error("quantize", first, "--quantize", "q8_0", "-o", second)
+
+
+def test_a_weight_may_be_as_large_as_its_scale_allows(lathe, tmp_path):
+    folder = tiny_checkpoint(tmp_path / "model", num_hidden_layers=1)
+    with edited_tensors(folder) as tensors:
+        tensors["model.layers.0.mlp.up_proj.weight"][1, 2] = 1e6  # Over 8 times the largest f16.
+    original = write_gguf(folder, tmp_path / "original.gguf")
+    lathe("quantize", original, "-o", tmp_path / "held", "--quantize", "q8_0")
+    before, after = (tensors_of(p)["blk.0.ffn_up.weight"] for p in (original, tmp_path / "held"))
+    assert after.data.tobytes() == gguf.quants.quantize(before.data, after.tensor_type).tobytes()
+    said = lathe.error("compile", original, "-o", tmp_path / "out", "--quantize", "q4_0", "-O0")
+    assert re.search("ffn_up.*q4_0 cannot hold", said)
+    assert not (tmp_path / "out").exists()
+
+
 def test_widths_that_a_type_cannot_hold(lathe, narrow, tmp_path):
     command = "quantize", narrow, "-o", tmp_path / "out", "--quantize", "q4_k"
     assert re.search("multiples of 256.*--strict", lathe.error(*command, "--strict"))
@@ -205,6 +247,7 @@ def test_bad_requests_are_explained_and_leave_nothing(lathe, model, narrow, text
         (model, "--quantize q4_0 --calibrate binary", 1, "UTF-8"),
         (model, "--quantize q4_0 --calibrate absent", 1, "cannot read absent"),
         (narrow, "--quantize q4_0 --calibrate short", 1, "no tokenizer"),
+        (model, "--quantize q4_0 --calibration-tokens 9", 1, "without --calibrate"),
         (model.parent, "--quantize q4_0", 1, "not a GGUF file"),
         (damaged, "--quantize q4_0", 1, "blk.0.ffn_up.weight"),
         ("small", "--quantize q8_0", 1, "no larger than q8_0"),

@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
 #include "api/checkpoint_source.h"
 #include "api/precision.h"
 #include "lathe/compiler.h"
+#include "runtime/artifact.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
@@ -47,7 +49,19 @@ class AheadOfTime : public ModelCommand {
     RETURN_IF_ERROR(Compile(model_, output_, load_));
     const int64_t bytes = std::filesystem::file_size(output_);
     if (json) return PrintJson({{"output", output_}, {"bytes", bytes}});
-    Notify(Cat("wrote ", output_, " (", FormatBytes(bytes), ")"));
+    std::string line = Cat("wrote ", output_, " (", FormatBytes(bytes), ")");
+    ASSIGN_OR_RETURN(const Artifact artifact, OpenArtifact(output_));
+    for (size_t next = 0; const auto& [program, weights, variant] : artifact.targets) {
+      if (variant != next) continue;  // A variant's other targets say the same.
+      ++next;
+      const auto measured =
+          std::ranges::find(program.decisions, std::string("calibration"), &Decision::what);
+      if (measured == program.decisions.end()) continue;
+      line +=
+          Cat("; ", artifact.variants.empty() ? "" : artifact.variants[variant].precision + ": ",
+              measured->choice);
+    }
+    Notify(line);
     return absl::OkStatus();
   }
 

@@ -47,8 +47,8 @@ class ToGguf : public ModelCommand {
     for (const auto& [name, tensor] : result.checkpoint.tensors) {
       report["formats"][tensor.name_in_file] = tensor.format->name;
     }
-    if (result.kl) {
-      report.update({{"kl_mean", *result.kl},
+    if (!load_.compile.calibrate.empty()) {
+      report.update({{"kl_mean", result.kl ? Json(*result.kl) : Json()},
                      {"calibration_tokens", result.calibration_tokens},
                      {"held_out_tokens", result.held_out_tokens}});
     }
