@@ -34,7 +34,7 @@ class Arrangement {
     std::map<std::string, std::vector<std::string>> by_origin;
     for (const auto& [name, tensor] : original.tensors) {
       by_origin[tensor.name_in_file].push_back(name);
-      if (tensor.shape.size() > 1) kept_.insert(name);
+      if (tensor.shape.size() > 1 && name.ends_with(".weight")) kept_.insert(name);
     }
     for (const ListedTensor& whole : listed_) {
       const std::vector<std::string>& names = by_origin[whole.name];
@@ -138,6 +138,7 @@ absl::StatusOr<Quantized> QuantizeGguf(std::string_view model, const std::filesy
     return Invalid("GGUF has no type for ", request.format, "; use `lathe compile --quantize ",
                    request.format, "`, or a format such as q4_k");
   }
+  RETURN_IF_ERROR(CheckCalibration(options.compile));
   // A trial, so that a bad path fails before any download.
   RETURN_IF_ERROR(AtomicFile::Create(output).status());
   ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
