@@ -35,10 +35,10 @@ bool Is(const Json& value, std::string_view text) {
 }
 
 // A report may give a name bare, or in an object with other facts.
-const Json& NameOf(const Json& value) { return value.contains("name") ? value["name"] : value; }
+Json NameOf(const Json& value) { return value.contains("name") ? value["name"] : value; }
 
 // What `lathe devices --check --json` prints serves as a report too.
-const Json& Unwrap(const Json& file, const DeviceInfo& device) {
+Json Unwrap(const Json& file, const DeviceInfo& device) {
   const Json& devices = Member(file, "devices");
   if (file.contains("claim_gate") || !devices.is_array()) return file;
   const Json* report = &file;
@@ -101,7 +101,7 @@ absl::Status JudgeInt6Report(const Json& report, const DeviceInfo& device, std::
   }
   for (const auto& [key, expected] :
        {std::pair<const char*, std::string_view>("device", device.name), {"kernel", kernel}}) {
-    const Json& named = NameOf(Member(report, key));
+    const Json named = NameOf(Member(report, key));
     if (!report.contains(key) || Is(named, expected)) continue;
     return Closed("it names another ", key, ", ", Show(named), " and not \"", expected, "\"");
   }

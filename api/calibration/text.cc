@@ -57,7 +57,7 @@ absl::StatusOr<Window> PlainTokens(const ModelText& model, std::string_view text
 }
 
 absl::StatusOr<Window> OpeningTokens(const ModelText& model, int64_t index, int64_t token_ids) {
-  const Window any = {static_cast<int32_t>((1 + index * 7919) % token_ids)};
+  Window any = {static_cast<int32_t>((1 + index * 7919) % token_ids)};
   if (!model.tokenizer) return any;
   const auto& [text, request] = kOpenings[index % std::ssize(kOpenings)];
   if (request) {
