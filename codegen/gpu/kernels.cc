@@ -49,7 +49,7 @@ std::string Obstacle(mlir::Operation* op) {
     return HeadObstacle(attention.getKeys().getType().getHeadSize());
   }
   if (auto latent = mlir::dyn_cast<kernel::LatentAttentionOp>(op)) {
-    const std::string obstacle = HeadObstacle(graph::Width(latent.getQueries()) / latent.heads());
+    std::string obstacle = HeadObstacle(graph::Width(latent.getQueries()) / latent.heads());
     if (!obstacle.empty()) return obstacle;
     return HeadObstacle(graph::Width(latent.getRotary()) / latent.heads());
   }

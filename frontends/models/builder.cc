@@ -20,7 +20,7 @@ mlir::Value AsRows(Tensor x) {
 
 // An op whose result is of its first operand's shape.
 template <typename Op, typename... Arguments>
-Tensor Map(Tensor x, Arguments... arguments) {
+Tensor Map(Tensor x, const Arguments&... arguments) {
   const mlir::Value input = AsRows(x);
   return x.builder->Add<Op>(input.getType(), input, arguments...);
 }

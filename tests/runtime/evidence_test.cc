@@ -118,7 +118,8 @@ void Select(Arguments arguments, int64_t row, void*, int64_t, int64_t span, Page
   EXPECT_LE(selection.back(), std::max(position, kSelected - 1));
   for (int i = 0; i < kSelected; ++i) {
     EXPECT_TRUE(at(0)[i] == std::floor(at(0)[i]) && at(0)[i] >= 0 && at(0)[i] < kIdLimit);
-    EXPECT_TRUE(at(1)[i] > 0 && at(1)[i] < 1);
+    EXPECT_GT(at(1)[i], 0);
+    EXPECT_LT(at(1)[i], 1);
     at(4)[i] = at(0)[i] + (Has<kTuned>(Defect::kNeighbouringId) && i == 7 ? 1 : 0);
     at(5)[i] = Has<kTuned>(Defect::kDenseSelection) ? i : selection[i];
   }
