@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "api/checkpoint_source.h"
 #include "api/driver.h"
 #include "runtime/devices/registry.h"
 #include "support/status.h"
@@ -115,10 +116,7 @@ std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chu
     }
   }
   EXPECT_TRUE(has_form) << form;
-  WeightSources sources;
-  for (const Weight& weight : program.weights) {
-    sources.slices.push_back(checkpoint_.tensors.at(weight.source).data);
-  }
+  const WeightSources sources = FindWeights(program, checkpoint_).value();
   auto engine =
       Engine::Create(program, sources, {.chunk = chunk}, std::move(devices), CompileCache(""))
           .value();

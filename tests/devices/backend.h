@@ -15,7 +15,7 @@
 namespace lathe {
 
 // One way to run without the hardware. Every test runs on each, with a device of its own.
-struct Variant {
+struct BackendVariant {
   std::string name;  // Letters, digits and underscores, such as "vulkan_matrix".
   std::function<absl::StatusOr<std::unique_ptr<Device>>()> open;  // Sets the environment, too.
   std::string target;  // What to compile for, if not the best that the device states.
@@ -24,7 +24,7 @@ struct Variant {
 struct Backend {
   // From the text of one simt.kernel. For a GPU, see SimtCompiler.
   std::function<absl::StatusOr<Stage>(std::string_view kernel, std::string_view target)> compile;
-  std::vector<Variant> variants;
+  std::vector<BackendVariant> variants;
 
   // A GPU's. With LATHE_TEST_HARDWARE set, the real devices among these replace the variants.
   absl::StatusOr<std::vector<DeviceInfo>> (*list)() = nullptr;

@@ -37,7 +37,7 @@ absl::StatusOr<Stage> Compile(std::string_view kernel, std::string_view) {
   return Invalid("the CPU's back end does not know this kernel: ", kernel);
 }
 
-Variant WithThreads(int threads) {
+BackendVariant WithThreads(int threads) {
   return {Cat("cpu_", threads, "_threads"), [threads]() -> absl::StatusOr<std::unique_ptr<Device>> {
             static const std::string kCode = JumpTo(Step) + JumpTo(Echo);
             return CpuDevice::Open(kCode, threads);

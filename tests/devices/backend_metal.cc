@@ -22,7 +22,7 @@ void UseStandIn() {
   setenv("LATHE_METAL_LIBRARY", StandIn("libmetal-shim.so").c_str(), /*overwrite=*/1);
 }
 
-Variant Family(const char* name, const char* family, const char* target) {
+BackendVariant Family(const char* name, const char* family, const char* target) {
   const auto open = [family] {
     UseStandIn();
     Set("FAMILY", family);

@@ -47,13 +47,13 @@ testing::AssertionResult Same(const Words& actual, const Words& expected) {
                                             " and should be 0x", *wanted);
 }
 
-std::vector<Variant> Conformance::Variants() {
+std::vector<BackendVariant> Conformance::Variants() {
   const Backend backend = TheBackend();
   if (backend.list == nullptr || std::getenv("LATHE_TEST_HARDWARE") == nullptr) {
     return backend.variants;
   }
   const auto devices = backend.list();
-  std::vector<Variant> variants;
+  std::vector<BackendVariant> variants;
   for (const DeviceInfo& info : devices.value_or(std::vector<DeviceInfo>())) {
     if (info.software) continue;
     variants.push_back({Cat(ApiName(info.api), '_', info.index),

@@ -40,10 +40,12 @@ struct KernelText {
   std::string body;
 };
 
-class Conformance : public testing::TestWithParam<Variant> {
+class Conformance : public testing::TestWithParam<BackendVariant> {
  public:
-  static std::vector<Variant> Variants();
-  static std::string NameOf(const testing::TestParamInfo<Variant>& info) { return info.param.name; }
+  static std::vector<BackendVariant> Variants();
+  static std::string NameOf(const testing::TestParamInfo<BackendVariant>& info) {
+    return info.param.name;
+  }
 
  protected:
   void SetUp() override { device_ = Must(GetParam().open()); }
@@ -58,6 +60,6 @@ class Conformance : public testing::TestWithParam<Variant> {
   std::unique_ptr<Device> device_;
 };
 
-inline void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; }
+inline void PrintTo(const BackendVariant& variant, std::ostream* out) { *out << variant.name; }
 
 }  // namespace lathe

@@ -62,7 +62,8 @@ class VulkanTest : public Conformance {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Lavapipe, VulkanTest, testing::Values(Variant{"debian", Lavapipe{}}),
+INSTANTIATE_TEST_SUITE_P(Lavapipe, VulkanTest,
+                         testing::Values(BackendVariant{"debian", Lavapipe{}}),
                          Conformance::NameOf);
 
 TEST_P(VulkanTest, SaysWhatKindOfDeviceItIs) {
