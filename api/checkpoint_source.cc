@@ -146,7 +146,7 @@ absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoi
                                      ", which its program needs; try `lathe cache clear`"));
     }
     const Format* format = FindFormat(weight.format);
-    const bool rounded = format->quantized() && format != tensor->second.format;
+    const bool rounded = IsRoundedAtLoad(tensor->second, *format);
     const StoredTensor source = rounded ? Rounded(tensor->second, *format) : tensor->second;
     if (source.assembly) weights.assemblies[weights.slices.size()] = source.assembly;
     weights.slices.push_back(source.data);

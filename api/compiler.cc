@@ -52,7 +52,7 @@ absl::StatusOr<ArtifactPart> CompilePart(const ModelSource& source, const Checkp
   for (const Weight& weight : part.programs[0].weights) {
     const StoredTensor& tensor = checkpoint.tensors.at(weight.source);
     const Format* format = FindFormat(weight.format);
-    if (!format->quantized() || format == tensor.format) continue;
+    if (!IsRoundedAtLoad(tensor, *format)) continue;
     RETURN_IF_ERROR(
         WithContext(CheckRounding(tensor, *format), checkpoint.path, ": tensor ", weight.source));
   }

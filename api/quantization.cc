@@ -4,7 +4,6 @@
 #include <cmath>
 #include <filesystem>
 #include <map>
-#include <numeric>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -25,20 +24,16 @@ constexpr int64_t kSmallestBlock = 32;
 // More than the decision on calibration takes, whatever its figures and its file's name.
 constexpr size_t kCalibrationNoteBytes = 512;
 
-int64_t Values(const StoredTensor& tensor) {
-  return std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-}
-
 int64_t Values(const Checkpoint& checkpoint) {
   int64_t values = 0;
-  for (const auto& [name, tensor] : checkpoint.tensors) values += Values(tensor);
+  for (const auto& [name, tensor] : checkpoint.tensors) values += CountValues(tensor.shape);
   return values;
 }
 
 int64_t TensorBytes(const Checkpoint& checkpoint) {
   int64_t bytes = 0;
   for (const auto& [name, tensor] : checkpoint.tensors) {
-    bytes += tensor.format->Bytes(Values(tensor));
+    bytes += tensor.format->Bytes(CountValues(tensor.shape));
   }
   return bytes;
 }
@@ -99,7 +94,7 @@ class Budget {
       std::vector<quantize::Candidate>& ways = candidates.emplace_back(formats.size());
       for (const std::string& name : names) {
         for (size_t i = 0; i < formats.size(); ++i) {
-          ways[i].bytes += formats[i]->Bytes(Values(original_.tensors.at(name)));
+          ways[i].bytes += formats[i]->Bytes(CountValues(original_.tensors.at(name).shape));
           if (i + 1 < formats.size()) ways[i].damage += estimates.at(name).at(formats[i]);
         }
       }

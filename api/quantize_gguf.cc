@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "api/checkpoint_source.h"
+#include "api/stored_matrix.h"
 #include "frontends/arrange.h"
 #include "frontends/gguf/gguf.h"
 #include "frontends/gguf/writer.h"
@@ -21,10 +21,6 @@ constexpr std::pair<std::string_view, uint32_t> kFileTypes[] = {
     {"q4_0", 2},  {"q4_1", 3},  {"q8_0", 7},  {"q5_0", 8},  {"q5_1", 9},    {"q2_k", 10},
     {"q3_k", 11}, {"q4_k", 14}, {"q5_k", 16}, {"q6_k", 18}, {"iq4_nl", 25}, {"iq4_xs", 30}};
 constexpr uint32_t kQuantizationVersion = 2;
-
-int64_t Values(const ListedTensor& tensor) {
-  return std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{1}, std::multiplies());
-}
 
 // How the tensors of a checkpoint go back into those of its file.
 class Arrangement {
@@ -58,7 +54,7 @@ class Arrangement {
       const std::optional<uint32_t> id = GgufTypeId(type);
       // Nothing has checked the tensors that the text model does not use.
       const int64_t room = std::ssize(whole.room.bytes);
-      const int64_t bytes = format ? format->Bytes(Values(whole)) : room;
+      const int64_t bytes = format ? format->Bytes(CountValues(whole.shape)) : room;
       if (!id || (!changed && (bytes < 0 || bytes > room))) {
         return Invalid(whole.path, ": tensor ", whole.name, " is damaged or has an unknown type; ",
                        "download or convert the model again");
@@ -67,7 +63,7 @@ class Arrangement {
                                   if (changed) return Join(pieces_.at(whole.name), result, bytes);
                                   return FileSlice{whole.room.file, whole.room.bytes.first(bytes)};
                                 }});
-      if (changed) values[changed->name] += Values(whole);
+      if (changed) values[changed->name] += CountValues(whole.shape);
     }
     if (values.empty()) return output;
     const auto most = std::ranges::max_element(values, {}, [](auto& v) { return v.second; });
@@ -80,7 +76,7 @@ class Arrangement {
 
  private:
   bool Covers(const std::vector<std::string>& names, const ListedTensor& whole) const {
-    if (names.empty() || whole.shape.size() < 2 || Values(whole) <= 0) return false;
+    if (names.empty() || whole.shape.size() < 2 || CountValues(whole.shape) <= 0) return false;
     int64_t rows = 0;
     for (const std::string& name : names) {
       const StoredTensor& tensor = original_.tensors.at(name);
@@ -89,7 +85,7 @@ class Arrangement {
       if (piece.compute || piece.blocks > 1 || piece.matrices.size() > 1) return false;
       rows += piece.rows;
     }
-    return rows * whole.shape.back() == Values(whole);
+    return rows * whole.shape.back() == CountValues(whole.shape);
   }
 
   // Null if it stays as it is.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <memory>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -33,6 +34,10 @@ absl::Status WriteBlocks(const quantize::Matrix& matrix, const Format& format,
 }
 
 }  // namespace
+
+int64_t CountValues(std::span<const int64_t> shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
 
 quantize::Matrix ReadRows(const StoredTensor& tensor, int64_t first, int64_t count) {
   const int64_t width = tensor.shape.back();
@@ -75,6 +80,10 @@ StoredTensor Rounded(const StoredTensor& tensor, const Format& format) {
   StoredTensor result = WithValues(tensor, format, {});
   result.assembly = std::make_shared<Assembly>(std::move(rounded));
   return result;
+}
+
+bool IsRoundedAtLoad(const StoredTensor& tensor, const Format& loaded) {
+  return loaded.quantized() && &loaded != tensor.format;
 }
 
 absl::Status CheckRounding(const StoredTensor& tensor, const Format& format) {
