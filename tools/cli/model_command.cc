@@ -81,8 +81,7 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
         Checked(run.prefill_device, DeviceRequest::Parse), "LATHE_PREFILL_DEVICE"},
        {"--device-memory", "SIZE", "The most to take of a GPU; other layers run on the CPU",
         Size(run.device_memory), "LATHE_DEVICE_MEMORY"}});
-  options.push_back({"--strict", "", "Make a fallback from what was asked for an error",
-                     Switch(load_.strict), "LATHE_STRICT"});
+  DeclareStrict(options);
   Options compiling = {
       {"--cpu", "NAME", "The instructions to use: " + absl::StrJoin(Targets(), ", "),
        Choice(code.target, Targets()), "LATHE_CPU"},
@@ -111,6 +110,11 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
     if (!opener_.compiles) option.help.clear();
     options.push_back(std::move(option));
   }
+}
+
+void ModelCommand::DeclareStrict(Options& options) {
+  options.push_back({"--strict", "", "Make a fallback from what was asked for an error",
+                     Switch(load_.strict), "LATHE_STRICT"});
 }
 
 void ModelCommand::DeclareQuantization(Options& options) {

@@ -30,8 +30,9 @@ class ModelCommand : public Command {
  protected:
   void DeclareModel(Options& options);
   void DeclareCodeOptions(Options& options);
-  // The part of those that `quantize` needs.
+  // The parts of those that `quantize` needs.
   void DeclareQuantization(Options& options);
+  void DeclareStrict(Options& options);
   // For commands that do not run the code. It goes after the code options.
   void DeclareTarget(Options& options, bool repeatable);
   void DeclareContext(Options& options);

@@ -23,8 +23,7 @@ class ToGguf : public ModelCommand {
                        .parse = Path(output_),
                        .required = true});
     DeclareQuantization(options);
-    options.push_back({"--strict", "", "Make a fallback from what was asked for an error",
-                       Switch(load_.strict), "LATHE_STRICT"});
+    DeclareStrict(options);
     DeclareThreads(options);
   }
 
