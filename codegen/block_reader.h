@@ -43,7 +43,7 @@ class BlockReader {
   Val Decoded(int weight);
 
   // As an I32 per row.
-  Val LoadWord(Layout::Word word) const;
+  virtual Val LoadWord(Layout::Word word) const;
   // A reader for which each row's words lie so many bytes further on.
   BlockReader Moved(Val bytes) const {
     return {*layout_, block_ + bytes * layout_->panel(), row_, lanes_};

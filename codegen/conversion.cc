@@ -55,9 +55,48 @@ void Decode(const Layout& layout, RowStart start, Val floats, int64_t width) {
   });
 }
 
-void Repack(const Layout& from, const Layout& to, RowStart source, RowStart start, Val blocks) {
-  const Vals arguments = {source.block, start.block, start.row, blocks, source.row};
-  Subroutine(Cat("pack_", from.name(), "_to_", to.name()), arguments, [&](const Vals& p) {
+// Reads a block of several stored rows, one to a lane. Four words of each come in one load, and are
+// then transposed.
+class StoredRowsReader final : public BlockReader {
+ public:
+  static constexpr int kRows = 4;
+
+  StoredRowsReader(const Layout& layout, Vals blocks)
+      : BlockReader(layout, blocks[0], 0, kRows),
+        bytes_(layout.bytes()),
+        blocks_(std::move(blocks)) {}
+
+  Val LoadWord(Layout::Word word) const override {
+    if (loaded_.contains(word.offset)) return loaded_.at(word.offset);
+    // No load may leave the block.
+    const int first =
+        word.offset - static_cast<int>(RoundUp(std::max(word.offset + 16 - bytes_, 0), 4));
+    Vals rows;
+    for (const Val block : blocks_) {
+      rows.push_back(first < 0 ? Load(I32, block + word.offset) : Load(I32[4], block + first));
+    }
+    if (first < 0) return Concatenate(rows);
+    for (int i = 0; i < 4; ++i) {
+      const Val words =
+          Zip(Zip(rows[0], rows[1], 1, i >= 2), Zip(rows[2], rows[3], 1, i >= 2), 2, i % 2 == 1);
+      loaded_.try_emplace(first + 4 * i, words);
+    }
+    return loaded_.at(word.offset);
+  }
+
+ private:
+  int bytes_;
+  Vals blocks_;
+  mutable std::map<int, Val> loaded_;  // By their offsets.
+};
+
+// Of one row, or of as many neighbours as a StoredRowsReader takes.
+void Repack(const Layout& from, const Layout& to, std::span<const RowStart> sources, RowStart start,
+            Val blocks) {
+  Vals arguments = {start.block, start.row, blocks, sources[0].row};
+  for (const RowStart& source : sources) arguments.push_back(source.block);
+  const char* how = sources.size() == 1 && to.panel() > 1 ? "_by_row" : "";
+  Subroutine(Cat("pack_", from.name(), "_to_", to.name(), how), arguments, [&](const Vals& p) {
     std::map<int, std::vector<BitMove>> moves;  // By the offset of the word that they fill.
     for (const auto& [plane, description] : llvm::enumerate(to.format().planes)) {
       for (int j = 0; j < to.Elements(plane); ++j) {
@@ -68,13 +107,18 @@ void Repack(const Layout& from, const Layout& to, RowStart source, RowStart star
         }
       }
     }
-    For(p[3], [&](Val b) {
-      BlockReader reader(from, p[0] + b * BlockStride(from), from.panel() > 1 ? p[4] : 0, 1);
-      const Val block = p[1] + b * BlockStride(to);
-      for (const Layout::Word word : to.words()) {
-        Store(WordAddress(to, word, block, p[2]),
-              Convert(reader.Gather(moves[word.offset]), {Type::Kind::kInteger, 8 * word.bytes}));
-      }
+    For(p[2], [&](Val b) {
+      const auto pack = [&](BlockReader&& reader) {
+        const Val block = p[0] + b * BlockStride(to);
+        for (const Layout::Word word : to.words()) {
+          Store(WordAddress(to, word, block, p[1]),
+                Convert(reader.Gather(moves[word.offset]), {Type::Kind::kInteger, 8 * word.bytes}));
+        }
+      };
+      Vals rows;
+      for (const Val first : llvm::drop_begin(p, 4)) rows.push_back(first + b * BlockStride(from));
+      if (rows.size() > 1) return pack(StoredRowsReader(from, rows));
+      pack(BlockReader(from, rows[0], from.panel() > 1 ? p[3] : 0, 1));
     });
   });
 }
@@ -92,7 +136,8 @@ void ConvertRow(graph::WeightType from, graph::WeightType to, Val source, Val de
     start = {floats, 0};
   }
   const Layout packed = Layout::Of(to);
-  Repack(layout, packed, start, Locate(packed, width, destination, row), packed.Blocks(width));
+  Repack(layout, packed, {&start, 1}, Locate(packed, width, destination, row),
+         packed.Blocks(width));
 }
 
 }  // namespace
@@ -117,16 +162,21 @@ void ConvertPanel(graph::WeightType from, graph::WeightType to, Val source, Val 
   }
   // Every row writes to every cache line of the panel, so it is filled a piece at a time.
   const int64_t piece = CeilDiv(kPieceBytes, stored.bytes());
+  const int together = panel % StoredRowsReader::kRows == 0 ? StoredRowsReader::kRows : 1;
   const Val next_panel = source + (first_row + panel) * stored.RowBytes(width);
   For(0, blocks, piece, [&](Val first) {
     const Val count = Min(Val(blocks) - first, piece);
-    For(panel, [&](Val i) {
+    For(0, panel, together, [&](Val i) {
       const Val ahead = next_panel + (first * panel + i * count) * stored.bytes();
-      For(0, count * stored.bytes(), 64, [&](Val offset) { Prefetch(ahead + offset); });
-      const RowStart in = Locate(stored, width, source, Min(first_row + i, rows - 1));
+      For(0, count * (together * stored.bytes()), 64,
+          [&](Val offset) { Prefetch(ahead + offset); });
+      std::vector<RowStart> in;
+      for (int n = 0; n < together; ++n) {
+        const RowStart row = Locate(stored, width, source, Min(first_row + i + n, rows - 1));
+        in.push_back({row.block + first * stored.bytes(), row.row});
+      }
       const RowStart out = Locate(packed, width, destination, first_row + i);
-      Repack(stored, packed, {in.block + first * stored.bytes(), in.row},
-             {out.block + first * BlockStride(packed), out.row}, count);
+      Repack(stored, packed, in, {out.block + first * BlockStride(packed), out.row}, count);
     });
   });
 }
