@@ -147,7 +147,8 @@ LogicalResult ReadSteps(Dump& dump) {
   past("fuse-head", dump.passed > PassIndex("split-phases") && dump.module->lookupSymbol("greedy"));
   dump.module->walk([&](mlir::Operation* op) {
     auto convert = mlir::dyn_cast<graph::ConvertOp>(op);
-    past("pack-weights", convert && convert.getType().getPanel() > 0);
+    past("pack-weights",
+         convert && (convert.getType().getPanel() > 0 || convert.getType().getStreamed()));
     past("outline-kernels", mlir::isa<kernel::DefineOp>(op));
     past("plan-memory", mlir::isa<plan::PhaseOp>(op));
   });
@@ -159,8 +160,8 @@ bool UsesCpu(mlir::ModuleOp module) {
   return module
       .walk([](mlir::Operation* op) {
         const bool computes =
-            mlir::isa<kernel::DefineOp>(op) ||
-            (op->getNumResults() > 0 && !graph::IsResource(op) && !mlir::isa<kernel::CallOp>(op));
+            mlir::isa<kernel::DefineOp>(op) || (op->getNumResults() > 0 && !graph::IsResource(op) &&
+                                                !mlir::isa<kernel::CallOp, graph::FetchOp>(op));
         return computes && kernel::DeviceOf(op) == 0 ? mlir::WalkResult::interrupt()
                                                      : mlir::WalkResult::advance();
       })

@@ -98,6 +98,7 @@ void Identify(plan::PhaseOp op, const mlir::SymbolTable& symbols, const Program&
   Identities identities;
   llvm::DenseMap<int64_t, int> makers;
   for (auto [step, launch] : llvm::zip(op.getOps<plan::LaunchOp>(), phase.launches)) {
+    if (launch.guess != GuessForm::kNone) continue;  // It would pass for the router that it copies.
     auto define = symbols.lookup<kernel::DefineOp>(step.getCallee());
     auto binding = launch.bindings.begin();
     for (const auto& [input, argument] :

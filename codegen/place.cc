@@ -7,10 +7,10 @@
 #include "codegen/layout.h"
 #include "codegen/passes.h"
 #include "ir/decisions.h"
+#include "ir/streaming.h"
 #include "llvm/ADT/IntEqClasses.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/TypeSwitch.h"
 #include "runtime/pools.h"
 #include "support/status.h"
 
@@ -21,21 +21,17 @@ namespace lathe {
 
 namespace {
 
-bool IsRouted(mlir::Operation* op) {
-  return llvm::TypeSwitch<mlir::Operation*, bool>(op)
-      .Case<graph::MatmulOp, kernel::FusedMatmulOp>([](auto m) { return m.getIds() != nullptr; })
-      .Default(false);
-}
+bool IsRouted(mlir::Operation* op) { return graph::RoutingOf(op) != nullptr; }
 
 // Ops that share a device. They need not be neighbours.
 using Unit = llvm::SmallVector<mlir::Operation*>;
 
-// Only rows can be transferred, so a cache or scores tie their users together. So do the slots of a
-// layer's experts, until they are combined. The unit that ends last comes first.
+// Only rows can be transferred, so a cache or scores tie their users together. So do a fetch, and
+// the slots of a layer's experts until they are combined. The unit that ends last comes first.
 std::vector<Unit> Units(mlir::func::FuncOp function) {
-  const auto ops =
-      llvm::filter_to_vector(llvm::make_pointer_range(function.front().without_terminator()),
-                             [](mlir::Operation* op) { return !graph::IsResource(op); });
+  const auto ops = llvm::filter_to_vector(
+      llvm::make_pointer_range(function.front().without_terminator()),
+      [](mlir::Operation* op) { return !graph::IsResource(op) && !graph::IsTask(op); });
   llvm::IntEqClasses tied(ops.size());
   llvm::DenseMap<mlir::Value, unsigned> holders;
   llvm::DenseMap<mlir::Value, unsigned> slots;
@@ -46,7 +42,8 @@ std::vector<Unit> Units(mlir::func::FuncOp function) {
     llvm::SmallVector<mlir::Value> values = kernel::UsedValues(op);
     llvm::append_range(values, op->getResults());
     for (const mlir::Value value : values) {
-      if (mlir::isa<graph::CacheType>(value.getType()) || graph::IsScores(value.getType())) {
+      if (mlir::isa<graph::CacheType>(value.getType()) || graph::IsScores(value.getType()) ||
+          value.getDefiningOp<graph::FetchOp>()) {
         tied.join(i, holders.try_emplace(value, i).first->second);
       } else if (slots.contains(value) && !combines) {
         tied.join(i, slots.at(value));

@@ -75,8 +75,8 @@ class ProgramBuilder {
   void AddWeights() {
     std::map<int64_t, std::vector<std::string>> loaded;  // Labels, by kernel.
     for (plan::LoadOp load : plan_.getOps<plan::LoadOp>()) {
-      const graph::WeightType to = load.getLoaded();
-      graph::WeightType from = load.getStored();
+      const graph::WeightType to = load.getLoaded().Streamed(false);
+      graph::WeightType from = load.getStored().Streamed(false);
       // The quantizer's blocks then stand in for the file's, and the kernel only packs them.
       if (to.format().quantized() && &to.format() != &from.format()) {
         from = to.With(to.getFormatName(), 0);
@@ -87,7 +87,8 @@ class ProgramBuilder {
                     .bytes = Layout::BytesOf(to),
                     .device = static_cast<int64_t>(load.getDevice()),
                     .format = to.format().name,
-                    .panel = to.getPanel()};
+                    .panel = to.getPanel(),
+                    .streamed = load.getLoaded().getStreamed()};
       if (from != to) {
         weight.kernel = LoadKernel(from, to);
         loaded[weight.kernel].push_back(LabelOf(load.getLoc()));
@@ -112,9 +113,11 @@ class ProgramBuilder {
       } else if (auto launch = mlir::dyn_cast<plan::LaunchOp>(step)) {
         phase.launches.push_back({indices_.at(launch.getCallee()), launch.getWanted(),
                                   Bindings(launch, name == "prefill"), std::exchange(transfers, {}),
-                                  OriginOf(launch).label});
+                                  OriginOf(launch).label,
+                                  static_cast<GuessForm>(launch.getLookAhead().value_or(0))});
       }
     }
+    ReadTasks(op, phase);
     Identify(op, symbols_, program_, phase);
     return phase;
   }
@@ -126,7 +129,8 @@ class ProgramBuilder {
          symbols_.lookup<plan::PhaseOp>("prefill").getOps<plan::LaunchOp>()) {
       auto define = symbols_.lookup<kernel::DefineOp>(launch.getCallee());
       mlir::Operation* core = define.core();
-      if (!mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core)) continue;
+      if (launch.getLookAhead() || !mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core))
+        continue;
       for (const mlir::Type type : core->getOperandTypes()) {
         auto weight = mlir::dyn_cast<graph::WeightType>(type);
         if (!weight) continue;
@@ -143,6 +147,54 @@ class ProgramBuilder {
   }
 
  private:
+  // Adds the fetches and the guesses to a phase that has its launches.
+  void ReadTasks(plan::PhaseOp op, Phase& phase) {
+    const auto launches = llvm::to_vector(op.getOps<plan::LaunchOp>());
+    llvm::DenseMap<mlir::Value, ExpertIds> written;
+    for (auto [index, launch] : llvm::enumerate(launches)) {
+      plan::LaunchOp writer = launch;
+      for (const auto [i, output] : llvm::enumerate(writer.getOutputs())) {
+        written[output] = {.launch = static_cast<int64_t>(index),
+                           .binding = static_cast<int64_t>(writer.getInputs().size() + i)};
+      }
+    }
+    std::map<uint64_t, int64_t> layers;  // By the number of their fetch.
+    for (plan::PlanFetchOp step : op.getOps<plan::PlanFetchOp>()) {
+      const auto in_wave = [](plan::LaunchOp launch) { return launch.getWave(); };
+      ExpertIds ids = written.at(step.getIds());
+      const auto* first = std::find_if(launches.begin() + ids.launch, launches.end(), in_wave);
+      const auto* end = std::find_if_not(first, launches.end(), in_wave);
+      layers[step.getNumber()] = ids.layer = LayerIndex(step, {first, end});
+      phase.fetches.push_back({ids, first - launches.begin(), end - launches.begin()});
+    }
+    for (plan::PlanGuessOp step : op.getOps<plan::PlanGuessOp>()) {
+      ExpertIds ids = written.at(step.getIds());
+      ids.layer = layers.at(step.getFetch());
+      phase.guesses.push_back({ids, step.getTwoStep() ? GuessForm::kTwoStep : GuessForm::kOneStep});
+    }
+    std::ranges::sort(phase.guesses, {}, [](const Guess& guess) { return guess.ids.launch; });
+  }
+
+  int64_t LayerIndex(plan::PlanFetchOp fetch, llvm::ArrayRef<plan::LaunchOp> loop) {
+    const int labelled = OriginOf(fetch).layer;
+    ExpertLayer layer = {.layer = labelled >= 0 ? labelled : fetch.getNumberAttr().getInt(),
+                         .used = graph::Width(fetch.getIds())};
+    for (plan::LaunchOp launch : loop) {
+      for (const mlir::Value input : launch.getInputs()) {
+        if (!graph::IsStreamed(input.getType())) continue;
+        const int64_t weight = Bind(input).value;
+        if (!llvm::is_contained(layer.weights, weight)) layer.weights.push_back(weight);
+        layer.device = program_.weights[weight].device;
+        layer.experts = mlir::cast<graph::WeightType>(input.getType()).getMatrices();
+      }
+    }
+    std::vector<ExpertLayer>& all = program_.expert_layers;
+    const int64_t index =
+        std::ranges::find(all, layer.weights, &ExpertLayer::weights) - all.begin();
+    if (index == std::ssize(all)) all.push_back(std::move(layer));
+    return index;
+  }
+
   Kernel& Add(Kernel kernel) {
     indices_[kernel.name] = std::ssize(program_.kernels);
     return program_.kernels.emplace_back(std::move(kernel));

@@ -26,6 +26,28 @@ def RouteOp : GraphOp<"route", [AllTypesMatch<["ids", "shares"]>]> {
   let hasVerifier = 1;
 }
 
+def FetchOp : GraphOp<"fetch", [AllTypesMatch<["ids", "result"]>]> {
+  let summary = "The same ids, with the reads of their experts under way";
+  let description = [{
+    The stacks of the matmuls that take the result are streamed. `number` counts a function's
+    fetches, for guesses to name them.
+  }];
+  let arguments = (ins Rows:$ids, ConfinedAttr<I64Attr, [IntNonNegative]>:$number);
+  let results = (outs Rows:$result);
+  let assemblyFormat = "$number `of` $ids attr-dict `:` type($ids)";
+}
+
+def GuessOp : Op<GraphDialect, "guess"> {
+  let summary = "Tells the runtime which ids a later fetch will probably get";
+  let description = [{
+    What leads only to guesses runs only if the runtime asks for them. A `two_step` guess has seen
+    the shared expert's output.
+  }];
+  let arguments = (ins Rows:$ids, ConfinedAttr<I64Attr, [IntNonNegative]>:$fetch,
+                       UnitAttr:$two_step);
+  let assemblyFormat = "$ids `for` $fetch attr-dict `:` type($ids)";
+}
+
 class SlotOp<string mnemonic, string what>
     : GraphOp<mnemonic, [RowLocal, ColumnLocal, AllTypesMatch<["input", "result"]>]> {
   let summary = what # " the table's row that its id names; a row of one value repeats";

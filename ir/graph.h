@@ -27,6 +27,7 @@ bool IsState(mlir::Type type);
 bool IsRows(mlir::Type type);
 bool IsScores(mlir::Type type);
 bool IsIndices(mlir::Type type);
+bool IsStreamed(mlir::Type type);
 
 // The elements in one row of rows, of a weight or of a cache; the heads of scores.
 int64_t Width(mlir::Type type);
@@ -53,6 +54,9 @@ namespace lathe::graph {
 
 // Whether the op only names a weight or a cache, and computes nothing in a step.
 inline bool IsResource(mlir::Operation* op) { return mlir::isa<WeightOp, ConvertOp, CacheOp>(op); }
+
+// Whether the host does it, so that it needs neither a kernel nor a device.
+inline bool IsTask(mlir::Operation* op) { return mlir::isa<FetchOp, GuessOp>(op); }
 
 // Whether the op stays within a row. A scale of scores does not.
 inline bool IsRowOp(mlir::Operation* op) {

@@ -20,20 +20,27 @@ def Weight : TypeDef<GraphDialect, "Weight"> {
   let description = [{
     `!graph.weight<8192x2048, q4_k>` is laid out as in the model's file. With `, panel = 16` it is
     packed: the same bits, with 16 rows interleaved word by word. `!graph.weight<8x768x2048, q4_k>`
-    is a stack of 8 matrices of 768 rows, each laid out as if it stood alone.
+    is a stack of 8 matrices of 768 rows, each laid out as if it stood alone. With
+    `, streamed` they lie apart: a kernel gets a table of their addresses, and leaves out the slots
+    whose address is null.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$width, StringRefParameter<>:$formatName,
-                        "int64_t":$panel, "int64_t":$matrices);
+                        "int64_t":$panel, "int64_t":$matrices, "bool":$streamed);
   let builders = [
     TypeBuilder<(ins "int64_t":$rows, "int64_t":$width, "::llvm::StringRef":$format,
-                     "int64_t":$panel), [{ return $_get($_ctxt, rows, width, format, panel, 1); }]>
+                     "int64_t":$panel, "int64_t":$matrices),
+                [{ return $_get($_ctxt, rows, width, format, panel, matrices, false); }]>
   ];
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     const Format& format() const { return *FindFormat(getFormatName()); }
     WeightType With(::llvm::StringRef name, int64_t panel) const {
-      return get(getContext(), getRows(), getWidth(), name, panel, getMatrices());
+      return get(getContext(), getRows(), getWidth(), name, panel, getMatrices(), getStreamed());
+    }
+    WeightType Streamed(bool streamed) const {
+      return get(getContext(), getRows(), getWidth(), getFormatName(), getPanel(), getMatrices(),
+                 streamed);
     }
   }];
 }

@@ -73,6 +73,9 @@ LogicalResult VerifyProducts(mlir::Operation* op, mlir::Type input, mlir::TypeRa
   for (auto [type, product] : llvm::zip(weights, products)) {
     const auto weight = mlir::cast<WeightType>(type);
     if (weight.getMatrices() != matrices) return op->emitOpError("needs stacks of one height");
+    if (weight.getStreamed() != (ids && IsStreamed(weights.front()))) {
+      return op->emitOpError("can stream its stacks only all together, and by ids");
+    }
     if (failed(VerifyWidth(op, "weights", weight, Width(input) / parts)) ||
         failed(VerifyWidth(op, "a product", product, slots * weight.getRows()))) {
       return mlir::failure();

@@ -56,6 +56,11 @@ bool IsScores(mlir::Type type) {
 
 bool IsIndices(mlir::Type type) { return type == IndicesType(type.getContext()); }
 
+bool IsStreamed(mlir::Type type) {
+  auto weight = mlir::dyn_cast<WeightType>(type);
+  return weight && weight.getStreamed();
+}
+
 // Reads ", NAME = VALUE", if a comma follows.
 static mlir::ParseResult ParseSetting(mlir::AsmParser& parser, llvm::StringRef name,
                                       int64_t& value) {
@@ -70,14 +75,22 @@ mlir::Type WeightType::parse(mlir::AsmParser& parser) {
   std::string format;
   int64_t panel = 0;
   if (parser.parseLess() || parser.parseDimensionList(shape, false, false) || parser.parseComma() ||
-      parser.parseKeywordOrString(&format) || ParseSetting(parser, "panel", panel) ||
-      parser.parseGreater()) {
+      parser.parseKeywordOrString(&format)) {
     return {};
   }
+  bool streamed = false;
+  while (!streamed && succeeded(parser.parseOptionalComma())) {
+    streamed = succeeded(parser.parseOptionalKeyword("streamed"));
+    if (!streamed &&
+        (parser.parseKeyword("panel") || parser.parseEqual() || parser.parseInteger(panel))) {
+      return {};
+    }
+  }
+  if (parser.parseGreater()) return {};
   if (shape.size() == 2) shape.insert(shape.begin(), 1);
   if (shape.size() != 3) shape = {0, 0, 0};
   return parser.getChecked<WeightType>(at, parser.getContext(), shape[1], shape[2],
-                                       llvm::StringRef(format), panel, shape[0]);
+                                       llvm::StringRef(format), panel, shape[0], streamed);
 }
 
 void WeightType::print(mlir::AsmPrinter& printer) const {
@@ -86,16 +99,18 @@ void WeightType::print(mlir::AsmPrinter& printer) const {
   printer << getRows() << 'x' << getWidth() << ", ";
   printer.printKeywordOrString(getFormatName());
   if (getPanel() != 0) printer << ", panel = " << getPanel();
+  if (getStreamed()) printer << ", streamed";
   printer << '>';
 }
 
 mlir::LogicalResult WeightType::verify(llvm::function_ref<mlir::InFlightDiagnostic()> error,
                                        int64_t rows, int64_t width, llvm::StringRef name,
-                                       int64_t panel, int64_t matrices) {
+                                       int64_t panel, int64_t matrices, bool streamed) {
   const Format* format = FindFormat(name);
   if (format == nullptr) return error() << "unknown weight format " << name;
   if (rows < 1 || width < 1 || panel < 0) return error() << "a weight needs two positive sizes";
   if (matrices < 1) return error() << "a stack needs a matrix";
+  if (streamed && matrices == 1) return error() << "only a stack can be streamed";
   if (std::max({rows, width, panel, matrices}) > kWidest) {
     return error() << "a weight's sizes are at most " << kWidest;
   }

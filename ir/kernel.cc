@@ -144,7 +144,8 @@ LogicalResult DefineOp::verifyRegions() {
       !llvm::equal(getBody()->back().getOperands(), core()->getResults())) {
     return emitOpError("must hold one op and yield its results");
   }
-  if (graph::IsResource(core()) || mlir::isa<CallOp>(core()) || core()->getNumResults() == 0) {
+  if (graph::IsResource(core()) || graph::IsTask(core()) || mlir::isa<CallOp>(core()) ||
+      core()->getNumResults() == 0) {
     return core()->emitOpError("cannot be a kernel");
   }
   if (!llvm::is_contained({"int8", "f16", "f32"}, getArithmetic().value_or("f32"))) {

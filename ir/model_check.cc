@@ -1,7 +1,7 @@
 #include "ir/model_check.h"
 
 #include "ir/decisions.h"
-#include "ir/kernel.h"
+#include "ir/streaming.h"
 #include "llvm/Support/Regex.h"
 
 namespace lathe {
@@ -155,7 +155,13 @@ class Flow {
         facts_[argument] = fact;
       }
     }
-    const int64_t device = kernel::DeviceOf(core);
+    const bool fetches = mlir::isa<graph::FetchOp>(op);
+    if (fetches && !graph::KeepsSlotsApart(op->getResult(0))) {
+      return op->emitOpError(
+          "streams experts of which one needs what another has made; give their matmuls the ids of "
+          "graph.route");
+    }
+    const int64_t device = fetches ? facts_[inputs[0]].device : kernel::DeviceOf(core);
     Rows rows = kAny;
     for (const mlir::Value input : inputs) rows = std::max(rows, facts_[input].rows);
     for (const mlir::Value input : inputs) {
@@ -218,7 +224,7 @@ class Flow {
           "or leave out the passes that fuse it");
     }
     for (mlir::OpResult result : op->getResults()) {
-      const bool moved = mlir::isa<graph::TakeRowsOp>(op);
+      const bool moved = mlir::isa<graph::TakeRowsOp, graph::FetchOp>(op);
       facts_[result] = {
           .source = moved ? facts_.lookup(op->getOperand(0)).source : result,
           .cache = mlir::isa<graph::CacheType>(result.getType()) ? fact.cache : nullptr,

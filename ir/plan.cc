@@ -11,7 +11,7 @@ using mlir::LogicalResult;
 
 void PlanDialect::initialize() {
   addOperations<LoadOp, PhaseOp, BufferOp, PlanWeightOp, PlanCacheOp, PortOp, TransferOp,
-                LaunchOp>();
+                PlanFetchOp, PlanGuessOp, LaunchOp>();
 }
 
 int64_t RowBytes(mlir::Type type) {
@@ -52,7 +52,7 @@ llvm::SmallVector<mlir::Type> OutputTypes(kernel::DefineOp kernel) {
 }
 
 LogicalResult LoadOp::verify() {
-  if (getStored() != getLoaded() && getLoaded().getPanel() == 0) {
+  if (getStored().Streamed(false) != getLoaded().Streamed(false) && getLoaded().getPanel() == 0) {
     return emitOpError("must pack what it converts");
   }
   return graph::VerifyConversion(*this, getStored(), getLoaded());

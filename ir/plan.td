@@ -67,6 +67,18 @@ def TransferOp : StepOp<"transfer"> {
   let assemblyFormat = "$buffer `from` $from_device attr-dict `:` type($buffer)";
 }
 
+def PlanFetchOp : StepOp<"fetch"> {
+  let summary = "Starts to read the experts that the next launches with `wave` need";
+  let arguments = (ins Rows:$ids, ByteCount:$number);
+  let assemblyFormat = "$number `of` $ids attr-dict `:` type($ids)";
+}
+
+def PlanGuessOp : StepOp<"guess"> {
+  let summary = "Tells the runtime which ids a later fetch will probably get";
+  let arguments = (ins Rows:$ids, ByteCount:$fetch, UnitAttr:$two_step);
+  let assemblyFormat = "$ids `for` $fetch attr-dict `:` type($ids)";
+}
+
 def LaunchOp : StepOp<"launch", [AttrSizedOperandSegments,
                                  DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel over all rows, or over those that want logits";
@@ -74,9 +86,13 @@ def LaunchOp : StepOp<"launch", [AttrSizedOperandSegments,
       [{
     The outputs are the kernel's results, less the caches, which change in place; then its
     workspace, if it has one.
+
+    Neighbouring launches with `wave` are a loop, which runs once for each wave of the last fetch.
+    One with `look_ahead` serves only guesses, of that many steps or more.
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
-      Variadic<AnyType>:$outputs, UnitAttr:$wanted);
+      Variadic<AnyType>:$outputs, UnitAttr:$wanted, UnitAttr:$wave,
+      OptionalAttr<ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<2>]>>:$look_ahead);
   let assemblyFormat =
       [{
     $callee (`wanted` $wanted^)? `(` $inputs `)` `into` `(` $outputs `)` attr-dict `:`

@@ -11,7 +11,8 @@ using mlir::Operation;
 // Such ops are shown for the sake of a step, and not for their own.
 bool Serves(Operation* op) {
   return graph::IsResource(op) ||
-         (mlir::isa<plan::PhaseOp>(op->getParentOp()) && !mlir::isa<plan::LaunchOp>(op));
+         (mlir::isa<plan::PhaseOp>(op->getParentOp()) &&
+          !mlir::isa<plan::LaunchOp, plan::PlanFetchOp, plan::PlanGuessOp>(op));
 }
 
 mlir::FlatSymbolRefAttr SymbolOf(Operation* op) {
@@ -44,7 +45,7 @@ class Shapes {
         const llvm::StringRef name = attribute.getName();
         if (auto symbol = mlir::dyn_cast<mlir::FlatSymbolRefAttr>(attribute.getValue())) {
           key.push_back(OfSymbol(symbols_.lookup(symbol.getAttr())));
-        } else if (!llvm::is_contained({"name", "sym_name", "source"}, name) &&
+        } else if (!llvm::is_contained({"name", "sym_name", "source", "number", "fetch"}, name) &&
                    (name != "offset" || !Serves(op))) {
           add(attribute.getName());
           add(attribute.getValue());

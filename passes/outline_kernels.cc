@@ -65,7 +65,9 @@ struct OutlineKernels : impl::OutlineKernelsBase<OutlineKernels> {
     const auto functions = Collect<mlir::func::FuncOp>(getOperation());
     for (mlir::func::FuncOp function : functions) {
       for (mlir::Operation& op : llvm::make_early_inc_range(function.getOps())) {
-        if (IsResource(&op) || mlir::isa<kernel::CallOp, mlir::func::ReturnOp>(op)) continue;
+        if (IsResource(&op) || graph::IsTask(&op) ||
+            mlir::isa<kernel::CallOp, mlir::func::ReturnOp>(op))
+          continue;
         Outline(&op, functions.front(), symbols);
       }
     }

@@ -1,3 +1,4 @@
+#include "ir/streaming.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
 
@@ -11,6 +12,11 @@ namespace {
 bool ReadsFloats(mlir::Operation* op) {
   return op->hasTrait<graph::RowLocal>() ||
          mlir::isa<graph::RouteOp, graph::SoftmaxOp, kernel::AttentionOp>(op);
+}
+
+bool FollowsFetch(const mlir::OpOperand* use) {
+  const mlir::Value ids = graph::RoutingOf(use->getOwner());
+  return ids && llvm::isa_and_present<graph::FetchOp>(ids.getDefiningOp());
 }
 
 struct PackWeights : impl::PackWeightsBase<PackWeights> {
@@ -28,7 +34,8 @@ struct PackWeights : impl::PackWeightsBase<PackWeights> {
         by_device[kernel::DeviceOf(use.getOwner())].push_back(&use);
       }
       for (const auto& [device, uses] : by_device) {
-        const graph::WeightType type = Choose(stored.getType(), weight.getType(), device, uses);
+        const graph::WeightType type = Choose(stored.getType(), weight.getType(), device, uses)
+                                           .Streamed(llvm::all_of(uses, FollowsFetch));
         mlir::Value loaded = stored;
         if (type != stored.getType()) {
           mlir::OpBuilder builder(stored->getNextNode());

@@ -9,6 +9,11 @@ def QuantizeWeights : ModulePass<"quantize-weights", "Convert matrices to a smal
   let options = [Option<"format", "format", "std::string", [{"q8_0"}], "The format's name">];
 }
 
+def StreamExperts
+    : ModulePass<"stream-experts", "Fetch each layer's routed experts, and work while they come">;
+
+def LookAhead : ModulePass<"look-ahead", "Guess each layer's routing in the layer before">;
+
 def FuseAttention
     : ModulePass<"fuse-attention", "Replace scores, scale, mask, softmax and mix by one kernel">;
 

@@ -26,6 +26,7 @@ struct PassEntry {
 inline constexpr auto kPasses = std::to_array<PassEntry>({
     {"graph", "canonicalize"},
     {"graph", "quantize-weights", PassEntry::kIfConfigured},
+    {"graph", "stream-experts"},
     {"graph", "fuse-attention", PassEntry::kIfOptimizing},
     {"graph", "merge-matmuls", PassEntry::kIfOptimizing},
     {"graph", "fuse-epilogues", PassEntry::kIfOptimizing},
@@ -34,6 +35,7 @@ inline constexpr auto kPasses = std::to_array<PassEntry>({
     {"graph", "split-phases", PassEntry::kAlways, "it makes the phases that the runtime runs"},
     {"graph", "fuse-head", PassEntry::kIfConfigured},
     {"graph", "place", PassEntry::kIfConfigured, "it applies --device and --prefill-mode"},
+    {"graph", "look-ahead"},
     {"graph", "pack-weights", PassEntry::kAlways, "kernels read only the layouts that it chooses"},
     {"kernel", "outline-kernels", PassEntry::kAlways, "only kernels can be launched"},
     {"kernel", "schedule-cpu", PassEntry::kAlways, "a kernel's code comes from its schedule"},

@@ -1,6 +1,8 @@
+#include "llvm/ADT/SetVector.h"
 #include "mlir/IR/IRMapping.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
+#include "passes/waves.h"
 #include "support/arithmetic.h"
 
 namespace lathe {
@@ -56,13 +58,44 @@ class Resources {
     return entry->second;
   }
 
+  // The runtime reads an expert's matrices together, so a stack must keep its company in each
+  // phase.
+  mlir::LogicalResult AddExperts(WaveLoop& loop) {
+    Experts experts = {loop.fetch.getType(), {}};
+    for (kernel::CallOp call : loop.calls) {
+      for (const mlir::Value input : call.getInputs()) {
+        if (!graph::IsStreamed(input.getType())) continue;
+        experts.second.insert({graph::StoredWeight(input).getNameAttr(), input.getType(),
+                               kernel::DeviceOf(Callee(call))});
+      }
+    }
+    const auto height = [](const Loaded& stack) {
+      return mlir::cast<graph::WeightType>(std::get<mlir::Type>(stack)).getMatrices();
+    };
+    for (const Loaded& stack : experts.second) {
+      if (experts_.try_emplace(stack, experts).first->second == experts &&
+          height(stack) == height(experts.second.front())) {
+        continue;
+      }
+      return loop.fetch.emitOpError(
+          "needs stacks of one height, and wherever one of them is streamed, the same stacks and "
+          "as many ids");
+    }
+    return mlir::success();
+  }
+
+  const mlir::SymbolTable& symbols() const { return symbols_; }
   kernel::DefineOp Callee(kernel::CallOp call) {
     return symbols_.lookup<kernel::DefineOp>(call.getCallee());
   }
 
  private:
+  using Loaded = std::tuple<mlir::Attribute, mlir::Type, int64_t>;  // A name, a layout, a device.
+  using Experts = std::pair<mlir::Type, llvm::SetVector<Loaded>>;   // The ids, and the stacks.
+
   mlir::SymbolTable symbols_;
-  llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, int64_t>, plan::LoadOp> loads_;
+  llvm::DenseMap<Loaded, plan::LoadOp> loads_;
+  llvm::DenseMap<Loaded, Experts> experts_;
   llvm::DenseMap<std::pair<llvm::StringRef, int64_t>, int64_t> caches_;
   std::map<std::pair<Pool, int64_t>, int64_t> page_bytes_;
 };
@@ -72,7 +105,11 @@ class PhasePlanner {
   PhasePlanner(mlir::func::FuncOp function, Resources& resources)
       : function_(function), resources_(resources), builder_(function) {}
 
-  void Run() {
+  mlir::LogicalResult Run() {
+    mlir::FailureOr<std::vector<WaveLoop>> loops = FormWaveLoops(function_, resources_.symbols());
+    if (failed(loops)) return mlir::failure();
+    guessing_ = GuessingCalls(function_);
+
     const mlir::Location location = function_.getLoc();
     phase_ = plan::PhaseOp::create(builder_, location, function_.getName(), 0, 0);
     builder_.createBlock(&phase_.getSteps());
@@ -80,17 +117,51 @@ class PhasePlanner {
       places_.map(argument, plan::PortOp::create(builder_, location, argument.getType(), name));
       if (name == "wanted") on_wanted_rows_.insert(argument);
     }
-    for (kernel::CallOp call : function_.getOps<kernel::CallOp>()) Launch(call);
+    // Both names of fetched ids are one buffer.
+    for (graph::FetchOp fetch : function_.getOps<graph::FetchOp>()) {
+      fetch.getResult().replaceAllUsesWith(fetch.getIds());
+    }
+    auto loop = loops->begin();
+    for (mlir::Operation* op = &function_.front().front(); op != nullptr; op = op->getNextNode()) {
+      if (loop != loops->end() && op == loop->calls.front()) {
+        if (failed(resources_.AddExperts(*loop))) return mlir::failure();
+        Launch(loop->calls, /*waves=*/true);
+        op = (loop++)->calls.back();
+      } else if (auto call = mlir::dyn_cast<kernel::CallOp>(op)) {
+        Launch(call, /*waves=*/false);
+      } else if (loop != loops->end() && op == loop->fetch) {
+        plan::PlanFetchOp::create(builder_, op->getLoc(), Place(loop->fetch.getIds()),
+                                  loop->fetch.getNumber());
+      } else if (auto guess = mlir::dyn_cast<graph::GuessOp>(op)) {
+        plan::PlanGuessOp::create(builder_, op->getLoc(), Place(guess.getIds()), guess.getFetch(),
+                                  guess.getTwoStep());
+      }
+      if (graph::IsTask(op)) FreeUnlessUsed(op->getOperands(), op);
+    }
     phase_.setRowBytes(rows_.size());
     phase_.setScoreBytes(scores_.size());
+    return mlir::success();
   }
 
  private:
   static constexpr std::array<llvm::StringRef, 3> kPorts = {"tokens", "positions", "wanted"};
 
-  void Launch(kernel::CallOp call) {
-    device_ = kernel::DeviceOf(resources_.Callee(call));
-    for (const mlir::Value input : call.getInputs()) Fetch(input);
+  // A later wave reads the loop's inputs again, and adds to all of its results. So those live from
+  // before the first launch until after the last.
+  void Launch(llvm::ArrayRef<kernel::CallOp> calls, bool waves) {
+    device_ = kernel::DeviceOf(resources_.Callee(calls.front()));
+    llvm::SetVector<mlir::Value> values;
+    for (kernel::CallOp call : calls) {
+      for (const mlir::Value input : call.getInputs()) Bring(input, guessing_.contains(call));
+      values.insert_range(call.getInputs());
+      values.insert_range(call.getResults());
+      if (waves) llvm::for_each(call.getResults(), [&](mlir::Value result) { Place(result); });
+    }
+    for (const kernel::CallOp call : calls) AddLaunch(call, waves);
+    FreeUnlessUsed(values.getArrayRef(), calls.back());
+  }
+
+  void AddLaunch(kernel::CallOp call, bool wave) {
     auto inputs = llvm::map_to_vector(call.getInputs(), [&](mlir::Value v) { return Place(v); });
     llvm::SmallVector<mlir::Value> outputs;
     for (const mlir::OpResult result : call.getResults()) {
@@ -109,23 +180,31 @@ class PhasePlanner {
     const bool wanted =
         llvm::any_of(call.getInputs(), [&](mlir::Value v) { return on_wanted_rows_.contains(v); });
     if (wanted) on_wanted_rows_.insert(call.result_begin(), call.result_end());
-    plan::LaunchOp::create(builder_, call.getLoc(), call.getCallee(), inputs, outputs, wanted);
-
+    mlir::IntegerAttr steps;
+    if (!wave && guessing_.contains(call)) {
+      steps = builder_.getI64IntegerAttr(static_cast<int64_t>(guessing_.at(call)));
+    }
+    plan::LaunchOp::create(builder_, call.getLoc(), call.getCallee(), inputs, outputs, wanted, wave,
+                           steps);
     if (workspace) Free(outputs.back());
-    for (const mlir::Value value : llvm::concat<mlir::Value>(call.getInputs(), call.getResults())) {
-      const auto later = [&](mlir::Operation* user) { return call->isBeforeInBlock(user); };
+  }
+
+  void FreeUnlessUsed(mlir::ValueRange values, mlir::Operation* after) {
+    const auto later = [&](mlir::Operation* user) { return after->isBeforeInBlock(user); };
+    for (const mlir::Value value : values) {
       if (places_.contains(value) && llvm::none_of(value.getUsers(), later)) Free(Place(value));
     }
   }
 
-  // Brings rows to this device, unless they were made here or have come before.
-  void Fetch(mlir::Value value) {
+  // Brings rows to this device, unless they were made here or have come before. What comes for a
+  // guess may not come at all.
+  void Bring(mlir::Value value, bool for_guess) {
     auto producer = value.getDefiningOp<kernel::CallOp>();
     if (!producer || !graph::IsRows(value.getType())) return;
     const int64_t home = kernel::DeviceOf(resources_.Callee(producer));
-    if (home != device_ && fetched_.insert({value, device_}).second) {
-      plan::TransferOp::create(builder_, value.getLoc(), Place(value), home);
-    }
+    if (home == device_ || brought_.contains({value, device_})) return;
+    if (!for_guess) brought_.insert({value, device_});
+    plan::TransferOp::create(builder_, value.getLoc(), Place(value), home);
   }
 
   mlir::Value Place(mlir::Value value) {
@@ -171,7 +250,8 @@ class PhasePlanner {
   plan::PhaseOp phase_;
   mlir::IRMapping places_;
   llvm::DenseSet<mlir::Value> on_wanted_rows_;
-  llvm::DenseSet<std::pair<mlir::Value, int64_t>> fetched_;
+  llvm::DenseSet<std::pair<mlir::Value, int64_t>> brought_;
+  llvm::DenseMap<mlir::Operation*, GuessForm> guessing_;
   int64_t device_ = 0;  // Of the launch that is being planned.
   Arena rows_;
   Arena scores_;
@@ -181,7 +261,8 @@ bool IsPlannable(mlir::func::FuncOp function) {
   return function.getNumArguments() <= 3 &&
          llvm::all_of(function.getArgumentTypes(), graph::IsIndices) &&
          llvm::all_of(function.getOps(), [](mlir::Operation& op) {
-           return IsResource(&op) || mlir::isa<kernel::CallOp, mlir::func::ReturnOp>(op);
+           return IsResource(&op) || graph::IsTask(&op) ||
+                  mlir::isa<kernel::CallOp, mlir::func::ReturnOp>(op);
          });
 }
 
@@ -193,7 +274,7 @@ struct PlanMemory : impl::PlanMemoryBase<PlanMemory> {
         function.emitError("must take only tokens, positions and wanted rows, and be outlined");
         return signalPassFailure();
       }
-      PhasePlanner(function, resources).Run();
+      if (failed(PhasePlanner(function, resources).Run())) return signalPassFailure();
       function.erase();
     }
   }

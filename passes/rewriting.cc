@@ -2,6 +2,11 @@
 
 namespace lathe {
 
+bool UsesAny(mlir::Operation* op, const llvm::DenseSet<mlir::Operation*>& others) {
+  return llvm::any_of(kernel::UsedValues(op),
+                      [&](mlir::Value value) { return others.contains(value.getDefiningOp()); });
+}
+
 bool IsAvailable(mlir::Value value, mlir::Operation* user) {
   mlir::Operation* definition = value.getDefiningOp();
   return definition == nullptr || IsResource(definition) || definition->isBeforeInBlock(user);

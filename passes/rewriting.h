@@ -22,6 +22,13 @@ bool HasSlots(auto matmul) {
          mlir::cast<graph::WeightType>(matmul.getWeights()[0].getType()).getMatrices() > 1;
 }
 
+inline bool IsRowsOrWeight(mlir::Value value) {
+  return graph::IsRows(value.getType()) || mlir::isa<graph::WeightType>(value.getType());
+}
+
+// Whether the op or its regions use a result of one of the others.
+bool UsesAny(mlir::Operation* op, const llvm::DenseSet<mlir::Operation*>& others);
+
 // Whether `value` is defined before `user`, or can be moved there by Hoist.
 bool IsAvailable(mlir::Value value, mlir::Operation* user);
 void Hoist(mlir::Value value, mlir::Operation* user);

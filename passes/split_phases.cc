@@ -15,9 +15,27 @@ bool TreatsRowsAlike(mlir::Operation* op) {
   if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
     return !attention.getKeys().hasOneUse();
   }
-  return !IsResource(op) && llvm::all_of(kernel::UsedValues(op), [](mlir::Value value) {
-    return graph::IsRows(value.getType()) || mlir::isa<graph::WeightType>(value.getType());
-  });
+  return !IsResource(op) && llvm::all_of(kernel::UsedValues(op), IsRowsOrWeight);
+}
+
+// The ops that lead only to logits, last first, but for those that must take the `whole` step.
+llvm::SetVector<mlir::Operation*> Tail(mlir::Block& body, llvm::DenseSet<mlir::Operation*> whole) {
+  llvm::SetVector<mlir::Operation*> tail;
+  const auto in_tail = [&](mlir::Operation* op) {
+    return tail.contains(body.findAncestorOpInBlock(*op));
+  };
+  for (mlir::Operation& op : llvm::reverse(body)) {
+    if (TreatsRowsAlike(&op) && !whole.contains(&op) && llvm::all_of(op.getUsers(), in_tail)) {
+      tail.insert(&op);
+    }
+  }
+  // A fetch and its experts have the same rows.
+  for (graph::FetchOp fetch : body.getOps<graph::FetchOp>()) {
+    if (tail.contains(fetch) || llvm::none_of(fetch->getUsers(), in_tail)) continue;
+    for (mlir::Operation* user : fetch->getUsers()) whole.insert(body.findAncestorOpInBlock(*user));
+    return Tail(body, std::move(whole));
+  }
+  return tail;
 }
 
 // Makes the end of the function run only on rows that want logits. Its launches see those rows'
@@ -29,13 +47,10 @@ void KeepWantedRows(mlir::func::FuncOp function) {
   function.setType(mlir::FunctionType::get(function.getContext(), body.getArgumentTypes(),
                                            function.getResultTypes()));
 
-  llvm::SetVector<mlir::Operation*> tail;
+  const llvm::SetVector<mlir::Operation*> tail = Tail(body, {});
   const auto in_tail = [&](mlir::Operation* op) {
     return tail.contains(body.findAncestorOpInBlock(*op));
   };
-  for (mlir::Operation& op : llvm::reverse(body)) {
-    if (TreatsRowsAlike(&op) && llvm::all_of(op.getUsers(), in_tail)) tail.insert(&op);
-  }
   for (mlir::Operation* op : llvm::reverse(tail)) {
     for (mlir::Value value : kernel::UsedValues(op)) {
       mlir::Operation* producer = value.getDefiningOp();

@@ -107,7 +107,7 @@ struct Binding {
   enum class Kind : uint8_t {
     kRows,       // The row arena, plus value * capacity bytes.
     kScores,     // The score arena, plus value * capacity * span bytes.
-    kWeight,     // Program::weights[value], loaded.
+    kWeight,     // Program::weights[value], loaded; of a streamed one, its table.
     kCache,      // Where Program::caches[value] starts in the device's pages.
     kTokens,     // int32 per row.
     kPositions,  // int32 per row.
@@ -144,12 +144,54 @@ struct Transfer {
   int64_t bytes = 0;
 };
 
+// How a layer's routing is guessed, one layer ahead. Who wants a form wants those before it too.
+enum class GuessForm : uint8_t {
+  kNone,
+  kOneStep,  // From the residual after attention.
+  kTwoStep,  // From that and the shared expert's output.
+};
+
 struct Launch {
   int64_t kernel = 0;
   bool wanted_rows = false;  // Runs over the rows that want logits, so not at all if none does.
   std::vector<Binding> bindings;
   std::vector<Transfer> transfers;  // Done first, for the launch's rows.
   std::string label;                // What it computes, as support/labels.h spells it.
+  // Unless kNone, it serves only guesses of this form or a later one. It can then be left out,
+  // with its transfers.
+  GuessForm guess = GuessForm::kNone;
+};
+
+// Where the host finds ids of experts: in one of a launch's bindings, on that launch's device and
+// for its rows, until the next launch runs. A row has ExpertLayer::used floats, best first, which
+// kernels read as ExpertId does.
+struct ExpertIds {
+  int64_t layer = 0;  // In Program::expert_layers.
+  int64_t launch = 0;
+  int64_t binding = 0;
+};
+
+// Whatever the float holds, the result is from 0 to `experts` - 1.
+inline int64_t ExpertId(float id, int64_t experts) {
+  return id >= static_cast<float>(experts) ? experts - 1 : id > 0 ? static_cast<int64_t>(id) : 0;
+}
+
+// Brings in the experts that a layer's rows have chosen. The launches between the router's and
+// `first` need none of them. Those from `first` to before `end` are a loop that runs once for each
+// wave, with some of the experts in the layer's tables. Each chosen expert must be in some wave.
+//
+// A loop's launches have the same rows as the router's, run on the layer's device, and touch no
+// cache. Only the first has transfers, which need not be repeated.
+struct Fetch {
+  ExpertIds ids;
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
+// What a later layer will probably choose. In prefill, that layer may run on the wanted rows alone.
+struct Guess {
+  ExpertIds ids;
+  GuessForm form = GuessForm::kOneStep;
 };
 
 // Prefill gives logits for the wanted rows, in their order; decode gives them for every row.
@@ -158,6 +200,8 @@ struct Phase {
   int64_t score_bytes =
       0;  // The score arena, per row and position. Only unfused attention has one.
   std::vector<Launch> launches;
+  std::vector<Fetch> fetches;  // In order. Each loop ends before the next router runs.
+  std::vector<Guess> guesses;  // In order, and outside the loops.
 };
 
 // How one tensor of the model's files becomes a weight.
@@ -174,6 +218,21 @@ struct Weight {
   int64_t device = 0;  // Where it is kept. The kernel runs on the CPU in any case.
   std::string format;  // Once loaded, with this many rows interleaved; 0 is as files store it.
   int64_t panel = 0;
+  // A streamed weight is a stack of ExpertLayer::experts matrices, each with an equal part of
+  // `rows`, `source_bytes` and `bytes`. Given one matrix's rows, the kernel loads that one alone.
+  // Launches get a table on the weight's device: 8 bytes a matrix, its address there or null.
+  // They write nothing for a slot whose matrix is null. On a GPU, addresses are multiples of 16.
+  bool streamed = false;
+};
+
+// One layer's routed experts on one device. An expert is the same matrix of each weight, and is in
+// all of their tables or in none.
+struct ExpertLayer {
+  int64_t layer = 0;  // The model's number for it. Phases on different devices have one each.
+  int64_t device = 0;
+  int64_t experts = 0;
+  int64_t used = 0;              // By each row.
+  std::vector<int64_t> weights;  // In Program::weights, in the order of their use.
 };
 
 // Each kind of cache lies in pages of its own.
@@ -234,7 +293,8 @@ struct Program {
   std::string arithmetic;             // "int8", "bf16" or "f32": what multiplies most of them.
 
   std::vector<Decision> decisions;
-  Functions functions;  // For debuggers and profilers.
+  Functions functions;                     // For debuggers and profilers.
+  std::vector<ExpertLayer> expert_layers;  // Each streamed weight is in exactly one.
 };
 
 }  // namespace lathe

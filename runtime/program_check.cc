@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -15,6 +16,7 @@ namespace {
 // Far above any real program's, and low enough that the runtime's arithmetic cannot overflow.
 constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 constexpr int64_t kMaxBytes = int64_t{1} << 42;
+constexpr int64_t kMaxExperts = 1 << 24;
 constexpr int64_t kMaxTileRows = 1 << 16;
 
 absl::Status InRange(std::string_view field, int64_t value, int64_t least, int64_t most) {
@@ -127,6 +129,99 @@ absl::Status CheckBinding(const Program& program, const Phase& phase, int64_t de
   return Invalid("a binding is of the unknown kind ", static_cast<int>(binding.kind));
 }
 
+absl::Status CheckStack(const Program& program, const ExpertLayer& layer, const Weight& weight) {
+  RETURN_IF_ERROR(InRange("a stack's device", weight.device, layer.device, layer.device));
+  const auto divides = [&](int64_t whole, int64_t unit) {
+    return whole > 0 && whole % layer.experts == 0 && whole / layer.experts % unit == 0;
+  };
+  const bool packs = weight.kernel >= 0;
+  if (divides(weight.rows, packs ? program.kernels[weight.kernel].stages[0].rows_per_task : 1) &&
+      divides(weight.bytes, packs ? weight.task_bytes : 1) && divides(weight.source_bytes, 1)) {
+    return absl::OkStatus();
+  }
+  return Invalid("weight ", weight.source, " does not divide into ", layer.experts, " matrices");
+}
+
+absl::Status CheckExpertLayers(const Program& program) {
+  std::vector<int64_t> holders(program.weights.size());
+  for (const ExpertLayer& layer : program.expert_layers) {
+    RETURN_IF_ERROR(InRange("an expert layer's number", layer.layer, 0, kMaxCount));
+    RETURN_IF_ERROR(InRange("a layer's experts", layer.experts, 1, kMaxExperts));
+    RETURN_IF_ERROR(InRange("the experts that a row uses", layer.used, 1, kMaxExperts));
+    if (layer.weights.empty()) return Invalid("an expert layer has no weights");
+    for (const int64_t weight : layer.weights) {
+      RETURN_IF_ERROR(IsBelow("a weight index", weight, std::ssize(program.weights)));
+      RETURN_IF_ERROR(CheckStack(program, layer, program.weights[weight]));
+      ++holders[weight];
+    }
+  }
+  for (size_t i = 0; i < holders.size(); ++i) {
+    if (holders[i] == (program.weights[i].streamed ? 1 : 0)) continue;
+    return Invalid("weight ", program.weights[i].source, " is in ", holders[i], " expert layers");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckIds(const Program& program, const Phase& phase, const ExpertIds& ids,
+                      int64_t least_launch) {
+  RETURN_IF_ERROR(IsBelow("an expert layer", ids.layer, std::ssize(program.expert_layers)));
+  RETURN_IF_ERROR(
+      InRange("the launch of some ids", ids.launch, least_launch, std::ssize(phase.launches) - 1));
+  const std::vector<Binding>& bindings = phase.launches[ids.launch].bindings;
+  RETURN_IF_ERROR(IsBelow("the binding of some ids", ids.binding, std::ssize(bindings)));
+  if (bindings[ids.binding].kind != Binding::Kind::kRows) return Invalid("ids must lie in rows");
+  const int64_t used = program.expert_layers[ids.layer].used;
+  return InRange("the ids in a row", bindings[ids.binding].written, used, used);
+}
+
+absl::Status CheckLoop(const Program& program, const Phase& phase, const Fetch& fetch) {
+  const Launch& router = phase.launches[fetch.ids.launch];
+  const int64_t device = program.expert_layers[fetch.ids.layer].device;
+  RETURN_IF_ERROR(InRange("a loop's start", fetch.first, fetch.ids.launch + 1, kMaxCount));
+  RETURN_IF_ERROR(InRange("a loop's end", fetch.end, fetch.first + 1, std::ssize(phase.launches)));
+  for (int64_t i = fetch.first; i < fetch.end; ++i) {
+    const Launch& launch = phase.launches[i];
+    if (program.kernels[launch.kernel].device != device ||
+        (router.wanted_rows && !launch.wanted_rows) ||
+        (i > fetch.first && !launch.transfers.empty()) ||
+        std::max(launch.guess, router.guess) != GuessForm::kNone ||
+        std::ranges::count(launch.bindings, Binding::Kind::kCache, &Binding::kind) > 0) {
+      return Invalid("launch ", i, " cannot run in waves");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTasks(const Program& program, const Phase& phase) {
+  std::vector<const ExpertLayer*> loops(phase.launches.size());  // For each launch.
+  int64_t end = 0;
+  for (const Fetch& fetch : phase.fetches) {
+    RETURN_IF_ERROR(CheckIds(program, phase, fetch.ids, end));
+    RETURN_IF_ERROR(CheckLoop(program, phase, fetch));
+    end = fetch.end;
+    std::fill(loops.begin() + fetch.first, loops.begin() + end,
+              &program.expert_layers[fetch.ids.layer]);
+  }
+  constexpr int kLastForm = static_cast<int>(GuessForm::kTwoStep);
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const Launch& launch = phase.launches[i];
+    RETURN_IF_ERROR(InRange("a launch's guess", static_cast<int>(launch.guess), 0, kLastForm));
+    for (const Binding& binding : launch.bindings) {
+      if (binding.kind != Binding::Kind::kWeight || !program.weights[binding.value].streamed)
+        continue;
+      if (loops[i] != nullptr && std::ranges::count(loops[i]->weights, binding.value) > 0) continue;
+      return Invalid("launch ", i, " reads a streamed weight outside its layer's loop");
+    }
+  }
+  int64_t last = 0;
+  for (const auto& [ids, form] : phase.guesses) {
+    RETURN_IF_ERROR(CheckIds(program, phase, ids, std::exchange(last, ids.launch)));
+    RETURN_IF_ERROR(InRange("a guess's form", static_cast<int>(form), 1, kLastForm));
+    if (loops[ids.launch] != nullptr) return Invalid("a guess lies in a loop");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckPhase(const Program& program, const Phase& phase) {
   RETURN_IF_ERROR(InRange("row_bytes", phase.row_bytes, 0, kMaxBytes));
   RETURN_IF_ERROR(InRange("score_bytes", phase.score_bytes, 0, kMaxBytes));
@@ -147,7 +242,7 @@ absl::Status CheckPhase(const Program& program, const Phase& phase) {
       RETURN_IF_ERROR(WordsInRange("a transfer's size", bytes, 4, phase.row_bytes - offset));
     }
   }
-  return absl::OkStatus();
+  return CheckTasks(program, phase);
 }
 
 absl::Status CheckCache(const Program& program, const CacheRegion& region) {
@@ -187,6 +282,7 @@ absl::Status CheckParts(const Program& program) {
   for (const Weight& weight : program.weights) {
     RETURN_IF_ERROR(WithContext(CheckWeight(program, weight), "weight ", weight.source));
   }
+  RETURN_IF_ERROR(CheckExpertLayers(program));
   RETURN_IF_ERROR(WithContext(CheckPhase(program, program.prefill), "prefill"));
   RETURN_IF_ERROR(WithContext(CheckPhase(program, program.decode), "decode"));
   return WithContext(CheckPhase(program, program.greedy), "greedy");

@@ -33,10 +33,13 @@ void Grouping::Sort(int64_t block_rows, Scratch& scratch) const {
   const auto count_slots = [&](llvm::function_ref<void(Val number, Val before)> visit) {
     For(task_.rows, [&](Val row) {
       For(slots_.count, [&](Val slot) {
-        const Val counter = counters + slots_.Matrix(task_, row, slot) * 4;
-        const Val before = Get(counter);
-        Put(counter, before + 1);
-        visit(row * slots_.count + slot, before);
+        const Val matrix = slots_.Matrix(task_, row, slot);
+        slots_.IfPresent(task_, matrix, [&] {
+          const Val counter = counters + matrix * 4;
+          const Val before = Get(counter);
+          Put(counter, before + 1);
+          visit(row * slots_.count + slot, before);
+        });
       });
     });
   };

@@ -3,6 +3,7 @@
 //
 // With stacks of matrices, the first stage also sorts the slots into blocks. The second runs
 // through the strips of the blocks that there are, so a matrix that no slot takes costs nothing.
+// Nor does a streamed one that the wave lacks: its slots are neither prepared nor sorted.
 #include <numeric>
 
 #include "codegen/choice.h"
@@ -126,21 +127,26 @@ class Matmul {
   // Which inputs will share a stack's tile is not known yet, so there each is prepared alone.
   void Prepare(Task& task) {
     const int64_t inputs = InputsPerRow(slots_);
-    const int64_t width = Width(op_.input());
-    const int64_t padded = width - slots_.width + RoundUp(slots_.width, kRowLanes);
-    const Val floats = task.scratch.Take(4 * RoundUp(padded, kRowLanes));
+    const int64_t padding = RoundUp(slots_.width, kRowLanes) - slots_.width;
+    const Val floats = task.scratch.Take(4 * RoundUp(Width(op_.input()) + padding, kRowLanes));
     const Val tile_rows = stacked() ? 1 : TileRows(task.rows);
     task.ForRows([&](Val row) {
       Row values(task, row);
       values.Keep(op_);
-      values.ForVectors(op_.input(), 0, width,
-                        [&](Val column, Val x) { Store(floats + column * 4, x); });
-      for (int64_t i = width; i < padded; ++i) Store(floats + 4 * i, 0.0);
+      if (slots_.split) values.Measure(op_.input());
       For(inputs, [&](Val input) {
-        for (const auto& [format, part] : workspace_.parts) {
-          panels_[part.first].Prepare(floats + slots_.InputColumn(input) * 4,
-                                      Records(task, part.first), row * inputs + input, tile_rows);
-        }
+        slots_.IfRead(task, row, input, [&] {
+          const Val begin = slots_.split ? slots_.InputColumn(input) : 0;
+          const Val end = begin + slots_.width;
+          values.ForVectors(op_.input(), begin / kRowLanes * kRowLanes, end,
+                            [&](Val column, Val x) { Store(floats + column * 4, x); });
+          // The next slot's values may be of no wave yet, so they cannot serve as padding.
+          for (int64_t i = 0; i < padding; ++i) Store(floats + (end + i) * 4, 0.0);
+          for (const auto& [format, part] : workspace_.parts) {
+            panels_[part.first].Prepare(floats + begin * 4, Records(task, part.first),
+                                        row * inputs + input, tile_rows);
+          }
+        });
       });
     });
     if (!stacked()) return;

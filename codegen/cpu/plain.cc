@@ -29,9 +29,10 @@ void EmitPlainMatmul(graph::MatmulOp matmul, KernelEmitter& emitter) {
         const Val taken = slots.Matrix(task, number / slots.count, number % slots.count);
         count[0] = Select(Equal(taken, matrix), count[0] + 1, count[0]);
       });
+      const Val busy = count[0] * slots.Present(task, matrix) > 0;
       const Val decoded = task.scratch.Take(4 * RoundUp(width, kRowLanes));
       const Val begin = task.unit % strips * strip;
-      For(begin, Select(count[0] > 0, Min(begin + strip, type.getRows()), 0), 1, [&](Val column) {
+      For(begin, Select(busy, Min(begin + strip, type.getRows()), 0), 1, [&](Val column) {
         DecodeRow(type, MatrixAddress(type, task.places.at(weight), matrix), column, decoded,
                   task.scratch);
         For(count[0], [&](Val i) {

@@ -101,10 +101,15 @@ void FusedMatmul::Emit(StageShape shape, int threads, llvm::function_ref<Strips(
                        llvm::function_ref<void(Task&, const Job&)> multiply) {
   AddRowStage({.role = "prepare", .units = InputsPerRow(slots_), .work = slots_.width},
               [&](Task& task, const Team& team) {
-                Row row(task, task.first_row);
-                row.Measure(op_.input(), team);
-                row.Keep(op_, team);
-                for (const Dot& dot : records_) Prepare(task, team, row, dot);
+                const auto prepare = [&] {
+                  Row row(task, task.first_row);
+                  row.Measure(op_.input(), team);
+                  row.Keep(op_, team);
+                  for (const Dot& dot : records_) Prepare(task, team, row, dot);
+                };
+                // For decode's few rows, asking would take longer than preparing.
+                if (emitter_.schedule().getTaskRows() == 1) return prepare();
+                slots_.IfRead(task, task.first_row, task.unit, prepare);
               });
 
   const int64_t groups = std::exchange(shape.units, 0);

@@ -28,7 +28,10 @@ class Matvec {
     matmul_.Emit(
         {.units = matmul_.slots().count, .work = strip_ * matmul_.slots().width},
         slice_threads_ * slices_, [&](const Output& output) { return Strips(output, strip_); },
-        [&](Task& task, const FusedMatmul::Job& job) { Multiply(task, job); });
+        [&](Task& task, const FusedMatmul::Job& job) {
+          const Val matrix = matmul_.slots().Matrix(task, task.first_row, job.group);
+          matmul_.slots().IfPresent(task, matrix, [&] { Multiply(task, job, matrix); });
+        });
   }
 
  private:
@@ -73,10 +76,9 @@ class Matvec {
        [&] { SharedStore(partial.At(slice, dot.FirstColumn() * 4).offset, sums[0]); });
   }
 
-  void Multiply(Task& task, const FusedMatmul::Job& job) const {
+  void Multiply(Task& task, const FusedMatmul::Job& job, Val matrix) const {
     const Strips& strips = job.strips;
     const Slot slot = {task.first_row, job.group};
-    const Val matrix = matmul_.slots().Matrix(task, slot.row, slot.index);
     const Val local = Thread() % quads_ * kQuad;
     const Val first = strips.Column(job.strip, local);
     const Val slice = Thread() / slice_threads_;

@@ -58,10 +58,13 @@ void Matmul(graph::MatmulOp op, GpuEmitter& emitter) {
       const Val row = task.first_row;
       const Val column = task.unit * lanes;
       const Val slot = column / type.getRows();
-      const Val matrix = MatrixAddress(type, task.places.at(weight), slots.Matrix(task, row, slot));
-      const Val input = task.RowAddress(op.getInput(), row) + slots.InputColumn(slot) * 4;
-      Store(task.RowAddress(product, row) + column * 4,
-            Product({type, matrix}, input, slots.width, column % type.getRows(), lanes));
+      const Val id = slots.Matrix(task, row, slot);
+      slots.IfPresent(task, id, [&] {
+        const Val matrix = MatrixAddress(type, task.places.at(weight), id);
+        const Val input = task.RowAddress(op.getInput(), row) + slots.InputColumn(slot) * 4;
+        Store(task.RowAddress(product, row) + column * 4,
+              Product({type, matrix}, input, slots.width, column % type.getRows(), lanes));
+      });
     });
   }
 }
@@ -76,11 +79,14 @@ void Matmul(kernel::FusedMatmulOp op, GpuEmitter& emitter) {
     const Slot slot = {task.first_row, job.group};
     const Val matrix = slots.Matrix(task, slot.row, slot.index);
     task.lanes = kLanes;
-    matmul.Finish(task, job, slot, job.strips.Column(job.strip, 0), job.strips.width(),
-                  [&](size_t n, Val column, int lanes) {
-                    return Product(matmul.Weight(task, job.strips, n, matrix),
-                                   matmul.Records(task, job.dot, slot), slots.width, column, lanes);
-                  });
+    slots.IfPresent(task, matrix, [&] {
+      matmul.Finish(task, job, slot, job.strips.Column(job.strip, 0), job.strips.width(),
+                    [&](size_t n, Val column, int lanes) {
+                      return Product(matmul.Weight(task, job.strips, n, matrix),
+                                     matmul.Records(task, job.dot, slot), slots.width, column,
+                                     lanes);
+                    });
+    });
   };
   matmul.Emit({.units = slots.count, .work = 16 * slots.width}, 1, cut, multiply);
 }

@@ -42,6 +42,9 @@ class Tiles {
                                             : dot_.OperandWords(kDepth);
     task.scratch.Take(std::max(rows_ * records_.stride + weight_rows * weights_.stride,
                                rows_ * products_.stride));
+    for (size_t n = 0; n < job.strips.weights.size(); ++n) {
+      matrices_.push_back(matmul.Weight(task, job.strips, n, job.group));
+    }
   }
 
   void Emit(int64_t task_rows) const {
@@ -121,9 +124,7 @@ class Tiles {
     For(0, CeilDiv(slots_.width, kDepth), 1, sums, [&](Val step) {
       copy(step);
       for (size_t n = 0; n < strips.weights.size(); ++n) {
-        const auto unpack = [&] {
-          Unpack(matmul_.Weight(task_, strips, n, job_.group), column, step);
-        };
+        const auto unpack = [&] { Unpack(matrices_[n], column, step); };
         width == kColumns ? unpack() : If(Equal(Thread() % kColumns / width, n), unpack);
       }
       WaitForCopies();
@@ -138,7 +139,7 @@ class Tiles {
     const Strips& strips = job_.strips;
     const Val column = strips.Column(job_.strip, local % strips.width());
     const auto read = [&](size_t n) {
-      const Packed weight = matmul_.Weight(task_, strips, n, job_.group);
+      const Packed& weight = matrices_[n];
       return dot.Operands(weight, Min(column, weight.padded_rows() - dot.lanes()), step);
     };
     if (strips.width() == kColumns) return read(0);
@@ -153,8 +154,7 @@ class Tiles {
   // Each of the four warps takes half of the columns and half of the rows.
   void StoreSparseProducts(Val live_rows, Copy copy) const {
     static_assert(kDepth == SparseDot::kDepth && kThreads == 4 * SparseDot::kThreads);
-    const SparseDot dot(matmul_.Weight(task_, job_.strips, 0, job_.group).format(), kColumns / 2,
-                        emitter_.two_pass());
+    const SparseDot dot(matrices_[0].format(), kColumns / 2, emitter_.two_pass());
     const Val local = Subgroup() % 2 * (kColumns / 2) + dot.FirstColumn();
     const Val first_row = Subgroup() / 2 * (rows_ / 2);
     const int tiles = rows_ / 2 / SparseDot::kRows;
@@ -213,6 +213,7 @@ class Tiles {
   const Task& task_;
   const FusedMatmul::Job& job_;
   const Dot& dot_;
+  std::vector<Packed> matrices_;
   int rows_;
   int record_bytes_;
   Tile records_;
@@ -234,7 +235,8 @@ void EmitTiledMatmul(kernel::FusedMatmulOp op, GpuEmitter& emitter) {
   };
   matmul.Emit({"", slots.matrices, task_rows, tile_rows * kColumns * slots.width}, kThreads, cut,
               [&](Task& task, const FusedMatmul::Job& job) {
-                Tiles(matmul, emitter, task, job).Emit(task_rows);
+                slots.IfPresent(task, job.group,
+                                [&] { Tiles(matmul, emitter, task, job).Emit(task_rows); });
               });
 }
 

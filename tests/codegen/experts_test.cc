@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/program_io.h"
 #include "tests/codegen/probe_model.h"
 
 namespace lathe {
@@ -156,6 +157,52 @@ TEST_P(ExpertsTest, AGpuIsRightInBothPhases) {
   for (const bool generated : {false, true}) {
     ExpectRight(Model().GpuLogits(options, "cuda:sm_80", generated));
   }
+}
+
+// With few slots, most of a row's experts are absent from each wave.
+TEST_P(ExpertsTest, WavesGiveTheBitsOfPlainStacks) {
+  for (CompileOptions options : {CompileOptions(), CompileOptions{.optimize = false}}) {
+    const std::vector<float> streamed = Model().Stream(c_.used).Logits(options, 20);
+    options.disabled_passes = {"stream-experts"};
+    EXPECT_TRUE(Model().Compile(options).expert_layers.empty());
+    EXPECT_EQ(streamed, Model().Logits(options, 20)) << options.optimize;
+  }
+}
+
+TEST_P(ExpertsTest, OnAGpuWavesGiveTheBitsOfFullTables) {
+  const CompileOptions options = {.prefill_mode = "device-f32", .head = "logits"};
+  for (const bool generated : {false, true}) {
+    EXPECT_EQ(Model().Stream(c_.used + 2).GpuLogits(options, "cuda:sm_80", generated),
+              Model().GpuLogits(options, "cuda:sm_80", generated));
+  }
+}
+
+TEST_P(ExpertsTest, AStoredProgramKeepsItsFetchesAndIsHeldToThem) {
+  const Program program = ParseProgram(SerializeProgram(Model().Compile({}))).value();
+  ASSERT_EQ(program.expert_layers.size(), 1);
+  EXPECT_EQ(program.expert_layers[0].experts, c_.count);
+  EXPECT_EQ(program.expert_layers[0].weights.size(), 3);
+  ASSERT_EQ(program.decode.fetches.size(), 1);
+  EXPECT_EQ(program.decode.fetches[0].end - program.decode.fetches[0].first, 2);
+
+  const auto expect_refusal = [&](std::string_view words, const auto& damage) {
+    Program damaged = program;
+    damage(damaged, damaged.decode.fetches[0]);
+    const absl::Status status = CheckProgram(damaged);
+    EXPECT_NE(std::string(status.message()).find(words), std::string::npos) << status;
+  };
+  expect_refusal("outside its layer's loop", [](Program&, Fetch& fetch) { --fetch.end; });
+  expect_refusal("a loop's end", [](Program&, Fetch& fetch) { fetch.end += 100; });
+  expect_refusal("a loop's start", [](Program&, Fetch& fetch) { fetch.first = 0; });
+  expect_refusal("the binding of some ids", [](Program&, Fetch& fetch) { fetch.ids.binding = 9; });
+  expect_refusal("the ids in a row", [](Program& p, Fetch&) { ++p.expert_layers[0].used; });
+  expect_refusal("does not divide", [](Program& p, Fetch&) { p.expert_layers[0].experts = 11; });
+  expect_refusal("in 0 expert layers", [](Program& p, Fetch&) { p.expert_layers.clear(); });
+  expect_refusal("a guess lies in a loop", [](Program& p, Fetch& fetch) {
+    p.decode.launches[fetch.first].bindings[0] =
+        p.decode.launches[fetch.ids.launch].bindings[fetch.ids.binding];
+    p.decode.guesses = {{{.launch = fetch.first}}};
+  });
 }
 
 TEST_P(ExpertsTest, CostsCountOnlyTheChosenExperts) {

@@ -117,9 +117,9 @@ std::unique_ptr<Engine> ProbeModel::Start(const CompileOptions& options, int chu
   }
   EXPECT_TRUE(has_form) << form;
   const WeightSources sources = FindWeights(program, checkpoint_).value();
-  auto engine =
-      Engine::Create(program, sources, {.chunk = chunk}, std::move(devices), CompileCache(""))
-          .value();
+  auto engine = Engine::Create(program, sources, {.chunk = chunk, .expert_slots = slots_},
+                               std::move(devices), CompileCache(""))
+                    .value();
   for (const Decision& verdict : engine->evidence())
     EXPECT_FALSE(verdict.fallback) << verdict.what << verdict.why;
   return engine;

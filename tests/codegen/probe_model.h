@@ -27,6 +27,12 @@ class ProbeModel {
   explicit ProbeModel(const ExpertsConfig& experts);
   void Add(const std::string& name, std::vector<int64_t> shape, const Matrix& matrix);
 
+  // From now on, experts are streamed through so many slots.
+  ProbeModel& Stream(int64_t slots) {
+    slots_ = slots;
+    return *this;
+  }
+
   Program Compile(const CompileOptions& options) const;
   std::string Assembly(const std::string& target) const;
   // Whether the target's own instructions compile with no outside symbol, whatever the host.
@@ -46,6 +52,7 @@ class ProbeModel {
                                 const std::string& gpu = "", const std::string& form = "") const;
 
   Checkpoint checkpoint_;
+  int64_t slots_ = 0;
 };
 
 }  // namespace lathe

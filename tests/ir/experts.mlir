@@ -61,3 +61,17 @@ func.func @f(%x: tensor<?x16xf32>, %shares: tensor<?x2xf32>) {
   %y = graph.combine %x, %shares : tensor<?x16xf32>, tensor<?x2xf32> -> tensor<?x16xf32>
   return
 }
+
+// -----
+
+// expected-error @+1 {{only a stack can be streamed}}
+func.func private @f(!graph.weight<8x64, f32, streamed>)
+
+// -----
+
+!stack = !graph.weight<4x8x64, f32, panel = 8, streamed>
+func.func @f(%x: tensor<?x64xf32>, %w: !stack) {
+  // expected-error @+1 {{can stream its stacks only all together, and by ids}}
+  %y = graph.matmul %x, %w : tensor<?x64xf32>, !stack -> tensor<?x32xf32>
+  return
+}

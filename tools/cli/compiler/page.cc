@@ -58,14 +58,21 @@ Json Each(const Range& items, Function describe) {
   return list;
 }
 
-// A buffer is [arena, offset, bytes a row, first launch, last launch, whether it is a workspace].
+// A buffer is [arena, offset, bytes a row, first launch, last launch, whether it is a workspace,
+// the launch that writes it].
 Json Describe(const Program& program, const Phase& phase) {
   using enum Binding::Kind;
   Json buffers = Json::array();
   Json launches = Json::array();
   std::map<std::pair<Binding::Kind, int64_t>, size_t> newest;  // By where they start.
   for (const Launch& launch : phase.launches) {
-    const size_t now = launches.size();
+    const int64_t now = std::ssize(launches);
+    // What a loop of waves reads or writes lives through all of it.
+    const auto loop = std::ranges::find_if(
+        phase.fetches, [&](const Fetch& fetch) { return fetch.first <= now && now < fetch.end; });
+    const bool waves = loop != phase.fetches.end();
+    const int64_t first = waves ? loop->first : now;
+    const int64_t last = waves ? loop->end - 1 : now;
     std::vector<int64_t> reads;
     std::vector<int64_t> weights;
     std::vector<int64_t> caches;
@@ -79,16 +86,17 @@ Json Describe(const Program& program, const Phase& phase) {
       if (binding.written > 0 || workspace > 0) {
         newest[place] = buffers.size();
         buffers.push_back({binding.kind == kRows ? "rows" : "scores", binding.value,
-                           workspace > 0 ? workspace : binding.stride, now, now, workspace > 0});
+                           workspace > 0 ? workspace : binding.stride, workspace > 0 ? now : first,
+                           workspace > 0 ? now : last, workspace > 0, now});
       } else if (const auto read = newest.find(place); read != newest.end()) {
         reads.push_back(static_cast<int64_t>(read->second));
-        buffers[read->second][4] = now;
+        buffers[read->second][4] = last;
       }
     }
     int64_t transferred = 0;
     for (const Transfer& transfer : launch.transfers) transferred += transfer.bytes;
     launches.push_back({launch.kernel, launch.label, LayerOf(launch.label), reads, weights, caches,
-                        transferred, launch.wanted_rows});
+                        transferred, launch.wanted_rows, waves, launch.guess != GuessForm::kNone});
   }
   return {{"arenas", {{"rows", phase.row_bytes}, {"scores", phase.score_bytes}}},
           {"buffers", std::move(buffers)},

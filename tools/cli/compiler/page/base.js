@@ -119,8 +119,8 @@ function unpack(program) {
     caches: named(program.caches, "name pool bytes window"),
   };
   for (const phase of Object.values(p.phases)) {
-    phase.buffers = named(phase.buffers, "arena offset bytes first last workspace");
-    phase.launches = named(phase.launches, "kernel label layer reads weights caches moved wanted");
+    phase.buffers = named(phase.buffers, "arena offset bytes first last workspace writer");
+    phase.launches = named(phase.launches, "kernel label layer reads weights caches moved wanted waves guess");
     for (const launch of phase.launches) launch.kernel = p.kernels[launch.kernel];
   }
   return p;

@@ -142,7 +142,7 @@ function launchGraph(p, phase) {
     for (const cache of launch.caches) lastUser.set(cache, launch.index);
     return {
       ...launch, op: launch.kernel.name, shape: "",
-      inputs: [...launch.reads.map((buffer) => phase.buffers[buffer].first), ...earlier],
+      inputs: [...launch.reads.map((buffer) => phase.buffers[buffer].writer), ...earlier],
       tensors: [...launch.weights.map((w) => p.weights[w]).map((w) => [w.name, `${bytes(w.bytes)}, ${w.format}`]),
                 ...launch.caches.map((c) => [p.caches[c].name, "cache"])],
     };

@@ -36,6 +36,8 @@ function kernelFacts(p, kernel, uses) {
   const facts = {
     runs: uses.length
       ? [groupBy(uses, ([phase]) => phase).map((u) => `${count(u.length)}× in ${u[0][0]}`).join(", "),
+         launches.some((l) => l.waves) && " · once for each wave of experts",
+         launches.some((l) => l.guess) && ` · ${count(launches.filter((l) => l.guess).length)}× only for look-ahead`,
          layers.length > 0 && ` · ${layerList(layers)}`]
       : `once for each weight, as it loads · ${kernel.label}`,
     tensors: [...chips(tensors("weights"), (w) => `${w.format}, ${bytes(w.bytes)}`),

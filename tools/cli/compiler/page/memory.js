@@ -11,7 +11,7 @@ function drawArena(phase, arena, parts) {
   const y = (offset) => TOP + HEIGHT * (1 - offset / size);
 
   const block = (buffer) => {
-    const { label, kernel } = phase.launches[buffer.first];
+    const { label, kernel } = phase.launches[buffer.writer];
     const [left, width] = [x(buffer.first), x(buffer.last + 1) - x(buffer.first)];
     const height = (HEIGHT * buffer.bytes) / size;
     const name = buffer.workspace ? "workspace" : stem(label).split(/[+ ]/)[0];
