@@ -66,14 +66,15 @@ StoredTensor WithValues(StoredTensor tensor, const Format& format, FileSlice val
 }
 
 StoredTensor Rounded(const StoredTensor& tensor, const Format& format) {
-  const Assembly source = AsRows(tensor);
-  const int64_t row_bytes = format.Bytes(tensor.shape.back());
-  Assembly rounded = {source.rows, 1, static_cast<int>(row_bytes), source.matrices,
-                      source.matrix_rows};
-  rounded.compute = [tensor, &format, row_bytes](int64_t first, int64_t count, std::byte* out) {
-    const quantize::Matrix rows = ReadRows(tensor, first, count);
+  const auto original = std::make_shared<const Assembly>(AsRows(tensor));
+  const int64_t width = tensor.shape.back();
+  const int64_t row_bytes = format.Bytes(width);
+  Assembly rounded = {original->rows, 1, static_cast<int>(row_bytes)};
+  rounded.original = original;
+  rounded.convert = [from = tensor.format, &format, width, row_bytes](Bytes bytes, std::byte* out) {
+    const quantize::Matrix rows = quantize::Matrix::Of(*from, bytes, width);
     if (!format.quantized()) return WriteBf16(rows, out);
-    const std::span blocks(out, count * row_bytes);
+    const std::span blocks(out, rows.rows * row_bytes);
     // Every scale is then NaN, which fails the step that reads it.
     if (!WriteBlocks(rows, format, blocks).ok()) std::ranges::fill(blocks, std::byte{0xFF});
   };

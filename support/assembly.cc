@@ -19,17 +19,31 @@ void SetNibblesApart(const uint8_t* from, uint8_t* to) {
   }
 }
 
+// The bytes of a part that hold its rows from `first` to `last`.
+Bytes Extent(const Assembly& whole, const Assembly::Part& part, int64_t first, int64_t last) {
+  const int64_t group = part.even_rows_first ? 8 : 1;
+  const int64_t lowest = first / part.rows_sharing / group * group;
+  const int64_t highest = RoundUp(last / part.rows_sharing + 1, group) - 1;
+  const int64_t columns = CeilDiv(whole.blocks, part.blocks_sharing) * part.count;
+  const int64_t begin = lowest * part.row_stride / 8;
+  const int64_t end =
+      CeilDiv(highest * part.row_stride + (columns - 1) * part.column_stride + part.bits, 8);
+  return part.data.bytes.first(std::min(end, std::ssize(part.data.bytes))).subspan(begin);
+}
+
 // Fills one part's share of the blocks from `begin` to `end`, in up to kTileRows of its rows.
 void Gather(const Assembly& whole, const Assembly::Part& part, std::span<const int64_t> wanted,
-            int64_t begin, int64_t end, uint8_t* out) {
+            int64_t begin, int64_t end, uint8_t* out, Locator locate) {
   const int64_t rows = std::ssize(wanted);
+  const Bytes extent = Extent(whole, part, wanted.front(), wanted.back());
+  const int64_t skipped_bits = 8 * (extent.data() - part.data.bytes.data());
   std::array<uint64_t, Assembly::kTileRows> starts;
   for (int64_t r = 0; r < rows; ++r) {
     const int64_t row = wanted[r] / part.rows_sharing;
     const int64_t place = part.even_rows_first ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row;
-    starts[r] = place * part.row_stride;
+    starts[r] = place * part.row_stride - skipped_bits;
   }
-  const auto* data = reinterpret_cast<const uint8_t*>(part.data.bytes.data());
+  const auto* data = reinterpret_cast<const uint8_t*>(locate(extent));
   const int64_t row_bytes = whole.row_bytes();
   const int64_t next = part.column_stride;
   const int bits = part.bits;
@@ -89,14 +103,20 @@ void Reorder(const Assembly& whole, uint8_t* row, uint8_t* codes) {
 }  // namespace
 
 int64_t Assembly::Passes(int64_t bytes) const {
+  if (compute || original) return 1;
   const Part& codes = matrices[0][0];
-  if (compute || codes.column_stride <= codes.row_stride) return 1;
+  if (codes.column_stride <= codes.row_stride) return 1;
   return std::min(blocks, CeilDiv(std::ssize(codes.data.bytes), bytes));
 }
 
-void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count,
-                     std::byte* out) const {
+void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count, std::byte* out,
+                     Locator locate) const {
   if (compute) return compute(first, count, out);
+  if (original) {
+    std::vector<std::byte> unconverted(count * original->row_bytes());
+    original->Write(0, 1, first, count, unconverted.data(), locate);
+    return convert(unconverted, out);
+  }
   const int64_t begin = blocks * pass / passes;
   const int64_t end = blocks * (pass + 1) / passes;
   std::vector<uint8_t> codes(order.size());
@@ -109,13 +129,42 @@ void Assembly::Write(int64_t pass, int64_t passes, int64_t first, int64_t count,
       if (row < matrix_rows) tile.push_back(row);
     }
     auto* to = reinterpret_cast<uint8_t*>(out) + done * row_bytes();
-    for (const Part& part : matrices[matrix]) Gather(*this, part, tile, begin, end, to);
+    for (const Part& part : matrices[matrix]) Gather(*this, part, tile, begin, end, to, locate);
     if (order.empty() || end < blocks) continue;
     for (size_t r = 0; r < tile.size(); ++r) Reorder(*this, to + r * row_bytes(), codes.data());
   }
 }
 
+std::vector<FileSlice> Assembly::Extents(int64_t first, int64_t count) const {
+  if (original) return original->Extents(first, count);
+  std::vector<FileSlice> extents;
+  if (compute) return extents;
+  const int64_t last = selection.SourceRow(first + count - 1);
+  for (int64_t row = selection.SourceRow(first); row <= last; row = RoundUp(row + 1, matrix_rows)) {
+    const int64_t start = row / matrix_rows * matrix_rows;
+    for (const Part& part : matrices[row / matrix_rows]) {
+      extents.push_back({part.data.file, Extent(*this, part, row - start,
+                                                std::min(last - start, matrix_rows - 1))});
+    }
+  }
+  return extents;
+}
+
+std::optional<FileSlice> Assembly::InOnePiece(int64_t first, int64_t count) const {
+  if (compute || original || !order.empty()) return std::nullopt;
+  const int64_t row = selection.SourceRow(first);
+  const int64_t last = selection.SourceRow(first + count - 1);
+  if (last - row + 1 != count || row / matrix_rows != last / matrix_rows) return std::nullopt;
+  const Matrix& matrix = matrices[row / matrix_rows];
+  const Part& part = matrix.front();
+  const bool whole_rows = matrix.size() == 1 && blocks == 1 && part.bits == 8 * row_bytes() &&
+                          part.row_stride == part.bits && part.rows_sharing == 1;
+  if (!whole_rows || part.even_rows_first || part.nibbles_apart) return std::nullopt;
+  return FileSlice{part.data.file, Extent(*this, part, row % matrix_rows, last % matrix_rows)};
+}
+
 void Assembly::Release(int64_t first, int64_t count) const {
+  if (original) return original->Release(first, count);
   const auto matrix_of = [&](int64_t row) { return selection.SourceRow(row) / matrix_rows; };
   const int64_t last = compute ? std::ssize(matrices) - 1 : matrix_of(first + count - 1);
   for (int64_t matrix = compute ? 0 : matrix_of(first); matrix <= last; ++matrix) {

@@ -6,11 +6,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "support/files.h"
 
 namespace lathe {
+
+// Says where some bytes of a file are to be read: in its mapping, or in a copy.
+using Locator = absl::FunctionRef<const std::byte*(Bytes)>;
+inline const std::byte* InMapping(Bytes bytes) { return bytes.data(); }
 
 struct Assembly {
   // One tensor, as a grid of elements. Its size has been checked against the grid.
@@ -47,7 +54,12 @@ struct Assembly {
   // each of which reads about `bytes` of the tensor.
   int64_t Passes(int64_t bytes) const;
   // Writes one pass's share of `count` rows, from `first` on, to the start of `out`.
-  void Write(int64_t pass, int64_t passes, int64_t first, int64_t count, std::byte* out) const;
+  void Write(int64_t pass, int64_t passes, int64_t first, int64_t count, std::byte* out,
+             Locator locate = InMapping) const;
+  // All that Write asks `locate` for lies within these.
+  std::vector<FileSlice> Extents(int64_t first, int64_t count) const;
+  // Those rows themselves, if they lie in a file just as Write would give them.
+  std::optional<FileSlice> InOnePiece(int64_t first, int64_t count) const;
   // Takes what those rows are made of out of this process's resident memory.
   void Release(int64_t first, int64_t count) const;
 
@@ -61,6 +73,9 @@ struct Assembly {
   std::vector<int32_t> order;
   // If set, it writes the rows, for which moves are not enough, from all of `matrices`.
   std::function<void(int64_t first, int64_t count, std::byte* out)> compute;
+  // If set, each row is that of `original` in another format, and there are no `matrices`.
+  std::shared_ptr<const Assembly> original;
+  std::function<void(Bytes rows, std::byte* out)> convert;
 };
 
 }  // namespace lathe

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <mutex>
 #include <new>
 #include <random>
 #include <system_error>
@@ -87,10 +88,51 @@ absl::Status RefuseLfsPointer(std::string_view content, std::string_view name) {
   return Invalid(name, " is a Git LFS pointer, not the file itself; run `git lfs pull` to get it");
 }
 
+struct MappedFile::Source {
+  // Reads at least `needed` bytes, and at most `room`.
+  absl::Status Read(const Descriptor& from, int64_t offset, int64_t needed, int64_t room,
+                    std::byte* to) const {
+    int64_t done = 0;
+    int error = 0;
+    while (done < needed && error == 0) {
+      const ssize_t count = pread(from.number, to + done, room - done, offset + done);
+      if (count == 0) break;
+      if (count > 0) done += count;
+      if (count < 0 && errno != EINTR) error = errno;
+    }
+    // A write sets the time before it changes any byte, so a check after the read misses none.
+    struct stat now;
+    if (fstat(file.number, &now) != 0) return Failure("read", path);
+    if (now.st_size != opened.st_size || now.st_mtim.tv_sec != opened.st_mtim.tv_sec ||
+        now.st_mtim.tv_nsec != opened.st_mtim.tv_nsec) {
+      return absl::DataLossError(Cat(path,
+                                     now.st_size < opened.st_size ? " was cut short" : " changed",
+                                     " while it was in use; load the model again"));
+    }
+    if (done >= needed) return absl::OkStatus();
+    return absl::DataLossError(
+        Cat("cannot read ", path, " at byte ", offset + done, ": ",
+            error == 0 ? "it ends too soon" : std::generic_category().message(error),
+            "; check its disk, and try again"));
+  }
+
+  fs::path path;
+  Descriptor file;
+  struct stat opened;
+  std::once_flag direct_tried;
+  Descriptor direct;
+};
+
+MappedFile::MappedFile(Bytes bytes, std::unique_ptr<Source> source)
+    : bytes_(bytes), source_(std::move(source)) {}
+
 absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const fs::path& path) {
+  auto source = std::make_unique<Source>();
+  source->path = path;
+  Descriptor& file = source->file;
+  struct stat& info = source->opened;
   // Without O_NONBLOCK, opening a pipe would wait for its writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat info;
+  file.number = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file.number < 0 || fstat(file.number, &info) != 0) return Failure("read", path);
   RETURN_IF_ERROR(RequireRegular(info, "read", path));
   Bytes bytes;
@@ -99,7 +141,7 @@ absl::StatusOr<std::shared_ptr<const MappedFile>> MappedFile::Open(const fs::pat
     if (start == MAP_FAILED) return Failure("map", path);
     bytes = Bytes(static_cast<const std::byte*>(start), info.st_size);
   }
-  return std::shared_ptr<const MappedFile>(new MappedFile(bytes));
+  return std::shared_ptr<const MappedFile>(new MappedFile(bytes, std::move(source)));
 }
 
 MappedFile::~MappedFile() {
@@ -111,11 +153,48 @@ void MappedFile::Release(Bytes part) const {
   // model's many experts. A neighbour that is still in use just faults in again.
   constexpr int64_t kAround = 64 << 10;
   const int64_t page = sysconf(_SC_PAGESIZE);
-  const int64_t offset = part.data() - bytes_.data();
+  const int64_t offset = OffsetOf(part);
   const int64_t begin = std::max<int64_t>(offset - kAround, 0) / page * page;
   const int64_t end = std::min(offset + std::ssize(part) + kAround, std::ssize(bytes_));
   if (part.empty() || begin >= end) return;
   madvise(const_cast<std::byte*>(bytes_.data()) + begin, RoundUp(end - begin, page), MADV_DONTNEED);
+}
+
+absl::Status MappedFile::Read(Bytes part, std::byte* to) const {
+  return source_->Read(source_->file, OffsetOf(part), std::ssize(part), std::ssize(part), to);
+}
+
+absl::Status MappedFile::ReadDirectly(Bytes part, std::byte* to) const {
+  if (!AllowsDirectReads()) return Failure("read", source_->path, EOPNOTSUPP);
+  return source_->Read(source_->direct, OffsetOf(part), std::ssize(part),
+                       RoundUp(std::ssize(part), kBlockBytes), to);
+}
+
+bool MappedFile::AllowsDirectReads() const {
+  std::call_once(source_->direct_tried, [&] {
+    // By now the path may name another file.
+    Descriptor direct(
+        open(NameInProc(source_->file.number).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
+    // Some file systems take the flag and refuse the read, or want larger blocks.
+    alignas(kBlockBytes) std::array<std::byte, kBlockBytes> block;
+    if (pread(direct.number, block.data(), block.size(), kBlockBytes) < 0) return;
+    std::swap(source_->direct.number, direct.number);
+  });
+  return source_->direct.number >= 0;
+}
+
+void MappedFile::Advise(Bytes part) const {
+  // Linux reads no more than its read-ahead window for one call, by default this much.
+  constexpr int64_t kWindow = 128 << 10;
+  for (int64_t done = 0; done < std::ssize(part); done += kWindow) {
+    posix_fadvise(source_->file.number, OffsetOf(part) + done,
+                  std::min(kWindow, std::ssize(part) - done), POSIX_FADV_WILLNEED);
+  }
+}
+
+void MappedFile::Evict(Bytes part) const {
+  if (part.empty()) return;  // To the system, that means all the rest.
+  posix_fadvise(source_->file.number, OffsetOf(part), std::ssize(part), POSIX_FADV_DONTNEED);
 }
 
 struct AtomicFile::State {

@@ -26,9 +26,12 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 // Fails, with the remedy, if the file called `name` holds a Git LFS pointer for its content.
 absl::Status RefuseLfsPointer(std::string_view content, std::string_view name);
 
-// A regular file, mapped read-only.
+// A regular file, mapped read-only. Any thread may call its methods.
 class MappedFile {
  public:
+  // What a direct read needs of its place in the file, its size and its destination.
+  static constexpr int64_t kBlockBytes = 4096;
+
   static absl::StatusOr<std::shared_ptr<const MappedFile>> Open(const std::filesystem::path& path);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
@@ -39,9 +42,24 @@ class MappedFile {
   // Takes a part of the mapping out of this process's resident memory. It stays readable.
   void Release(Bytes part) const;
 
+  // Copies a part from the file itself. So an I/O error, or a file that has changed since Open, is
+  // an error here, where the mapping would end the process or give other bytes.
+  absl::Status Read(Bytes part, std::byte* to) const;
+  // The same, past the page cache. `part` and `to` start at a block, and whole blocks are written.
+  absl::Status ReadDirectly(Bytes part, std::byte* to) const;
+  bool AllowsDirectReads() const;
+
+  // Ask the system to start reading a part into the page cache, or to drop it from there.
+  void Advise(Bytes part) const;
+  void Evict(Bytes part) const;
+
  private:
-  explicit MappedFile(Bytes bytes) : bytes_(bytes) {}
+  struct Source;
+  MappedFile(Bytes bytes, std::unique_ptr<Source> source);
+  int64_t OffsetOf(Bytes part) const { return part.data() - bytes_.data(); }
+
   Bytes bytes_;
+  std::unique_ptr<Source> source_;
 };
 
 // A part of a mapped file, which it keeps alive.
