@@ -6,6 +6,6 @@ lathe_library(lathe_devices SOURCES devices/*.cc DEPS lathe_support Threads::Thr
 lathe_library(lathe_cuda_driver SOURCES devices/cuda/*.cc DEPS lathe_devices)
 lathe_library(lathe_vulkan_driver SOURCES devices/vulkan/*.cc DEPS lathe_devices)
 lathe_library(lathe_metal_driver SOURCES devices/metal/*.cc DEPS lathe_devices)
-lathe_library(lathe_runtime SOURCES *.cc verify/*.cc
+lathe_library(lathe_runtime SOURCES *.cc experts/*.cc verify/*.cc
               DEPS lathe_cuda_driver lathe_vulkan_driver lathe_metal_driver)
 lathe_library(lathe_generation SOURCES generation/*.cc DEPS lathe_text)

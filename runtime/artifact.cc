@@ -8,6 +8,8 @@
 
 #include "runtime/devices/cpu_device.h"
 #include "runtime/devices/cpu_features.h"
+#include "runtime/experts/layout.h"
+#include "runtime/packer.h"
 #include "runtime/program_io.h"
 #include "runtime/weights.h"
 #include "support/arithmetic.h"
@@ -22,10 +24,12 @@ namespace {
 constexpr std::string_view kMagic = "\x89LATHE\r\n";
 // The magic, the version, the file's size, the checksum and the size of the contents.
 constexpr int64_t kHeaderBytes = 40;
-constexpr int64_t kWeightAlignment = 4096;
+constexpr int64_t kWeightAlignment = MappedFile::kBlockBytes;
 // Adds the table of variants. A file without them keeps the version that older releases read.
 constexpr uint64_t kVariantsVersion = 2;
 static_assert(kFormatVersion < kVariantsVersion);
+// Stores streamed weights expert by expert. Likewise only for a file that has some.
+constexpr uint64_t kExpertsVersion = 3;
 
 template <typename... Parts>
 absl::Status Damaged(const Parts&... cause) {
@@ -33,21 +37,37 @@ absl::Status Damaged(const Parts&... cause) {
       Cat("the file is damaged (", cause..., "); copy it again, or run `lathe compile` again"));
 }
 
+uint64_t VersionFor(std::span<const ArtifactPart> parts) {
+  const auto streams = [](const ArtifactPart& part) {
+    return !part.programs[0].expert_layers.empty();
+  };
+  if (std::ranges::any_of(parts, streams)) return kExpertsVersion;
+  return parts[0].variant ? kVariantsVersion : kFormatVersion;
+}
+
 int64_t WeightBytes(std::span<const ArtifactPart> parts) {
-  int64_t total = kSlackBytes;
+  int64_t total = 0;
   for (const ArtifactPart& part : parts) {
-    for (const Weight& weight : part.programs[0].weights)
-      total += RoundUp(weight.bytes, kAlignment);
+    const Program& program = part.programs[0];
+    for (const Weight& weight : program.weights) {
+      if (!weight.streamed) total += RoundUp(weight.bytes, kAlignment);
+    }
+    for (const ExpertLayer& layer : program.expert_layers) {
+      total = RoundUp(total, kWeightAlignment) + layer.experts * ExpertLayout(program, layer).bytes;
+    }
   }
-  return total;
+  return total + kSlackBytes;
 }
 
 // For each weight of a later program, the first of the stored weights that is its source.
 absl::StatusOr<std::vector<size_t>> FindSources(const Program& program, const Program& first) {
   std::vector<size_t> indexes;
   for (const Weight& weight : program.weights) {
+    const int64_t matrices = MatricesOf(program, indexes.size());
     const auto stored = std::ranges::find_if(first.weights, [&](const Weight& candidate) {
-      return candidate.source == weight.source && candidate.bytes == weight.source_bytes;
+      return candidate.source == weight.source && candidate.bytes == weight.source_bytes &&
+             candidate.streamed == weight.streamed &&
+             MatricesOf(first, &candidate - first.weights.data()) == matrices;
     });
     if (stored == first.weights.end()) {
       return Invalid("the program for ", program.target, " reads tensor ", weight.source, " as ",
@@ -62,7 +82,9 @@ absl::StatusOr<std::vector<size_t>> FindSources(const Program& program, const Pr
 std::string Contents(std::span<const ArtifactPart> parts, std::string_view text_assets) {
   std::string contents;
   AppendBlock(contents, text_assets);
-  if (parts[0].variant) AppendInteger(contents, parts.size());
+  if (VersionFor(parts) >= kVariantsVersion) {
+    AppendInteger(contents, parts[0].variant ? parts.size() : 0);
+  }
   for (const auto& [programs, weights, packer, variant] : parts) {
     if (variant) {
       AppendBlock(contents, variant->precision);
@@ -80,7 +102,7 @@ std::string Contents(std::span<const ArtifactPart> parts, std::string_view text_
 std::string Preamble(std::span<const ArtifactPart> parts, std::string_view text_assets) {
   const std::string contents = Contents(parts, text_assets);
   std::string preamble(kMagic);
-  AppendInteger(preamble, parts[0].variant ? kVariantsVersion : kFormatVersion);
+  AppendInteger(preamble, VersionFor(parts));
   AppendInteger(preamble, kHeaderBytes + contents.size() + WeightBytes(parts));
   AppendInteger(preamble, Hash64(contents));
   AppendBlock(preamble, contents);
@@ -93,11 +115,11 @@ absl::StatusOr<uint64_t> TakeVersion(RecordReader& file) {
     return Invalid("not a .lathe artifact; make one with `lathe compile`");
   }
   const uint64_t version = file.TakeInteger();
-  if (!file.ok() || version == kFormatVersion || version == kVariantsVersion) return version;
+  if (!file.ok() || (version >= kFormatVersion && version <= kExpertsVersion)) return version;
   return absl::FailedPreconditionError(
       Cat("the artifact has format version ", version, " and this lathe reads versions ",
-          kFormatVersion, " and ", kVariantsVersion, "; ",
-          version > kVariantsVersion ? "upgrade lathe, or " : "", "run `lathe compile` again"));
+          kFormatVersion, " to ", kExpertsVersion, "; ",
+          version > kExpertsVersion ? "upgrade lathe, or " : "", "run `lathe compile` again"));
 }
 
 // Verifies the header, and returns the contents. It leaves `file` at the weights.
@@ -122,6 +144,33 @@ Variant TakeVariant(RecordReader& contents) {
   return variant;
 }
 
+absl::StatusOr<WeightSources> TakeWeights(const std::shared_ptr<const MappedFile>& file,
+                                          const Program& program, RecordReader& rest) {
+  WeightSources stored = {std::vector<FileSlice>(program.weights.size()), /*loaded=*/true};
+  for (size_t i = 0; i < program.weights.size(); ++i) {
+    const Weight& weight = program.weights[i];
+    if (weight.streamed) continue;
+    const std::string_view padded = rest.Take(RoundUp(weight.bytes, kAlignment));
+    if (!rest.ok()) return Damaged("weight ", weight.source, " lies past the end");
+    stored.slices[i] = {file, AsBytes(padded).first(weight.bytes)};
+  }
+  for (const ExpertLayer& layer : program.expert_layers) {
+    const ExpertLayout layout(program, layer);
+    const int64_t offset = AsBytes(rest.Take(0)).data() - file->bytes().data();
+    rest.Take(RoundUp(offset, kWeightAlignment) - offset);
+    const Bytes experts = AsBytes(rest.Take(CappedProduct(layer.experts, layout.bytes)));
+    if (!rest.ok()) return Damaged("the experts of layer ", layer.layer, " lie past the end");
+    for (size_t i = 0; i < layer.weights.size(); ++i) {
+      const int64_t index = layer.weights[i];
+      const int64_t reach =
+          (layer.experts - 1) * layout.bytes + program.weights[index].bytes / layer.experts;
+      stored.slices[index] = {file, experts.subspan(layout.offsets[i], reach)};
+      stored.strides[index] = layout.bytes;
+    }
+  }
+  return stored;
+}
+
 // Takes one part's programs from `contents`, and its weights from `rest`.
 absl::StatusOr<std::vector<Artifact::Target>> TakePart(
     const std::shared_ptr<const MappedFile>& file, RecordReader& contents, RecordReader& rest) {
@@ -135,16 +184,16 @@ absl::StatusOr<std::vector<Artifact::Target>> TakePart(
 
   const Program& first = targets.front().program;
   WeightSources& stored = targets.front().weights;
-  stored.loaded = true;
-  for (const Weight& weight : first.weights) {
-    const std::string_view padded = rest.Take(RoundUp(weight.bytes, kAlignment));
-    if (!rest.ok()) return Damaged("weight ", weight.source, " lies past the end");
-    stored.slices.push_back({file, AsBytes(padded).first(weight.bytes)});
-  }
+  ASSIGN_OR_RETURN(stored, TakeWeights(file, first, rest));
   for (Artifact::Target& later : std::span(targets).subspan(1)) {
     const absl::StatusOr<std::vector<size_t>> sources = FindSources(later.program, first);
     if (!sources.ok()) return Damaged(sources.status().message());
-    for (const size_t index : *sources) later.weights.slices.push_back(stored.slices[index]);
+    for (const size_t index : *sources) {
+      if (first.weights[index].streamed) {
+        later.weights.strides[later.weights.slices.size()] = stored.strides.at(index);
+      }
+      later.weights.slices.push_back(stored.slices[index]);
+    }
   }
   return targets;
 }
@@ -157,10 +206,10 @@ absl::StatusOr<Artifact> Parse(const std::shared_ptr<const MappedFile>& file) {
   Artifact artifact;
   artifact.text_assets = {file, AsBytes(contents.TakeBlock())};
 
-  const uint64_t parts = version == kVariantsVersion ? contents.TakeInteger() : 1;
-  if (parts == 0) return Damaged("it holds no program");
-  for (uint64_t part = 0; part < parts; ++part) {
-    if (version == kVariantsVersion) artifact.variants.push_back(TakeVariant(contents));
+  const uint64_t variants = version >= kVariantsVersion ? contents.TakeInteger() : 0;
+  if (version == kVariantsVersion && variants == 0) return Damaged("it holds no program");
+  for (uint64_t part = 0; part < std::max<uint64_t>(variants, 1); ++part) {
+    if (variants > 0) artifact.variants.push_back(TakeVariant(contents));
     ASSIGN_OR_RETURN(std::vector<Artifact::Target> targets, TakePart(file, contents, whole));
     for (Artifact::Target& target : targets) {
       target.variant = part;
@@ -185,6 +234,34 @@ absl::Status Check(const ArtifactPart& part) {
     return Invalid("the code for ", packer.target, " cannot pack weights on this machine");
   }
   return CheckSources(packer, part.weights);
+}
+
+absl::Status AppendWeights(const ArtifactPart& part, int threads, AtomicFile& file) {
+  const Program& packer = PackerOf(part);
+  ASSIGN_OR_RETURN(const auto device, CpuDevice::Open(packer.code, threads));
+  const auto append = [&file](Bytes bytes) { return file.Append(bytes); };
+  const auto pad_to = [&](int64_t end) {
+    return append(AsBytes(std::string(end - file.size(), '\0')));
+  };
+  PackingRoom room;
+  for (size_t i = 0; i < packer.weights.size(); ++i) {
+    if (packer.weights[i].streamed) continue;
+    RETURN_IF_ERROR(Packer(packer, part.weights, i).Stream(*device, room, append));
+    RETURN_IF_ERROR(pad_to(RoundUp(file.size(), kAlignment)));
+  }
+  for (const ExpertLayer& layer : packer.expert_layers) {
+    const ExpertLayout layout(packer, layer);
+    const int64_t start = RoundUp(file.size(), kWeightAlignment);
+    for (int64_t expert = 0; expert < layer.experts; ++expert) {
+      for (size_t i = 0; i < layer.weights.size(); ++i) {
+        RETURN_IF_ERROR(pad_to(start + expert * layout.bytes + layout.offsets[i]));
+        const Packer matrix(packer, part.weights, layer.weights[i], expert);
+        RETURN_IF_ERROR(matrix.Stream(*device, room, append));
+      }
+    }
+    RETURN_IF_ERROR(pad_to(start + layer.experts * layout.bytes));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -215,19 +292,9 @@ absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const Ar
   }
   ASSIGN_OR_RETURN(const ThreadCount chosen, ChooseThreadCount(threads));
   ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  const auto append = [&file](Bytes bytes) { return file.Append(bytes); };
-  const auto pad = [&](int64_t bytes) { return append(AsBytes(std::string(bytes, '\0'))); };
-
-  RETURN_IF_ERROR(append(AsBytes(Preamble(parts, text_assets))));
-  for (const ArtifactPart& part : parts) {
-    const Program& packer = PackerOf(part);
-    ASSIGN_OR_RETURN(const auto device, CpuDevice::Open(packer.code, chosen.count));
-    for (size_t i = 0; i < packer.weights.size(); ++i) {
-      RETURN_IF_ERROR(StreamWeight(packer, part.weights, i, *device, append));
-      RETURN_IF_ERROR(pad(RoundUp(file.size(), kAlignment) - file.size()));
-    }
-  }
-  RETURN_IF_ERROR(pad(kSlackBytes));
+  RETURN_IF_ERROR(file.Append(AsBytes(Preamble(parts, text_assets))));
+  for (const ArtifactPart& part : parts) RETURN_IF_ERROR(AppendWeights(part, chosen.count, file));
+  RETURN_IF_ERROR(file.Append(AsBytes(std::string(kSlackBytes, '\0'))));
   return file.Commit();
 }
 

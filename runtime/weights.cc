@@ -1,7 +1,7 @@
 #include "runtime/weights.h"
 
 #include <algorithm>
-#include <array>
+#include <optional>
 #include <utility>
 
 #include "support/arithmetic.h"
@@ -10,122 +10,31 @@
 namespace lathe {
 namespace {
 
-// How much of a source is resident at once.
-constexpr int64_t kSliceBytes = 16 << 20;
+int64_t AlignmentOn(int64_t device) { return device == 0 ? kAlignment : kGpuAlignment; }
 
-void Release(const FileSlice& source, int64_t leading_bytes) {
-  if (!source.file) return;
-  source.file->Release(source.bytes.first(std::min<size_t>(leading_bytes, source.bytes.size())));
-}
-
-// Null for a source that lies in one piece.
-const Assembly* AssemblyOf(const WeightSources& sources, size_t index) {
-  const auto found = sources.assemblies.find(index);
-  return found == sources.assemblies.end() ? nullptr : found->second.get();
-}
-
-bool IsReady(const Program& program, const WeightSources& sources, size_t index) {
-  return !NeedsPacking(program.weights[index], sources) && AssemblyOf(sources, index) == nullptr;
-}
-
-// Makes one weight, a slice of its tasks at a time. It puts the source's rows together, or runs the
-// load kernel, or does one after the other. With no kernel, a task is a row.
-class Packer {
- public:
-  Packer(const Program& program, const WeightSources& sources, size_t index)
-      : weight_(program.weights[index]),
-        source_(sources.slices[index]),
-        assembly_(AssemblyOf(sources, index)),
-        stage_(weight_.kernel < 0 ? nullptr : &program.kernels[weight_.kernel].stages.front()),
-        task_rows_(stage_ == nullptr ? 1 : stage_->rows_per_task),
-        tasks_(CeilDiv(weight_.rows, task_rows_)),
-        source_task_bytes_(CappedProduct(CeilDiv(weight_.source_bytes, weight_.rows), task_rows_)),
-        task_bytes_(stage_ == nullptr ? source_task_bytes_ : weight_.task_bytes),
-        slice_tasks_(RoundUp(CeilDiv(kSliceBytes, std::max(source_task_bytes_, task_bytes_)), 4)) {}
-
-  int64_t slices() const { return CeilDiv(tasks_, slice_tasks_); }
-
-  // Where a slice starts in the packed weight.
-  int64_t Offset(int64_t slice) const {
-    return std::min(slice * slice_tasks_ * task_bytes_, weight_.bytes);
-  }
-
-  // `destination` is where the whole weight starts.
-  absl::Status Pack(int64_t slice, DeviceAddress destination, CpuDevice& device) {
-    const int64_t first = slice * slice_tasks_;
-    const int64_t count = std::min(slice_tasks_, tasks_ - first);
-    if (stage_ == nullptr) {
-      Assemble(first, count, PointerTo(destination + Offset(slice)), device);
-      return absl::OkStatus();
-    }
-    DeviceAddress source = AddressOf(source_.bytes.data());
-    if (assembly_ != nullptr) {
-      if (slice == 0) {
-        ASSIGN_OR_RETURN(rows_, Room(count * source_task_bytes_));
-      }
-      Assemble(first, count, rows_.data(), device);
-      source = AddressOf(rows_.data()) - first * source_task_bytes_;
-    }
-    ASSIGN_OR_RETURN(const int64_t kernel, device.Load(*stage_));
-    const uint64_t rows = weight_.rows;
-    device.Run({kernel, count, {rows, 0, 0, source, destination}}, first);
-    Release(source_, CappedProduct(first + count, source_task_bytes_));
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<Mapping> Room(int64_t bytes) const {
-    absl::StatusOr<Mapping> memory = Mapping::ForData(bytes + kSlackBytes);
-    RETURN_IF_ERROR(WithContext(memory.status(), "no memory to pack tensor ", weight_.source));
-    return memory;
-  }
-
- private:
-  void Assemble(int64_t first_task, int64_t tasks, std::byte* out, CpuDevice& device) const {
-    const int64_t first = first_task * task_rows_;
-    const int64_t rows = std::min(tasks * task_rows_, weight_.rows - first);
-    const int64_t passes = assembly_->Passes(kSliceBytes);
-    for (int64_t pass = 0; pass < passes; ++pass) {
-      device.pool().Run(CeilDiv(rows, Assembly::kTileRows), [&](int64_t tile, int /*thread*/) {
-        const int64_t done = tile * Assembly::kTileRows;
-        assembly_->Write(pass, passes, first + done, std::min(Assembly::kTileRows, rows - done),
-                         out + done * assembly_->row_bytes());
-      });
-      assembly_->Release(first, rows);
-    }
-  }
-
-  const Weight& weight_;
-  const FileSlice& source_;
-  const Assembly* assembly_;
-  const Stage* stage_;
-  int64_t task_rows_;
-  int64_t tasks_;
-  int64_t source_task_bytes_;
-  int64_t task_bytes_;
-  int64_t slice_tasks_;
-  Mapping rows_;  // A slice of the source, put together.
-};
-
-// Fills the place of one weight.
-absl::Status Place(const Program& program, const WeightSources& sources, size_t index,
-                   DeviceSet& devices, DeviceAddress to) {
+// Between the matrices of a weight that has been moved to its device.
+int64_t Stride(const Program& program, size_t index) {
   const Weight& weight = program.weights[index];
-  if (weight.device == 0) {
-    Packer packer(program, sources, index);
-    for (int64_t slice = 0; slice < packer.slices(); ++slice) {
-      RETURN_IF_ERROR(packer.Pack(slice, to, devices.cpu()));
-    }
-    return absl::OkStatus();
+  const int64_t bytes = weight.bytes / MatricesOf(program, index);
+  return weight.streamed ? RoundUp(bytes, AlignmentOn(weight.device)) : bytes;
+}
+
+// Where each matrix lies, if all of them can be used there. Else nothing.
+std::vector<FileSlice> InPlace(const Program& program, const WeightSources& sources, size_t index) {
+  if (program.weights[index].device > 0 || sources.assemblies.contains(index)) return {};
+  std::vector<FileSlice> matrices;
+  for (int64_t matrix = 0, count = MatricesOf(program, index); matrix < count; ++matrix) {
+    std::optional<FileSlice> ready = Packer(program, sources, index, matrix).Ready();
+    if (!ready) return {};
+    matrices.push_back(*std::move(ready));
   }
-  Device& gpu = devices[weight.device];
-  return StreamWeight(program, sources, index, devices.cpu(), [&](Bytes slice) {
-    std::array<std::byte, 4> tail{};
-    const size_t whole = slice.size() - slice.size() % tail.size();
-    if (whole > 0) RETURN_IF_ERROR(gpu.Upload(to, slice.first(whole)));
-    to += whole;
-    std::ranges::copy(slice.subspan(whole), tail.begin());
-    return whole == slice.size() ? absl::OkStatus() : gpu.Upload(to, tail);
-  });
+  return matrices;
+}
+
+void Evict(const Packer& packer) {
+  for (const auto& [file, bytes] : packer.Extents()) {
+    if (file) file->Evict(bytes);
+  }
 }
 
 // Threads that first touch a huge page together would each clear one, and all but one in vain.
@@ -147,10 +56,11 @@ absl::Status Allocate(const Program& program, std::span<const size_t> indexes, D
     int64_t bytes = 0;
     size_t count = 0;
     for (; count < indexes.size(); ++count) {
-      const int64_t start = RoundUp(bytes, cpu ? kAlignment : kGpuAlignment);
-      const int64_t end = start + program.weights[indexes[count]].bytes;
+      const size_t index = indexes[count];
+      const int64_t start = RoundUp(bytes, AlignmentOn(program.weights[index].device));
+      const int64_t end = start + MatricesOf(program, index) * Stride(program, index);
       if (!cpu && count > 0 && end > Buffer::Largest(device)) break;
-      loaded.addresses[indexes[count]] = start;
+      loaded.addresses[index] = start;
       bytes = end;
     }
     ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(device, bytes, purpose));
@@ -161,10 +71,36 @@ absl::Status Allocate(const Program& program, std::span<const size_t> indexes, D
   return absl::OkStatus();
 }
 
+// Puts the tables of a device's streamed weights in one buffer, and their addresses in `loaded`.
+// `matrices` has each weight's entries, or none for a table of nulls.
+absl::Status MakeTables(const Program& program, int64_t device,
+                        std::span<const std::vector<DeviceAddress>> matrices, DeviceSet& devices,
+                        LoadedWeights& loaded) {
+  std::vector<DeviceAddress> tables;
+  std::vector<std::pair<size_t, int64_t>> offsets;
+  for (size_t i = 0; i < program.weights.size(); ++i) {
+    if (!program.weights[i].streamed || program.weights[i].device != device) continue;
+    const size_t start = tables.size();
+    offsets.emplace_back(i, start * sizeof(DeviceAddress));
+    tables.resize(start + RoundUp(MatricesOf(program, i), kGpuAlignment / sizeof(DeviceAddress)));
+    std::ranges::copy(matrices[i], tables.data() + start);
+  }
+  if (tables.empty()) return absl::OkStatus();
+  const Bytes bytes = std::as_bytes(std::span(tables));
+  ASSIGN_OR_RETURN(Buffer buffer, Buffer::Allocate(devices[device], std::ssize(bytes),
+                                                   {"the experts' tables", "use a smaller model"}));
+  RETURN_IF_ERROR(devices[device].Upload(buffer.address(), bytes));
+  for (const auto& [index, offset] : offsets) loaded.addresses[index] = buffer.address() + offset;
+  loaded.buffers.push_back(std::move(buffer));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-bool NeedsPacking(const Weight& weight, const WeightSources& sources) {
-  return !sources.loaded && weight.kernel >= 0;
+bool FitsPageCache(const Program& program, const CpuDevice& cpu) {
+  int64_t bytes = 0;
+  for (const Weight& weight : program.weights) bytes += weight.source_bytes;
+  return bytes <= cpu.info().free_bytes;
 }
 
 absl::Status CheckSources(const Program& program, const WeightSources& sources) {
@@ -174,10 +110,15 @@ absl::Status CheckSources(const Program& program, const WeightSources& sources) 
   }
   for (size_t i = 0; i < program.weights.size(); ++i) {
     const Weight& weight = program.weights[i];
-    const int64_t expected = sources.loaded ? weight.bytes : weight.source_bytes;
-    const Assembly* assembly = AssemblyOf(sources, i);
-    const int64_t found = assembly == nullptr ? std::ssize(sources.slices[i].bytes)
-                                              : assembly->rows * assembly->row_bytes();
+    int64_t expected = sources.loaded ? weight.bytes : weight.source_bytes;
+    if (const auto apart = sources.strides.find(i); apart != sources.strides.end()) {
+      const int64_t matrices = MatricesOf(program, i);
+      expected = (matrices - 1) * apart->second + expected / matrices;
+    }
+    int64_t found = std::ssize(sources.slices[i].bytes);
+    if (const auto assembly = sources.assemblies.find(i); assembly != sources.assemblies.end()) {
+      found = assembly->second->rows * assembly->second->row_bytes();
+    }
     if (found != expected) {
       return Invalid("tensor ", weight.source, " has ", found, " bytes where the program expects ",
                      expected, "; compile it for this model");
@@ -187,53 +128,56 @@ absl::Status CheckSources(const Program& program, const WeightSources& sources) 
 }
 
 absl::StatusOr<LoadedWeights> LoadWeights(const Program& program, const WeightSources& sources,
-                                          DeviceSet& devices) {
+                                          DeviceSet& devices, Experts experts) {
+  const bool streaming = experts == Experts::kStreamed;
   LoadedWeights loaded;
   loaded.addresses.resize(program.weights.size());
+  std::vector<std::vector<DeviceAddress>> matrices(program.weights.size());
   std::vector<std::vector<size_t>> moved(devices.size());
   for (size_t i = 0; i < program.weights.size(); ++i) {
     const Weight& weight = program.weights[i];
-    if (weight.device > 0 || !IsReady(program, sources, i)) {
+    if (streaming && weight.streamed) continue;
+    if (!streaming) {
+      for (const FileSlice& matrix : InPlace(program, sources, i)) {
+        matrices[i].push_back(AddressOf(matrix.bytes.data()));
+      }
+    }
+    if (matrices[i].empty()) {
       moved[weight.device].push_back(i);
     } else {
-      loaded.addresses[i] = AddressOf(sources.slices[i].bytes.data());
+      loaded.addresses[i] = matrices[i].front();
       loaded.in_place.push_back(sources.slices[i]);
     }
   }
-  // All allocations come first, so that too little memory shows before the slow part.
+  // The large allocations come first, so that too little memory shows before the slow part.
   for (int64_t device = 0; device < devices.size(); ++device) {
     RETURN_IF_ERROR(Allocate(program, moved[device], devices[device], loaded));
   }
-  if (!moved[0].empty()) Commit(loaded.buffers.front(), devices.cpu().pool());
-  for (const std::vector<size_t>& indexes : moved) {
-    for (const size_t i : indexes) {
-      RETURN_IF_ERROR(Place(program, sources, i, devices, loaded.addresses[i]));
+  CpuDevice& cpu = devices.cpu();
+  if (!moved[0].empty()) Commit(loaded.buffers.front(), cpu.pool());
+  const bool evict = streaming && !FitsPageCache(program, cpu);
+  for (int64_t device = 0; device < devices.size(); ++device) {
+    for (const size_t i : moved[device]) {
+      PackingRoom room;
+      for (int64_t matrix = 0, count = MatricesOf(program, i); matrix < count; ++matrix) {
+        const Packer packer(program, sources, i, matrix);
+        const DeviceAddress to = loaded.addresses[i] + matrix * Stride(program, i);
+        RETURN_IF_ERROR(device == 0 ? packer.Fill(to, cpu, room)
+                                    : packer.Upload(devices[device], to, cpu, room));
+        if (evict) Evict(packer);
+        matrices[i].push_back(to);
+      }
     }
+    RETURN_IF_ERROR(MakeTables(program, device, matrices, devices, loaded));
   }
   return loaded;
 }
 
 absl::Status StreamWeight(const Program& program, const WeightSources& sources, size_t index,
                           CpuDevice& device, absl::FunctionRef<absl::Status(Bytes)> write) {
-  const Weight& weight = program.weights[index];
-  const FileSlice& source = sources.slices[index];
-  if (IsReady(program, sources, index)) {
-    for (int64_t offset = 0; offset < weight.bytes; offset += kSliceBytes) {
-      const int64_t size = std::min(kSliceBytes, weight.bytes - offset);
-      RETURN_IF_ERROR(write(source.bytes.subspan(offset, size)));
-      Release(source, offset + size);
-    }
-    return absl::OkStatus();
-  }
-
-  Packer packer(program, sources, index);
-  ASSIGN_OR_RETURN(const Mapping buffer, packer.Room(packer.Offset(1)));
-  for (int64_t slice = 0; slice < packer.slices(); ++slice) {
-    // The kernel adds the slice's offset to its destination, which must stay aligned.
-    const int64_t offset = packer.Offset(slice);
-    std::byte* start = buffer.data() + offset % kAlignment;
-    RETURN_IF_ERROR(packer.Pack(slice, AddressOf(start) - offset, device));
-    RETURN_IF_ERROR(write(Bytes(start, packer.Offset(slice + 1) - offset)));
+  PackingRoom room;
+  for (int64_t matrix = 0, count = MatricesOf(program, index); matrix < count; ++matrix) {
+    RETURN_IF_ERROR(Packer(program, sources, index, matrix).Stream(device, room, write));
   }
   return absl::OkStatus();
 }

@@ -1,16 +1,21 @@
 #include "runtime/devices/os.h"
 
+#include <link.h>
+#include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <limits>
 #include <map>
+#include <sstream>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -46,16 +51,49 @@ void Tighten(std::optional<int64_t>& limit, std::optional<int64_t> other) {
   if (other) limit = std::min(limit.value_or(*other), *other);
 }
 
+// The number after `key` in the text of a file such as memory.stat or meminfo.
+std::optional<int64_t> FindCount(const std::string& text, std::string_view key) {
+  std::istringstream words(text);
+  int64_t count = 0;
+  for (std::string word; words >> word;) {
+    if (word == key && words >> word && absl::SimpleAtoi(word, &count)) return count;
+  }
+  return {};
+}
+
+// The names of a group's files about memory differ between the versions.
+struct MemoryFiles {
+  const char* limit;
+  const char* usage;
+  const char* statistic_prefix;
+};
+
+std::optional<int64_t> MemoryLeft(const fs::path& group, const MemoryFiles& files) {
+  const std::optional<int64_t> limit = ReadLimit(group / files.limit);
+  if (!limit) return {};
+  const std::string statistics = ReadFile(group / "memory.stat").value_or("");
+  int64_t held = ReadLimit(group / files.usage).value_or(0);
+  for (const char* cached : {"active_file", "inactive_file"}) {
+    held -= FindCount(statistics, Cat(files.statistic_prefix, cached)).value_or(0);
+  }
+  return *limit - std::clamp<int64_t>(held, 0, *limit);
+}
+
 // `controller` is empty in version 2, which has one hierarchy for all.
 void ApplyGroup(std::string_view controller, const fs::path& group, ContainerLimits& limits) {
   if (controller.empty()) {
     Tighten(limits.cpus, WholeCpus(ReadLimit(group / "cpu.max"), ReadLimit(group / "cpu.max", 1)));
     Tighten(limits.memory_bytes, ReadLimit(group / "memory.max"));
+    for (const char* limit : {"memory.max", "memory.high"}) {
+      Tighten(limits.memory_left_bytes, MemoryLeft(group, {limit, "memory.current", ""}));
+    }
   } else if (controller == "cpu") {
     Tighten(limits.cpus, WholeCpus(ReadLimit(group / "cpu.cfs_quota_us"),
                                    ReadLimit(group / "cpu.cfs_period_us")));
   } else if (controller == "memory") {
     Tighten(limits.memory_bytes, ReadLimit(group / "memory.limit_in_bytes"));
+    Tighten(limits.memory_left_bytes,
+            MemoryLeft(group, {"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"}));
   }
 }
 
@@ -124,6 +162,20 @@ int CountCores(std::span<const int> cpus, const fs::path& root) {
                                [&](const auto& core) { return core.second >= best / 3; });
 }
 
+void RunInShortTurns() {
+  // The kernel's sched_attr, which glibc declares only from 2.41 on.
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t turn_ns, deadline, period;
+  } attributes = {};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0) return;
+  attributes.turn_ns = 100'000;  // The shortest that it allows.
+  if (attributes.policy == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 int64_t MachineMemoryBytes() {
   struct sysinfo info;
   if (sysinfo(&info) != 0) return std::numeric_limits<int64_t>::max();
@@ -149,6 +201,49 @@ ContainerLimits ReadContainerLimits(const fs::path& root) {
     }
   }
   return limits;
+}
+
+std::optional<int64_t> AvailableMemoryBytes(const fs::path& root) {
+  const auto kibibytes = FindCount(ReadFile(root / "proc/meminfo").value_or(""), "MemAvailable:");
+  if (!kibibytes) return {};
+  return *kibibytes << 10;
+}
+
+// Not from getrusage, whose peak starts at that of the process that started this one.
+MemoryUse ReadMemoryUse(const fs::path& root) {
+  const std::string status = ReadFile(root / "proc/self/status").value_or("");
+  const auto bytes = [&](std::string_view key) { return FindCount(status, key).value_or(0) << 10; };
+  return {bytes("VmRSS:"), bytes("RssAnon:"), bytes("VmHWM:")};
+}
+
+void TrimHeap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+void ReleaseLibrary(const void* function) {
+  const auto visit = [](dl_phdr_info* library, size_t, void* wanted) {
+    const std::span segments(library->dlpi_phdr, library->dlpi_phnum);
+    const auto holds = [&](const ElfW(Phdr) & segment) {
+      const uintptr_t start = library->dlpi_addr + segment.p_vaddr;
+      return segment.p_type == PT_LOAD &&
+             *static_cast<uintptr_t*>(wanted) - start < segment.p_memsz;
+    };
+    if (std::ranges::none_of(segments, holds)) return 0;
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    for (const ElfW(Phdr) & segment : segments) {
+      // Nothing has written to such a segment, so its file has all of it.
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      const auto start = static_cast<int64_t>(library->dlpi_addr + segment.p_vaddr);
+      const int64_t first = RoundUp(start, page);
+      const int64_t end = (start + static_cast<int64_t>(segment.p_filesz)) / page * page;
+      if (end > first) madvise(std::bit_cast<void*>(first), end - first, MADV_DONTNEED);
+    }
+    return 1;
+  };
+  auto address = reinterpret_cast<uintptr_t>(function);
+  dl_iterate_phdr(visit, &address);
 }
 
 }  // namespace lathe

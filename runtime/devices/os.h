@@ -39,6 +39,10 @@ std::vector<int> AllowedCpus();
 // last task would keep all the others waiting. `root` is the folder that holds sys/.
 int CountCores(std::span<const int> cpus, const std::filesystem::path& root = "/");
 
+// Tells the scheduler that this thread works in brief bursts, so that once woken it need not wait
+// for the end of a computing thread's turn. Linux heeds it from 6.12 on.
+void RunInShortTurns();
+
 // Main memory and swap.
 int64_t MachineMemoryBytes();
 
@@ -46,8 +50,27 @@ int64_t MachineMemoryBytes();
 struct ContainerLimits {
   std::optional<int64_t> cpus;  // Rounded down, and at least 1.
   std::optional<int64_t> memory_bytes;
+  // The least room under any of the limits, also those that only throttle. Cached files give way.
+  std::optional<int64_t> memory_left_bytes;
 };
 // `root` is the folder that holds proc/ and sys/.
 ContainerLimits ReadContainerLimits(const std::filesystem::path& root = "/");
+
+// What the machine could hand out without swapping, if the system says.
+std::optional<int64_t> AvailableMemoryBytes(const std::filesystem::path& root = "/");
+
+// What this process has in main memory. Zeros if the system does not say.
+struct MemoryUse {
+  int64_t resident_bytes = 0;
+  int64_t anonymous_bytes = 0;  // The part that no file backs.
+  int64_t peak_bytes = 0;
+};
+MemoryUse ReadMemoryUse(const std::filesystem::path& root = "/");
+
+// Gives the heap's free pages back to the system.
+void TrimHeap();
+// Takes the code and constants of the library that holds `function` out of this process's resident
+// memory. They come back as they are used.
+void ReleaseLibrary(const void* function);
 
 }  // namespace lathe

@@ -276,7 +276,7 @@ TEST_F(ArtifactTest, ErrorsNameTheCause) {
   EXPECT_EQ(content[8], 1);  // Without variants, older releases read it.
   content[8] = 2;
   EXPECT_THAT(Open(content), FailsWith("damaged"));
-  content[8] = 3;
+  content[8] = 4;
   EXPECT_THAT(Open(content), FailsWith("upgrade lathe"));
 }
 
