@@ -9,12 +9,17 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
+#include "lathe/telemetry.h"
 #include "runtime/chunk.h"
 #include "runtime/devices/cpu_features.h"
 #include "runtime/evidence.h"
 #include "runtime/executor.h"
+#include "runtime/experts/look_ahead.h"
+#include "runtime/experts/slot_cache.h"
 #include "runtime/kv_cache.h"
+#include "runtime/lockstep.h"
 #include "runtime/weights.h"
+#include "support/arithmetic.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -67,7 +72,10 @@ absl::Status CheckHost(const Program& program, const WeightSources& weights) {
 
 struct Engine::State {
   State(Program compiled, Footprint plan, const RunOptions& options)
-      : program(std::move(compiled)), footprint(std::move(plan)), limits(program, options) {}
+      : program(std::move(compiled)),
+        footprint(std::move(plan)),
+        limits(program, options),
+        sweeps(footprint.streamed && options.chunk == 0) {}
 
   CachedSequence* Find(SequenceId id) {
     const auto found = sequences.find(id);
@@ -79,21 +87,31 @@ struct Engine::State {
     return next_id++;
   }
 
+  absl::Status Load(const WeightSources& sources, const RunOptions& options,
+                    const CompileCache& verdicts);
   absl::Status Check(const Extension& extension);
   absl::Status Check(std::span<const Extension> batch);
   absl::Status WithRoom(absl::FunctionRef<absl::Status()> allocate);
-  absl::Status ComputeChunk(Sinks sinks);
+  const Phase& PhaseOf(const Chunk& first, Sinks sinks) const;
+  size_t SweepLength(std::span<const Chunk> rest, Sinks sinks);
+  absl::Status Deliver(const Phase& phase, const Chunk& chunk, const std::byte* results,
+                       Sinks sinks) const;
+  absl::Status ComputeSweep(std::span<const Chunk> sweep, Sinks sinks);
   absl::Status Compute(std::span<const Extension> batch, Sinks sinks);
   absl::Status Step(std::span<const Extension> batch, Sinks sinks);
 
   const Program program;
   const Footprint footprint;
   const ChunkLimits limits;
+  const bool sweeps;  // Of more than one chunk.
   // Each of these must outlive the ones after it.
   DeviceSet devices;
   LoadedWeights weights;
+  std::unique_ptr<SlotCache> slots;  // Null if the experts are resident.
+  std::unique_ptr<LookAhead> look_ahead;
   std::optional<KvCache> cache;
   std::optional<Executor> executor;
+  std::optional<Lockstep> lockstep;
 
   Profile* profile = nullptr;
   std::vector<Decision> evidence;
@@ -101,9 +119,33 @@ struct Engine::State {
   SequenceId next_id = 0;
 
   // Kept between steps for their memory alone.
-  Chunk chunk;
+  std::vector<Chunk> chunks;
   std::vector<SequenceId> batch_ids;
 };
+
+absl::Status Engine::State::Load(const WeightSources& sources, const RunOptions& options,
+                                 const CompileCache& verdicts) {
+  const Experts experts = footprint.streamed ? Experts::kStreamed : Experts::kResident;
+  ASSIGN_OR_RETURN(weights, LoadWeights(program, sources, devices, experts));
+  if (footprint.streamed) {
+    ASSIGN_OR_RETURN(slots, SlotCache::Create(program, sources, devices, weights.addresses, options,
+                                              footprint.slots));
+  }
+  ASSIGN_OR_RETURN(TrustedKernels trusted,
+                   LoadKernels(program, devices, weights.addresses, slots.get(), verdicts));
+  RETURN_IF_ERROR(devices.Wait());
+  evidence = std::move(trusted.evidence);
+  if (slots) {
+    evidence.insert(evidence.end(), slots->decisions().begin(), slots->decisions().end());
+    slots->Drain();  // What the checks have read belongs to no turn.
+  }
+  look_ahead = LookAhead::Create(program, options, footprint.streamed);
+  cache.emplace(program, devices, footprint.context);
+  executor.emplace(program, devices, weights.addresses, std::move(trusted.kernels));
+  lockstep.emplace(program, devices, *executor, slots.get(), look_ahead.get());
+  if (footprint.growth_bytes) devices.cpu().LimitGrowth(*footprint.growth_bytes);
+  return absl::OkStatus();
+}
 
 // Snapshots only save time, so they give way when memory runs out.
 absl::Status Engine::State::WithRoom(absl::FunctionRef<absl::Status()> allocate) {
@@ -149,17 +191,37 @@ absl::Status Engine::State::Check(std::span<const Extension> batch) {
   return absl::OkStatus();
 }
 
-absl::Status Engine::State::ComputeChunk(Sinks sinks) {
-  const bool decode = chunk.RunsDecode(program);
-  const bool greedy = decode && sinks.choices && !program.greedy.launches.empty();
-  const Phase& phase = greedy ? program.greedy : decode ? program.decode : program.prefill;
-  for (const Chunk::Part& part : chunk.parts) {
-    RETURN_IF_ERROR(WithRoom([&] { return cache->Open(*part.sequence, part.end); }));
-    RETURN_IF_ERROR(cache->HandOver(part, decode));
-  }
-  ASSIGN_OR_RETURN(const std::byte* const results, executor->Run(phase, chunk));
-  for (const Chunk::Part& part : chunk.parts) cache->Advance(*part.sequence, part.end);
+const Phase& Engine::State::PhaseOf(const Chunk& first, Sinks sinks) const {
+  if (!first.RunsDecode(program)) return program.prefill;
+  return sinks.choices && !program.greedy.launches.empty() ? program.greedy : program.decode;
+}
 
+// How many of the chunks go through the plan together: as many of one phase as the budget allows.
+size_t Engine::State::SweepLength(std::span<const Chunk> rest, Sinks sinks) {
+  if (!sweeps || lockstep->watched()) return 1;
+  const Phase& phase = PhaseOf(rest.front(), sinks);
+  // Where the phases round alike, a prompt's short last chunk need not read the experts again.
+  const bool takes_any = &phase == &program.prefill && !program.phases_differ;
+  const int64_t planned = CappedProduct(program.prefill.row_bytes, footprint.sweep_rows);
+  int64_t rows = 0;
+  size_t length = 0;
+  for (const Chunk& chunk : rest) {
+    rows += RoundUp(chunk.rows(), program.row_multiple);
+    const int64_t bytes = CappedProduct(phase.row_bytes, rows);
+    bool fits = rows <= footprint.sweep_rows && bytes <= planned;
+    for (int64_t gpu = 1; gpu < devices.size(); ++gpu) {
+      fits &= bytes + static_cast<int64_t>(length) * kGpuAlignment <= Buffer::Largest(devices[gpu]);
+    }
+    if (!fits || !(takes_any || &PhaseOf(chunk, sinks) == &phase)) break;
+    ++length;
+  }
+  return std::max<size_t>(length, 1);
+}
+
+absl::Status Engine::State::Deliver(const Phase& phase, const Chunk& chunk,
+                                    const std::byte* results, Sinks sinks) const {
+  const bool decode = &phase != &program.prefill;
+  const bool greedy = &phase == &program.greedy;
   for (size_t i = 0; i < chunk.wanted.size(); ++i) {
     const Chunk::Row& row = chunk.wanted_rows[i];
     const std::byte* result =
@@ -176,29 +238,56 @@ absl::Status Engine::State::ComputeChunk(Sinks sinks) {
     }
     if (sinks.choices && *sinks.choices) (*sinks.choices)(row.extension, row.index, choice);
   }
-  chunk.Clear();
   if (profile) profile->Lap({.name = "results"});
   return absl::OkStatus();
 }
 
+absl::Status Engine::State::ComputeSweep(std::span<const Chunk> sweep, Sinks sinks) {
+  const Phase& phase = PhaseOf(sweep.front(), sinks);
+  const absl::Cleanup settle = [&] { cache->Settle(); };
+  const auto advance = [&](const Chunk& chunk) {
+    for (const Chunk::Part& part : chunk.parts) cache->Advance(*part.sequence, part.end);
+  };
+  const auto open = [&](size_t index) -> absl::Status {
+    if (index > 0) advance(sweep[index - 1]);
+    for (const Chunk::Part& part : sweep[index].parts) {
+      RETURN_IF_ERROR(WithRoom([&] { return cache->Open(*part.sequence, part.end); }));
+      RETURN_IF_ERROR(cache->HandOver(part, &phase != &program.prefill));
+    }
+    return absl::OkStatus();
+  };
+  return lockstep->Run(phase, sweep, open, [&](const Chunk& chunk, const std::byte* results) {
+    if (&chunk == &sweep.back()) advance(chunk);
+    return Deliver(phase, chunk, results, sinks);
+  });
+}
+
 absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sinks) {
-  chunk.Clear();
+  size_t count = 0;  // Of all the step's chunks.
   for (size_t i = 0; i < batch.size(); ++i) {
     CachedSequence& sequence = *Find(batch[i].sequence);
-    const int64_t count = std::ssize(batch[i].tokens);
-    for (int64_t index = 0; index < count; ++index) {
+    const int64_t tokens = std::ssize(batch[i].tokens);
+    for (int64_t index = 0; index < tokens; ++index) {
       const Chunk::Row row = {.token = batch[i].tokens[index],
                               .position = static_cast<int32_t>(sequence.step_start + index),
                               .sequence = &sequence,
-                              .wanted = index >= count - batch[i].wanted,
+                              .wanted = index >= tokens - batch[i].wanted,
                               .generated = batch[i].generated,
                               .extension = i,
                               .index = index};
-      if (!chunk.HasRoom(row, program, limits)) RETURN_IF_ERROR(ComputeChunk(sinks));
-      chunk.Add(row);
+      if (count == 0 || !chunks[count - 1].HasRoom(row, program, limits)) {
+        if (count == chunks.size()) chunks.emplace_back();
+        chunks[count++].Clear();
+      }
+      chunks[count - 1].Add(row);
     }
   }
-  return chunk.rows() > 0 ? ComputeChunk(sinks) : absl::OkStatus();
+  for (std::span<const Chunk> rest = std::span(chunks).first(count); !rest.empty();) {
+    const size_t length = SweepLength(rest, sinks);
+    RETURN_IF_ERROR(ComputeSweep(rest.first(length), sinks));
+    rest = rest.subspan(length);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) {
@@ -230,22 +319,17 @@ Engine::~Engine() = default;
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Program program, WeightSources weights,
                                                        const RunOptions& options,
                                                        std::vector<std::unique_ptr<Device>> gpus,
-                                                       const CompileCache& cache) {
-  // Held until the weights are loaded. After that, a file stays mapped only if one lies in it.
+                                                       const CompileCache& cache,
+                                                       const Budget& budget) {
+  // Held until the weights are loaded. After that, a file stays mapped only if one lies in it or
+  // is streamed from it.
   const WeightSources sources = std::move(weights);
-  ASSIGN_OR_RETURN(Footprint footprint, PlanFootprint(program, options));
+  ASSIGN_OR_RETURN(Footprint footprint, PlanFootprint(program, options, budget));
   RETURN_IF_ERROR(CheckHost(program, sources));
   RETURN_IF_ERROR(CheckSources(program, sources));
   auto state = std::make_unique<State>(std::move(program), std::move(footprint), options);
-  DeviceSet& devices = state->devices;
-  RETURN_IF_ERROR(devices.Open(state->program, state->footprint.threads, std::move(gpus)));
-  ASSIGN_OR_RETURN(state->weights, LoadWeights(state->program, sources, devices));
-  const std::span<const DeviceAddress> addresses = state->weights.addresses;
-  ASSIGN_OR_RETURN(TrustedKernels trusted, LoadKernels(state->program, devices, addresses, cache));
-  RETURN_IF_ERROR(devices.Wait());
-  state->evidence = std::move(trusted.evidence);
-  state->cache.emplace(state->program, devices, state->footprint.context);
-  state->executor.emplace(state->program, devices, addresses, std::move(trusted.kernels));
+  RETURN_IF_ERROR(state->devices.Open(state->program, state->footprint.threads, std::move(gpus)));
+  RETURN_IF_ERROR(state->Load(sources, options, cache));
   return std::unique_ptr<Engine>(new Engine(std::move(state)));
 }
 
@@ -253,13 +337,20 @@ const Program& Engine::program() const { return state_->program; }
 const Footprint& Engine::footprint() const { return state_->footprint; }
 const std::vector<Decision>& Engine::evidence() const { return state_->evidence; }
 
+Telemetry Engine::DrainTelemetry() {
+  Telemetry telemetry;
+  if (state_->slots) telemetry.experts = state_->slots->Drain();
+  if (state_->look_ahead) telemetry.pilot = state_->look_ahead->Drain();
+  return telemetry;
+}
+
 void Engine::set_profile(Profile* profile) {
   state_->profile = profile;
   state_->executor->set_profile(profile);
 }
 
 void Engine::set_watcher(LaunchWatcher watcher) {
-  state_->executor->set_watcher(std::move(watcher));
+  state_->lockstep->set_watcher(std::move(watcher));
 }
 
 SequenceId Engine::NewSequence() { return state_->Adopt({}); }

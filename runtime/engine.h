@@ -1,4 +1,4 @@
-// Runs a program: owns its devices, weights, arenas and KV cache.
+// Runs a program: owns its devices, weights, slots, arenas and KV cache.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,7 @@
 #include "lathe/options.h"
 #include "runtime/compile_cache.h"
 #include "runtime/devices/device.h"
+#include "runtime/footprint.h"
 #include "runtime/program.h"
 #include "runtime/watcher.h"
 #include "support/assembly.h"
@@ -21,6 +22,7 @@
 namespace lathe {
 
 class Profile;
+struct Telemetry;
 
 using SequenceId = int64_t;
 
@@ -44,29 +46,10 @@ struct WeightSources {
   bool loaded = false;  // True for those of an artifact's first program, which need no kernel.
   // By index, the sources that several tensors make. Their slices are empty.
   std::map<size_t, std::shared_ptr<const Assembly>> assemblies;
+  // By index, the streamed weights whose matrices start so many bytes apart, as in an artifact.
+  // Their slices reach from the first matrix to the end of the last.
+  std::map<size_t, int64_t> strides;
 };
-
-// What a program will take, known before anything is loaded.
-struct Footprint {
-  struct Memory {
-    int64_t bytes() const { return weight_bytes + kv_bytes + scratch_bytes; }
-
-    int64_t weight_bytes = 0;
-    int64_t kv_bytes = 0;  // One sequence at full context; pages are committed as it grows.
-    int64_t scratch_bytes = 0;
-    int64_t ring_bytes = 0;  // These two are parts of kv_bytes.
-    int64_t state_bytes = 0;
-    int64_t snapshot_bytes = 0;  // What each snapshot of a sequence may add.
-  };
-  Memory Total() const;
-
-  int threads = 0;
-  int64_t context = 0;
-  int64_t chunk = 0;
-  std::vector<Memory> devices;  // As Kernel::device counts them.
-  std::vector<Decision> decisions;
-};
-absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions& options);
 
 // Whether this machine's CPU can run its share of the program, which may be nothing.
 absl::Status CheckHost(const Program& program, const WeightSources& weights);
@@ -79,12 +62,14 @@ class Engine {
   // first run there beside their twins; with CompileCache("") that is all of them.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(
       Program program, WeightSources weights, const RunOptions& options,
-      std::vector<std::unique_ptr<Device>> gpus = {}, const CompileCache& cache = CompileCache());
+      std::vector<std::unique_ptr<Device>> gpus = {}, const CompileCache& cache = CompileCache(),
+      const Budget& budget = {});
   ~Engine();
 
   const Program& program() const;
   const Footprint& footprint() const;
   // What the checks found: a summary for each GPU, and a fallback for each kernel that failed.
+  // Then how streamed experts are read.
   const std::vector<Decision>& evidence() const;
 
   // Ids are never reused. An unknown one has no length, forks to another, and is an error in Step.
@@ -100,14 +85,18 @@ class Engine {
   int64_t Length(SequenceId sequence) const;
   absl::StatusOr<std::vector<StateMagnitude>> StateMagnitudes(SequenceId sequence);
 
-  // Runs the tokens, a chunk at a time. After an error every sequence is as it was before.
+  // Runs the tokens, a sweep of chunks at a time. After an error every sequence is as it was.
   absl::Status Step(std::span<const Extension> batch, const LogitsSink& sink);
   // The same, with Program::greedy in decode's place. Other rows' logits are searched on the host.
   absl::Status StepGreedily(std::span<const Extension> batch, const ChoiceSink& sink);
 
+  // What the slot cache and look-ahead have counted since the last call.
+  Telemetry DrainTelemetry();
+
   // Steps add to `profile` until this is called with null. Meanwhile a GPU waits after each stage.
   void set_profile(Profile* profile);
-  // Likewise, every launch goes through `watcher`.
+  // Likewise, every launch goes through `watcher`, whole. Meanwhile a sweep has one chunk, and
+  // look-ahead rests.
   void set_watcher(LaunchWatcher watcher);
 
  private:

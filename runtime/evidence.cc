@@ -30,8 +30,8 @@ std::string VerdictKey(const Kernel& kernel, const DeviceInfo& device) {
   return key;
 }
 
-std::string RaceKey(const Kernel& kernel, const DeviceInfo& device) {
-  std::string key = "race " + VerdictKey(kernel, device);
+std::string RaceKey(const Kernel& kernel, const std::string& verdict_key) {
+  std::string key = "race " + verdict_key;
   for (const Rival& rival : kernel.rivals) AppendStages(key, rival.stages);
   return key;
 }
@@ -41,10 +41,11 @@ std::string Microseconds(double seconds) { return Cat(std::round(seconds * 1e7) 
 class Examiner {
  public:
   Examiner(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights,
-           const CompileCache& verdicts)
+           SlotCache* slots, const CompileCache& verdicts)
       : program_(program),
         devices_(devices),
         weights_(weights),
+        slots_(slots),
         verdicts_(verdicts),
         tallies_(devices.size()) {}
 
@@ -58,13 +59,15 @@ class Examiner {
       return LoadedKernel::Load(device, kernel.stages);
     }
 
-    if (std::optional<LoadedKernel> winner = LoadKnownWinner(kernel)) {
+    // A check with full tables says nothing of how a kernel skips absent experts.
+    const bool waves = slots_ != nullptr && ReadsTables(program_, launch);
+    const std::string key = (waves ? "waves " : "") + VerdictKey(kernel, device.info());
+    if (std::optional<LoadedKernel> winner = LoadKnownWinner(kernel, key)) {
       ++tally.agreed;
       ++tally.remembered;
       return *std::move(winner);
     }
 
-    const std::string key = VerdictKey(kernel, device.info());
     const std::optional<std::string> known = verdicts_.GetVerdict(key);
     Verdict verdict = {known.value_or("")};
     tally.remembered += known.has_value();
@@ -87,7 +90,7 @@ class Examiner {
     if (verdict.fault.empty()) {
       ++(verdict.conclusive ? tally.agreed : tally.undecided);
       if (kernel.rivals.empty() || !verdict.conclusive) return tuned;
-      return Race(phase, launch, *std::move(tuned));
+      return Race(phase, launch, *std::move(tuned), key);
     }
     ++tally.replaced;
     findings_.push_back({Cat("kernel ", kernel.name), "its plain twin",
@@ -120,7 +123,7 @@ class Examiner {
   };
 
   Probe& probe() {
-    if (!probe_) probe_.emplace(program_, devices_, weights_);
+    if (!probe_) probe_.emplace(program_, devices_, weights_, slots_);
     return *probe_;
   }
 
@@ -131,10 +134,10 @@ class Examiner {
 
   // Only a kernel that agreed with its twin has raced. An entry is the winner's form, and the
   // times.
-  std::optional<LoadedKernel> LoadKnownWinner(const Kernel& kernel) {
+  std::optional<LoadedKernel> LoadKnownWinner(const Kernel& kernel, const std::string& key) {
     if (kernel.rivals.empty()) return std::nullopt;
     Device& device = devices_[kernel.device];
-    const std::optional<std::string> entry = verdicts_.GetVerdict(RaceKey(kernel, device.info()));
+    const std::optional<std::string> entry = verdicts_.GetVerdict(RaceKey(kernel, key));
     if (!entry) return std::nullopt;
     const std::string form = entry->substr(0, entry->find('\n'));
     const auto rival = std::ranges::find(kernel.rivals, form, &Rival::form);
@@ -147,7 +150,8 @@ class Examiner {
 
   // A rival must give the very bits of `best`, which has agreed with the twin. So the choice
   // changes no result.
-  absl::StatusOr<LoadedKernel> Race(const Phase& phase, const Launch& launch, LoadedKernel best) {
+  absl::StatusOr<LoadedKernel> Race(const Phase& phase, const Launch& launch, LoadedKernel best,
+                                    const std::string& key) {
     const Kernel& kernel = program_.kernels[launch.kernel];
     Device& device = devices_[kernel.device];
     ASSIGN_OR_RETURN(Probe::Trial fastest, probe().Time(phase, launch, best));
@@ -175,7 +179,7 @@ class Examiner {
       }
     }
     if (conclusive) {
-      verdicts_.PutVerdict(RaceKey(kernel, device.info()), Cat(form, '\n', why)).IgnoreError();
+      verdicts_.PutVerdict(RaceKey(kernel, key), Cat(form, '\n', why)).IgnoreError();
     }
     NoteWinner(kernel, form, why);
     return best;
@@ -184,6 +188,7 @@ class Examiner {
   const Program& program_;
   DeviceSet& devices_;
   std::span<const DeviceAddress> weights_;
+  SlotCache* slots_;
   const CompileCache& verdicts_;
   std::optional<Probe> probe_;
   std::vector<Tally> tallies_;  // Per device.
@@ -193,9 +198,9 @@ class Examiner {
 }  // namespace
 
 absl::StatusOr<TrustedKernels> LoadKernels(const Program& program, DeviceSet& devices,
-                                           std::span<const DeviceAddress> weights,
+                                           std::span<const DeviceAddress> weights, SlotCache* slots,
                                            const CompileCache& verdicts) {
-  Examiner examiner(program, devices, weights, verdicts);
+  Examiner examiner(program, devices, weights, slots, verdicts);
   std::vector<LoadedKernel> kernels(program.kernels.size());
   for (const Phase* phase : PhasesOf(program)) {
     for (const Launch& launch : phase->launches) {

@@ -12,13 +12,16 @@
 
 namespace lathe {
 
+class SlotCache;
+
 struct TrustedKernels {
   std::vector<LoadedKernel> kernels;  // Of Program::kernels, those that are launched.
   std::vector<Decision> evidence;     // See Engine::evidence.
 };
 
+// `slots` is null if the experts are resident.
 absl::StatusOr<TrustedKernels> LoadKernels(const Program& program, DeviceSet& devices,
-                                           std::span<const DeviceAddress> weights,
+                                           std::span<const DeviceAddress> weights, SlotCache* slots,
                                            const CompileCache& verdicts);
 
 }  // namespace lathe

@@ -1,6 +1,7 @@
 #include "runtime/executor.h"
 
 #include <algorithm>
+#include <chrono>
 #include <limits>
 #include <utility>
 
@@ -21,39 +22,71 @@ Executor::Executor(const Program& program, DeviceSet& devices,
       kernels_(std::move(kernels)),
       workspace_(program, devices, weights) {}
 
-absl::StatusOr<const std::byte*> Executor::Run(const Phase& phase, const Chunk& chunk) {
-  absl::StatusOr<const std::byte*> results = RunPhase(phase, chunk);
-  // So a fault shows in the step that caused it, and a recording is never destroyed while it runs.
-  absl::Status idle = devices_.Wait();
-  if (results.ok() && !idle.ok()) return idle;
-  return results;
+absl::Status Executor::Reserve(const Phase& phase, std::span<const Chunk> sweep) {
+  // No chunk may displace the script of another, which could still be running.
+  most_scripts_ = std::max(kMaxScripts, sweep.size());
+  for (auto& [form, seconds] : guess_seconds_) seconds = 0;
+  return workspace_.Reserve(phase, sweep, [this] { scripts_.clear(); });
 }
 
-absl::StatusOr<const std::byte*> Executor::RunPhase(const Phase& phase, const Chunk& chunk) {
-  RETURN_IF_ERROR(Lap({.name = "cache pages"}));
-  RETURN_IF_ERROR(workspace_.Prepare(phase, chunk, [this] { scripts_.clear(); }));
-  RETURN_IF_ERROR(Lap({.name = "inputs"}));
-  std::span<const Launch> rest = phase.launches;
-  for (size_t index = 0; !rest.empty(); ++index) {
-    const int64_t device = program_.kernels[rest.front().kernel].device;
-    const auto end = std::find_if(rest.begin() + 1, rest.end(), [&](const Launch& launch) {
-      return program_.kernels[launch.kernel].device != device || !launch.transfers.empty();
-    });
-    const std::span run(rest.begin(), end);
-    rest = rest.subspan(run.size());
-    if (std::ranges::none_of(run, [this](const Launch& l) { return workspace_.RowsOf(l) > 0; })) {
-      continue;
+std::span<const Launch> Executor::LaunchesOf(const Stretch& stretch) const {
+  return std::span(workspace_.shape().phase->launches)
+      .subspan(stretch.first, stretch.end - stretch.first);
+}
+
+bool Executor::Runs(const Launch& launch, const Stretch& stretch) const {
+  return launch.guess <= stretch.guesses && workspace_.RowsOf(launch) > 0;
+}
+
+absl::Status Executor::Run(const Chunk& chunk, const Stretch& stretch) {
+  const std::span<const Launch> launches = workspace_.shape().phase->launches;
+  const auto runs = [&](const Launch& launch) { return Runs(launch, stretch); };
+  for (Stretch run = stretch; run.first < stretch.end; run.first = run.end) {
+    const Launch& head = launches[run.first];
+    run.end = run.first + 1;
+    if (head.guess > stretch.guesses) continue;
+    const int64_t device = program_.kernels[head.kernel].device;
+    const auto joins = [&](const Launch& launch) {
+      return launch.guess > stretch.guesses ||
+             (program_.kernels[launch.kernel].device == device && launch.transfers.empty() &&
+              launch.guess == head.guess);
+    };
+    while (run.end < stretch.end && joins(launches[run.end])) ++run.end;
+    // A later launch may count on this transfer, even if the run itself has no rows.
+    if (!stretch.again && std::ranges::any_of(launches.subspan(run.first), runs)) {
+      RETURN_IF_ERROR(Transfer(head, device));
     }
-    RETURN_IF_ERROR(Transfer(run.front(), device));
-    if (profile_ || watcher_) {
-      RETURN_IF_ERROR(RunApart(run, chunk, device));
-    } else if (device == 0) {
-      RunOnCpu(run);
-    } else {
-      RETURN_IF_ERROR(RunOnGpu(run, index, devices_[device]));
-    }
+    if (std::ranges::none_of(LaunchesOf(run), runs)) continue;
+    RETURN_IF_ERROR(head.guess == GuessForm::kNone ? RunOn(device, run, chunk)
+                                                   : RunGuess(device, run, chunk));
   }
-  return workspace_.FetchResults();
+  return absl::OkStatus();
+}
+
+absl::Status Executor::RunOn(int64_t device, const Stretch& run, const Chunk& chunk) {
+  if (profile_) {
+    for (const Launch& launch : LaunchesOf(run)) {
+      if (!Runs(launch, run)) continue;
+      const Chunk& own = launch.wanted_rows ? workspace_.wanted() : chunk;
+      RETURN_IF_ERROR(RunStages(launch, own, device, run.again));
+    }
+  } else if (device > 0) {
+    return RunOnGpu(run, devices_[device]);
+  } else {
+    RunOnCpu(run);
+  }
+  return absl::OkStatus();
+}
+
+// The host is about to wait for the guess anyway. Waiting first keeps earlier work out of its time.
+absl::Status Executor::RunGuess(int64_t device, const Stretch& run, const Chunk& chunk) {
+  RETURN_IF_ERROR(devices_[device].Wait());
+  const Profile::Clock::time_point begin = Profile::Clock::now();
+  RETURN_IF_ERROR(RunOn(device, run, chunk));
+  RETURN_IF_ERROR(devices_[device].Wait());
+  guess_seconds_[LaunchesOf(run).front().guess] +=
+      std::chrono::duration<double>(Profile::Clock::now() - begin).count();
+  return absl::OkStatus();
 }
 
 absl::Status Executor::Transfer(const Launch& launch, int64_t device) {
@@ -72,8 +105,9 @@ absl::Status Executor::Transfer(const Launch& launch, int64_t device) {
 }
 
 // A recording would save the CPU nothing, and making one allocates.
-void Executor::RunOnCpu(std::span<const Launch> run) {
-  for (const Launch& launch : run) {
+void Executor::RunOnCpu(const Stretch& run) {
+  for (const Launch& launch : LaunchesOf(run)) {
+    if (!Runs(launch, run)) continue;
     const LoadedKernel& kernel = kernels_[launch.kernel];
     for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
       workspace_.Bind(launch, kernel, stage, dispatch_);
@@ -82,13 +116,13 @@ void Executor::RunOnCpu(std::span<const Launch> run) {
   }
 }
 
-absl::Status Executor::RunOnGpu(std::span<const Launch> run, size_t index, Device& gpu) {
-  std::vector<std::unique_ptr<Recording>>& runs = CurrentScript().runs;
-  if (runs.size() <= index) runs.resize(index + 1);
-  if (!runs[index]) {
+absl::Status Executor::RunOnGpu(Stretch run, Device& gpu) {
+  run.again = false;  // Waves differ only in their tables, so one recording serves all.
+  std::unique_ptr<Recording>& recording = CurrentScript().runs[run];
+  if (!recording) {
     std::vector<Dispatch> dispatches;
-    for (const Launch& launch : run) {
-      if (workspace_.RowsOf(launch) == 0) continue;
+    for (const Launch& launch : LaunchesOf(run)) {
+      if (!Runs(launch, run)) continue;
       const LoadedKernel& kernel = kernels_[launch.kernel];
       for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
         workspace_.Bind(launch, kernel, stage, dispatches.emplace_back());
@@ -98,33 +132,20 @@ absl::Status Executor::RunOnGpu(std::span<const Launch> run, size_t index, Devic
         }
       }
     }
-    ASSIGN_OR_RETURN(runs[index], gpu.Record(dispatches));
+    ASSIGN_OR_RETURN(recording, gpu.Record(dispatches));
   }
-  return gpu.Launch(*runs[index]);
+  return gpu.Launch(*recording);
 }
 
-absl::Status Executor::RunApart(std::span<const Launch> run, const Chunk& chunk, int64_t device) {
-  for (const Launch& launch : run) {
-    if (workspace_.RowsOf(launch) == 0) continue;
-    const Chunk& own = launch.wanted_rows ? workspace_.wanted() : chunk;
-    const auto stages = [&] { return RunStages(launch, own, device); };
-    RETURN_IF_ERROR(watcher_
-                        ? watcher_({program_, launch, own, workspace_, devices_[device]}, stages)
-                        : stages());
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Executor::RunStages(const Launch& launch, const Chunk& chunk, int64_t device) {
+absl::Status Executor::RunStages(const Launch& launch, const Chunk& chunk, int64_t device,
+                                 bool again) {
   using enum Profile::Span::Kind;
   const LoadedKernel& kernel = kernels_[launch.kernel];
-  KernelProfile* sums = nullptr;
-  if (profile_) {
-    profile_->kernels.resize(program_.kernels.size());
-    sums = &profile_->kernels[launch.kernel];
-    sums->Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch), chunk);
-    sums->stages.resize(kernel.stages.size());
-  }
+  profile_->kernels.resize(program_.kernels.size());
+  KernelProfile& sums = profile_->kernels[launch.kernel];
+  // All the waves together do one launch's work.
+  if (!again) sums.Count(program_.kernels[launch.kernel].cost, workspace_.RowsOf(launch), chunk);
+  sums.stages.resize(kernel.stages.size());
   Profile::Clock::time_point begin;
   Dispatch& dispatch = dispatch_;
   for (size_t stage = 0; stage < kernel.stages.size(); ++stage) {
@@ -133,10 +154,8 @@ absl::Status Executor::RunStages(const Launch& launch, const Chunk& chunk, int64
     if (device > 0) {
       ASSIGN_OR_RETURN(recording, devices_[device].Record({&dispatch, 1}));
     }
-    if (profile_) {
-      const Profile::Clock::time_point now = profile_->Skip("launching");
-      if (stage == 0) begin = now;
-    }
+    const Profile::Clock::time_point now = profile_->Skip("launching");
+    if (stage == 0) begin = now;
     if (recording) {
       absl::Status status = devices_[device].Launch(*recording);
       status.Update(devices_[device].Wait());
@@ -144,15 +163,12 @@ absl::Status Executor::RunStages(const Launch& launch, const Chunk& chunk, int64
     } else if (dispatch.groups > 0) {
       devices_.cpu().Run(dispatch);
     }
-    if (!profile_) continue;
-    sums->stages[stage].seconds +=
+    sums.stages[stage].seconds +=
         profile_->Lap({kStage, kernel.stages[stage].name, device, dispatch.groups});
-    sums->stages[stage].tasks += dispatch.groups;
+    sums.stages[stage].tasks += dispatch.groups;
   }
-  if (profile_) {
-    profile_->Enclose(begin, {kLaunch, program_.kernels[launch.kernel].name, device,
-                              workspace_.RowsOf(launch), &launch});
-  }
+  profile_->Enclose(begin, {kLaunch, program_.kernels[launch.kernel].name, device,
+                            workspace_.RowsOf(launch), &launch});
   return absl::OkStatus();
 }
 
@@ -166,7 +182,7 @@ absl::Status Executor::Lap(const Profile::Span& span) {
 Executor::Script& Executor::CurrentScript() {
   auto found = std::ranges::find(scripts_, workspace_.shape(), &Script::shape);
   if (found == scripts_.end()) {
-    if (scripts_.size() == kMaxScripts) scripts_.pop_back();
+    while (scripts_.size() >= most_scripts_) scripts_.pop_back();
     found = scripts_.insert(scripts_.end(), {workspace_.shape()});
   }
   std::rotate(scripts_.begin(), found, found + 1);

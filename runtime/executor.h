@@ -1,14 +1,15 @@
-// Computes one chunk: runs a phase's launches in order, each on its device.
+// Runs some of a phase's launches for one chunk, in order, each on its device.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/profile.h"
-#include "runtime/watcher.h"
 #include "runtime/workspace.h"
 
 namespace lathe {
@@ -19,29 +20,45 @@ class Executor {
   Executor(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights,
            std::vector<LoadedKernel> kernels);
 
-  // Writes the rows' keys and values, and leaves every device idle. Gives the phase's logits or
-  // choices, which last until the next call.
-  absl::StatusOr<const std::byte*> Run(const Phase& phase, const Chunk& chunk);
+  // Begins a sweep, as Workspace::Reserve does. The devices must be idle.
+  absl::Status Reserve(const Phase& phase, std::span<const Chunk> sweep);
+  Workspace& workspace() { return workspace_; }
+
+  // Neighbouring launches of the phase.
+  struct Stretch {
+    auto operator<=>(const Stretch&) const = default;
+
+    int64_t first = 0;
+    int64_t end = 0;
+    GuessForm guesses = GuessForm::kNone;  // Launches for later forms are left out.
+    bool again = false;                    // In a later wave, which repeats no transfer.
+  };
+  // For the workspace's selected chunk. It may return before a GPU is done.
+  absl::Status Run(const Chunk& chunk, const Stretch& stretch);
+
+  // What the launches of that form have taken in this sweep, since the last call.
+  double TakeGuessSeconds(GuessForm form) { return std::exchange(guess_seconds_[form], 0); }
 
   void set_profile(Profile* profile) { profile_ = profile; }
-  void set_watcher(LaunchWatcher watcher) { watcher_ = std::move(watcher); }
-
- private:
-  // A run is neighbouring launches on one device, with no transfer between them.
-  struct Script {
-    ChunkShape shape;
-    std::vector<std::unique_ptr<Recording>> runs;  // Null until recorded, and for the CPU's.
-  };
-
-  absl::StatusOr<const std::byte*> RunPhase(const Phase& phase, const Chunk& chunk);
-  absl::Status Transfer(const Launch& launch, int64_t device);
-  void RunOnCpu(std::span<const Launch> run);
-  absl::Status RunOnGpu(std::span<const Launch> run, size_t index, Device& gpu);
-  // Stage by stage, for the profile or the watcher.
-  absl::Status RunApart(std::span<const Launch> run, const Chunk& chunk, int64_t device);
-  absl::Status RunStages(const Launch& launch, const Chunk& chunk, int64_t device);
   // With a profile, ends its lap once the devices are idle.
   absl::Status Lap(const Profile::Span& span);
+
+ private:
+  // A run is a stretch on one device, with no transfer inside, and for one form of guess or none.
+  struct Script {
+    ChunkShape shape;
+    std::map<Stretch, std::unique_ptr<Recording>> runs;  // Those on GPUs.
+  };
+
+  std::span<const Launch> LaunchesOf(const Stretch& stretch) const;
+  bool Runs(const Launch& launch, const Stretch& stretch) const;
+  absl::Status Transfer(const Launch& launch, int64_t device);
+  absl::Status RunOn(int64_t device, const Stretch& run, const Chunk& chunk);
+  absl::Status RunGuess(int64_t device, const Stretch& run, const Chunk& chunk);
+  void RunOnCpu(const Stretch& run);
+  absl::Status RunOnGpu(Stretch run, Device& gpu);
+  // Stage by stage, for the profile.
+  absl::Status RunStages(const Launch& launch, const Chunk& chunk, int64_t device, bool again);
   Script& CurrentScript();
 
   const Program& program_;
@@ -49,9 +66,10 @@ class Executor {
   std::vector<LoadedKernel> kernels_;
   Workspace workspace_;
   std::vector<Script> scripts_;  // The most recently used first.
-  Dispatch dispatch_;            // Kept for its memory.
+  size_t most_scripts_ = 0;
+  Dispatch dispatch_;  // Kept for its memory.
+  std::map<GuessForm, double> guess_seconds_;
   Profile* profile_ = nullptr;
-  LaunchWatcher watcher_;
 };
 
 }  // namespace lathe

@@ -15,6 +15,10 @@ absl::Status OwnPositions(PagePool& pool, std::vector<Page*>& pages, int64_t beg
   if (!pool.used() || begin == end) return absl::OkStatus();
   for (int64_t i = begin / kPagePositions; i < PagesFor(end); ++i) {
     if (i == std::ssize(pages)) pages.push_back(nullptr);
+    // No row reads a position before it is written, so such a page needs no zeros.
+    if (!pages[i] && pool.reuses_retired()) {
+      ASSIGN_OR_RETURN(pages[i], pool.Take());
+    }
     RETURN_IF_ERROR(pool.Own(pages[i]));
   }
   return absl::OkStatus();
@@ -57,12 +61,10 @@ void KvCache::Release(Moment& moment) {
   moment.length = 0;
 }
 
-void KvCache::ReleaseRing(Moment& moment, int64_t first_page, int64_t end_page) {
-  for (int64_t i = first_page; ring_.used() && i < end_page; ++i) ring_.Release(moment.ring[i]);
-}
-
 void KvCache::Begin(CachedSequence& sequence) {
-  ReleaseRing(sequence, 0, WindowPage(sequence.length));
+  for (int64_t i = 0; ring_.used() && i < WindowPage(sequence.length); ++i) {
+    ring_.Release(sequence.ring[i]);
+  }
   states_.Release(sequence.start_state);
   sequence.start_state = Share(sequence.state);
   sequence.step_start = sequence.length;
@@ -97,9 +99,16 @@ absl::Status KvCache::HandOver(const Chunk::Part& part, bool decode) {
 
 void KvCache::Advance(CachedSequence& sequence, int64_t end) {
   sequence.length = end;
-  ReleaseRing(sequence, PagesFor(sequence.step_start), WindowPage(end));
+  for (int64_t i = PagesFor(sequence.step_start); ring_.used() && i < WindowPage(end); ++i) {
+    ring_.Retire(sequence.ring[i]);
+  }
   std::swap(sequence.state, sequence.next_state);
-  states_.Release(sequence.next_state);
+  states_.Retire(sequence.next_state);
+}
+
+void KvCache::Settle() {
+  ring_.Settle();
+  states_.Settle();
 }
 
 CachedSequence KvCache::Fork(const CachedSequence& sequence) {

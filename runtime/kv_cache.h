@@ -26,8 +26,9 @@ struct CachedSequence : Moment {
   std::vector<Moment> snapshots;  // By length.
 };
 
-// A step is Begin and Reserve, and then for each chunk Open, HandOver, the kernels and Advance.
-// Truncating to `step_start` undoes any part of it.
+// A step is Begin and Reserve, and then sweeps. A sweep is Open, HandOver and Advance for each of
+// its chunks, and ends with Settle. The kernels may run as late as that, if each layer takes the
+// chunks in order. After Settle, truncating to `step_start` undoes any part of the step.
 class KvCache {
  public:
   static constexpr size_t kMaxSnapshots = 4;
@@ -43,6 +44,8 @@ class KvCache {
   // Brings what the part will read up to date in its phase's places, and notes what it will write.
   absl::Status HandOver(const Chunk::Part& part, bool decode);
   void Advance(CachedSequence& sequence, int64_t end);
+  // Frees what Advance gave back.
+  void Settle();
 
   CachedSequence Fork(const CachedSequence& sequence);
   // Goes back to `length`, or else to the nearest length below it whose ring and state are kept.
@@ -58,7 +61,6 @@ class KvCache {
   // Shares the state, and the pages that the next row reads.
   Moment Copy(const Moment& moment) const;
   void Release(Moment& moment);
-  void ReleaseRing(Moment& moment, int64_t first_page, int64_t end_page);
 
   int64_t window_;
   PagePool pages_;

@@ -11,8 +11,6 @@
 namespace lathe {
 namespace {
 
-// Pages are cut from a slab in order of address, so at most one huge page is committed early.
-constexpr int64_t kSlabBytes = 16 << 20;
 constexpr int64_t kMaxSlabPages = 256;
 
 constexpr Purpose kPurpose = {"more of the KV cache", "use a shorter text or fewer sequences"};
@@ -24,7 +22,9 @@ bool Follows(CacheRegion::Place place, CacheRegion::Place start, int64_t bytes) 
 }  // namespace
 
 PagePool::PagePool(const Program& program, Pool pool, DeviceSet& devices, int64_t most)
-    : devices_(devices), slab_pages_(std::min(kMaxSlabPages, most)) {
+    : devices_(devices),
+      lockstep_(!CrossesWaves(program, pool)),
+      slab_pages_(std::min(kMaxSlabPages, most)) {
   for (int64_t device = 0; device < devices.size(); ++device) {
     const int64_t bytes = RoundUp(PageBytes(program, pool, device), kGpuAlignment);
     page_bytes_.push_back(bytes);
@@ -55,6 +55,7 @@ absl::Status PagePool::Grow() {
                                       device == 0 ? kSlackBytes : 0));
   }
   free_.reserve(pages_.size() + slab_pages_);  // So that releasing never allocates.
+  retired_.reserve(free_.capacity());
   for (int64_t i = slab_pages_ - 1; i >= 0; --i) {
     free_.push_back(&pages_.emplace_back());
     for (int64_t device = 0; device < devices_.size(); ++device) {
@@ -65,10 +66,12 @@ absl::Status PagePool::Grow() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Page*> PagePool::Take() {
-  if (free_.empty()) RETURN_IF_ERROR(Grow());
-  Page* page = free_.back();
-  free_.pop_back();
+absl::StatusOr<Page*> PagePool::Take() { return TakeFrom(reuses_retired() ? retired_ : free_); }
+
+absl::StatusOr<Page*> PagePool::TakeFrom(std::vector<Page*>& list) {
+  if (list.empty()) RETURN_IF_ERROR(Grow());
+  Page* page = list.back();
+  list.pop_back();
   page->owners = 1;
   page->stale = Page::Stale::kNeither;
   return page;
@@ -76,7 +79,7 @@ absl::StatusOr<Page*> PagePool::Take() {
 
 absl::Status PagePool::Own(Page*& page) {
   if (page && page->owners == 1) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Page * other, Take());
+  ASSIGN_OR_RETURN(Page * other, TakeFrom(free_));
   const absl::Cleanup release = [&] { Release(other); };
   for (int64_t device = 0; device < devices_.size(); ++device) {
     const DeviceAddress address = other->addresses[device];
@@ -90,10 +93,18 @@ absl::Status PagePool::Own(Page*& page) {
   return absl::OkStatus();
 }
 
-void PagePool::Release(Page*& page) {
+void PagePool::Release(Page*& page) { ReleaseTo(free_, page); }
+void PagePool::Retire(Page*& page) { ReleaseTo(retired_, page); }
+
+void PagePool::Settle() {
+  free_.insert(free_.end(), retired_.begin(), retired_.end());
+  retired_.clear();
+}
+
+void PagePool::ReleaseTo(std::vector<Page*>& list, Page*& page) {
   if (page && --page->owners == 0) {
     page->zero = false;
-    free_.push_back(page);
+    list.push_back(page);
   }
   page = nullptr;
 }

@@ -1,9 +1,11 @@
 // What follows from a phase's launches.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <vector>
 
 #include "runtime/program.h"
 
@@ -40,6 +42,37 @@ inline std::vector<std::string> TensorsOf(const Program& program, const Launch& 
     if (binding.kind == kCache) names.push_back(program.caches[binding.value].name);
   }
   return names;
+}
+
+// Whether the launch multiplies by experts that it finds through tables.
+inline bool ReadsTables(const Program& program, const Launch& launch) {
+  return std::ranges::any_of(launch.bindings, [&](const Binding& binding) {
+    return binding.kind == Binding::Kind::kWeight && program.weights[binding.value].streamed;
+  });
+}
+
+// Whether some cache of the pool is used on both sides of a place where a sweep's chunks wait for
+// one another, as when a layer reads an earlier one's keys. Its pages then serve one chunk only.
+inline bool CrossesWaves(const Program& program, Pool pool) {
+  for (const Phase* phase : PhasesOf(program)) {
+    std::vector<bool> waits(phase->launches.size() + 1);  // Before each launch.
+    for (const Fetch& fetch : phase->fetches) {
+      waits[fetch.ids.launch + 1] = waits[fetch.first] = true;
+    }
+    for (const Guess& guess : phase->guesses) waits[guess.ids.launch + 1] = true;
+    std::vector<int64_t> stretch_of(program.caches.size());
+    int64_t stretch = 1;
+    for (size_t i = 0; i < phase->launches.size(); ++i) {
+      if (waits[i]) ++stretch;
+      for (const Binding& binding : phase->launches[i].bindings) {
+        if (binding.kind != Binding::Kind::kCache) continue;
+        int64_t& seen = stretch_of[binding.value];
+        if (seen != 0 && seen != stretch && program.caches[binding.value].pool == pool) return true;
+        seen = stretch;
+      }
+    }
+  }
+  return false;
 }
 
 struct PhaseDevices {

@@ -7,6 +7,7 @@
 #include <random>
 #include <utility>
 
+#include "runtime/experts/slot_cache.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 #include "support/unaligned.h"
@@ -147,17 +148,13 @@ absl::Status Run(Device& device, Recording& recording) {
   return status;
 }
 
-absl::Status Run(Device& device, const Workspace& workspace, const Launch& launch,
-                 const LoadedKernel& kernel) {
-  ASSIGN_OR_RETURN(const auto recording, Record(device, workspace, launch, kernel));
-  return Run(device, *recording);
-}
-
 }  // namespace
 
-Probe::Probe(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights)
+Probe::Probe(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights,
+             SlotCache* slots)
     : program_(program),
       devices_(devices),
+      slots_(slots),
       cache_(program, devices, 3 * kPagePositions),
       workspace_(program, devices, weights) {
   std::mt19937 random(1);  // Verdicts must be repeatable..
@@ -224,21 +221,21 @@ Probe::Values Probe::MakeInput(const Binding& binding, int64_t rows) const {
 
 void Probe::FindAreas(const Launch& launch, int64_t device) {
   using enum Binding::Kind;
-  const auto& [phase, rows, result_rows, span] = workspace_.shape();
-  const ChunkBuffers buffers(program_, *phase, rows, span, result_rows);
+  const ChunkShape& shape = workspace_.shape();
+  const ChunkBuffers buffers(program_, *shape.phase, shape.rows, shape.span, shape.result_rows);
   filled_ = {{{workspace_.Resolve(device, {kRows})}, buffers.row_bytes / 4},
              {{workspace_.Resolve(device, {kScores})}, buffers.score_bytes / 4}};
   inputs_.clear();
   written_.clear();
   for (const Binding& binding : launch.bindings) {
     const DeviceAddress address = workspace_.Resolve(device, binding);
-    const int64_t count = IsResult(binding) ? result_rows : workspace_.RowsOf(launch);
+    const int64_t count = IsResult(binding) ? shape.result_rows : workspace_.RowsOf(launch);
     if (IsResult(binding)) filled_.push_back({{address}, buffers.result_bytes / 4});
     if (binding.kind == kChoices) {
       written_.push_back({{address}, 1, count, 1, kChoices});
     } else if (binding.kind == kScores && binding.written > 0) {
       written_.push_back(
-          {.starts = {address}, .width = count * binding.written * span, .kind = kScores});
+          {.starts = {address}, .width = count * binding.written * shape.span, .kind = kScores});
     } else if (binding.kind == kRows || binding.kind == kLogits) {
       const bool special = binding.content != Binding::Content::kAny;
       if (binding.written > 0) {
@@ -281,6 +278,30 @@ absl::Status Probe::Fill(Device& device, int64_t draw) {
   return absl::OkStatus();
 }
 
+absl::Status Probe::InWaves(const Launch& launch, absl::FunctionRef<absl::Status()> run) {
+  if (slots_ == nullptr || !ReadsTables(program_, launch)) return run();
+  const Phase& phase = *workspace_.shape().phase;
+  const int64_t index = &launch - phase.launches.data();
+  const auto fetch = std::ranges::upper_bound(phase.fetches, index, {}, &Fetch::end);
+  const auto binding =
+      std::ranges::find(launch.bindings, Binding::Content::kIds, &Binding::content);
+  if (fetch == phase.fetches.end() || binding == launch.bindings.end()) {
+    return Invalid("it reads experts that no router chooses; compile the model again");
+  }
+  std::vector<int32_t> ids;
+  RETURN_IF_ERROR(
+      workspace_.AppendIds(launch, *binding, program_.expert_layers[fetch->ids.layer], ids));
+  slots_->Fetch(fetch->ids.layer, ids);
+  for (;;) {
+    ASSIGN_OR_RETURN(const bool more, slots_->NextWave());
+    if (!more) return absl::OkStatus();
+    if (absl::Status status = run(); !status.ok()) {
+      slots_->Abandon();
+      return status;
+    }
+  }
+}
+
 absl::StatusOr<std::vector<Probe::Values>> Probe::Read(Device& device) {
   std::vector<Values> areas;
   for (const Area& area : written_) {
@@ -306,16 +327,27 @@ absl::StatusOr<Verdict> Probe::Compare(const Phase& phase, const Launch& launch,
   if (workspace_.shape().phase != &phase) RETURN_IF_ERROR(Prepare(phase));
   FindAreas(launch, index);
 
+  bool kernel_failed = false;  // Rather than a read.
+  const auto run = [&](const LoadedKernel& which) -> absl::Status {
+    kernel_failed = true;
+    ASSIGN_OR_RETURN(const auto recording, Record(device, workspace_, launch, which));
+    kernel_failed = false;
+    return InWaves(launch, [&] {
+      absl::Status status = Run(device, *recording);
+      kernel_failed = !status.ok();
+      return status;
+    });
+  };
   bool conclusive = !written_.empty();
   ChoiceJudge choices;
   for (int64_t draw = 0; draw == 0 || (conclusive && choices.WantsMore()); ++draw) {
     RETURN_IF_ERROR(Fill(device, draw));
     ASSIGN_OR_RETURN(const std::vector<Values> before, Read(device));
-    RETURN_IF_ERROR(Run(device, workspace_, launch, twin));
+    RETURN_IF_ERROR(run(twin));
     ASSIGN_OR_RETURN(const std::vector<Values> expected, Read(device));
     RETURN_IF_ERROR(Fill(device, draw));
-    if (absl::Status ran = Run(device, workspace_, launch, kernel); !ran.ok()) {
-      if (IsDeviceFault(ran)) return ran;
+    if (absl::Status ran = run(kernel); !ran.ok()) {
+      if (IsDeviceFault(ran) || !kernel_failed) return ran;
       return Verdict{Cat("it does not run: ", ran.message()), false};
     }
     ASSIGN_OR_RETURN(const std::vector<Values> found, Read(device));
@@ -343,16 +375,22 @@ absl::StatusOr<Probe::Trial> Probe::Time(const Phase& phase, const Launch& launc
   FindAreas(launch, index);
   ASSIGN_OR_RETURN(const auto recording, Record(device, workspace_, launch, kernel));
   RETURN_IF_ERROR(Fill(device, 0));
-  RETURN_IF_ERROR(Run(device, *recording));
+  std::chrono::duration<double> taken{};  // Without the reads.
+  const auto timed = [&] {
+    const auto start = std::chrono::steady_clock::now();
+    absl::Status status = Run(device, *recording);
+    taken += std::chrono::steady_clock::now() - start;
+    return status;
+  };
+  RETURN_IF_ERROR(InWaves(launch, timed));
   ASSIGN_OR_RETURN(const std::vector<Values> areas, Read(device));
 
   Trial trial = {.seconds = HUGE_VAL};
   for (const Values& values : areas) trial.written += AsText(std::as_bytes(std::span(values)));
   double spent = 0;
   for (int i = 0; i < kLeastTimings || (i < kMostTimings && spent < kTimingSeconds); ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    RETURN_IF_ERROR(Run(device, *recording));
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    taken = {};
+    RETURN_IF_ERROR(InWaves(launch, timed));
     trial.seconds = std::min(trial.seconds, taken.count());
     spent += taken.count();
   }

@@ -15,6 +15,8 @@
 
 namespace lathe {
 
+class SlotCache;
+
 struct Verdict {
   std::string fault;  // Empty if the kernel agrees with its twin.
   // False if the twin gave nothing to compare with, as with damaged weights.
@@ -27,12 +29,13 @@ inline bool IsDeviceFault(const absl::Status& status) {
 }
 
 // The weights are real. Rows and caches hold noise of about unit size, or numbers that fit their
-// binding's content. So no launch needs the ones before it.
+// binding's content. So no launch needs the ones before it. Streamed experts come in waves.
 class Probe {
  public:
-  Probe(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights);
+  Probe(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights,
+        SlotCache* slots);
 
-  // An error is the device's or the twin's.
+  // An error is the device's, the twin's or a read's.
   absl::StatusOr<Verdict> Compare(const Phase& phase, const Launch& launch,
                                   const LoadedKernel& kernel, const LoadedKernel& twin);
 
@@ -60,10 +63,13 @@ class Probe {
   void FindAreas(const Launch& launch, int64_t device);
   Values MakeInput(const Binding& binding, int64_t rows) const;
   absl::Status Fill(Device& device, int64_t draw);
+  // Calls `run` for each wave of the experts that the launch's rows now name, or else once.
+  absl::Status InWaves(const Launch& launch, absl::FunctionRef<absl::Status()> run);
   absl::StatusOr<std::vector<Values>> Read(Device& device);
 
   const Program& program_;
   DeviceSet& devices_;
+  SlotCache* slots_;
   KvCache cache_;
   Workspace workspace_;
   std::array<CachedSequence, 2> sequences_;

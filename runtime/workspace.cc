@@ -36,48 +36,75 @@ Workspace::Workspace(const Program& program, DeviceSet& devices,
       devices_(devices),
       weights_(weights),
       has_ring_(RingWindow(program) > 0),
-      arenas_(devices.size()) {
+      arenas_(devices.size()),
+      lanes_(1) {
   for (const Phase* phase : PhasesOf(program)) phase_devices_.emplace_back(program, *phase);
 }
 
 const PhaseDevices& Workspace::phase_devices() const {
   const auto phases = PhasesOf(program_);
-  return phase_devices_[std::ranges::find(phases, shape_.phase) - phases.begin()];
+  return phase_devices_[std::ranges::find(phases, shape().phase) - phases.begin()];
 }
 
-int64_t Workspace::ListBytes() const { return RoundUp(capacity_ * 4, kAlignment); }
+int64_t Workspace::ListBytes() const { return RoundUp(lane().capacity * 4, kAlignment); }
 
 int64_t Workspace::AllListBytes() const {
-  return (wanted_.rows() > 0 ? 2 : 1) * kOfWanted * ListBytes();
+  return (wanted().rows() > 0 ? 2 : 1) * kOfWanted * ListBytes();
 }
 
 int64_t Workspace::TableBytes() const {
-  const int64_t pages = shape_.span / kPagePositions * (has_ring_ ? 2 : 1);
+  const int64_t pages = shape().span / kPagePositions * (has_ring_ ? 2 : 1);
   return (pages + static_cast<int>(TableEntry::kRing)) * sizeof(DeviceAddress);
 }
 
 int64_t Workspace::InputBytes(const Chunk& chunk) const {
-  const int64_t tables = std::ssize(chunk.parts) + std::ssize(wanted_.parts);
+  const int64_t tables = std::ssize(chunk.parts) + std::ssize(wanted().parts);
   return AllListBytes() + tables * TableBytes();
 }
 
-absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
+DeviceAddress Workspace::Inputs(int64_t device) const {
+  return arenas_[device].inputs.address() + shape().input_start;
+}
+
+absl::Status Workspace::Reserve(const Phase& phase, std::span<const Chunk> sweep,
                                 absl::FunctionRef<void()> before_moving) {
-  const bool every_row = &phase != &program_.prefill && !chunk.wanted.empty();
-  shape_ = {&phase, chunk.rows(), every_row ? chunk.rows() : std::ssize(chunk.wanted), chunk.span};
-  // Decode writes every row's results, even if none is wanted.
-  const int64_t written = &phase == &program_.prefill ? shape_.result_rows : shape_.rows;
-  const ChunkBuffers needs(program_, phase, shape_.rows, shape_.span, written);
-  capacity_ = needs.capacity;
-  wanted_.Clear();
-  if (&phase == &program_.prefill) {
-    for (const Chunk::Row& row : chunk.wanted_rows) wanted_.Add(row);
+  const bool prefill = &phase == &program_.prefill;
+  if (lanes_.size() < sweep.size()) lanes_.resize(sweep.size());
+  int64_t row_bytes = 0;
+  int64_t input_bytes = 0;
+  int64_t score_bytes = 0;
+  int64_t result_bytes = 0;
+  for (size_t i = 0; i < sweep.size(); ++i) {
+    Select(i);
+    const Chunk& chunk = sweep[i];
+    Lane& own = lanes_[i];
+    const bool every_row = !prefill && !chunk.wanted.empty();
+    own.shape = {.phase = &phase,
+                 .rows = chunk.rows(),
+                 .result_rows = every_row ? chunk.rows() : std::ssize(chunk.wanted),
+                 .span = chunk.span,
+                 .row_start = RoundUp(row_bytes, kGpuAlignment),
+                 .input_start = RoundUp(input_bytes, kGpuAlignment)};
+    // Decode writes every row's results, even if none is wanted.
+    const ChunkBuffers needs(program_, phase, chunk.rows(), chunk.span, Rows(prefill));
+    own.capacity = needs.capacity;
+    own.wanted.Clear();
+    if (prefill) {
+      for (const Chunk::Row& row : chunk.wanted_rows) own.wanted.Add(row);
+    }
+    row_bytes = own.shape.row_start + needs.row_bytes;
+    input_bytes = own.shape.input_start + InputBytes(chunk);
+    score_bytes = std::max(score_bytes, needs.score_bytes);
+    result_bytes = std::max(result_bytes, needs.result_bytes);
   }
+  Select(0);
 
   for (int64_t device = 0; device < devices_.size(); ++device) {
     const auto reserve = [&](Buffer& arena, int64_t bytes, std::string_view name) -> absl::Status {
       if (bytes <= arena.bytes()) return absl::OkStatus();
-      const int64_t roomy = std::min(arena.bytes() * 5 / 4, Buffer::Largest(devices_[device]));
+      // The budget has no room to spare for several chunks.
+      const int64_t roomy =
+          sweep.size() > 1 ? 0 : std::min(arena.bytes() * 5 / 4, Buffer::Largest(devices_[device]));
       if (device > 0) before_moving();
       arena = {};
       ASSIGN_OR_RETURN(arena, Buffer::Allocate(devices_[device], std::max(bytes, roomy),
@@ -86,16 +113,27 @@ absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
     };
     Arenas& arenas = arenas_[device];
     if (device == 0 || device == phase_devices().results) {
-      RETURN_IF_ERROR(reserve(arenas.results, needs.result_bytes, "logits"));
+      RETURN_IF_ERROR(reserve(arenas.results, result_bytes, "logits"));
     }
     if (!phase_devices().used[device]) continue;
-    RETURN_IF_ERROR(reserve(arenas.rows, needs.row_bytes, "activations"));
-    RETURN_IF_ERROR(reserve(arenas.scores, needs.score_bytes, "attention scores"));
-    RETURN_IF_ERROR(
-        reserve(arenas.inputs, std::max(InputBytes(chunk), kLeastInputBytes), "tokens"));
-    RETURN_IF_ERROR(UploadInputs(device, chunk));
+    RETURN_IF_ERROR(reserve(arenas.rows, row_bytes, "activations"));
+    RETURN_IF_ERROR(reserve(arenas.scores, score_bytes, "attention scores"));
+    RETURN_IF_ERROR(reserve(arenas.inputs, std::max(input_bytes, kLeastInputBytes), "tokens"));
   }
   return absl::OkStatus();
+}
+
+absl::Status Workspace::Upload(const Chunk& chunk) {
+  for (int64_t device = 0; device < devices_.size(); ++device) {
+    if (phase_devices().used[device]) RETURN_IF_ERROR(UploadInputs(device, chunk));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
+                                absl::FunctionRef<void()> before_moving) {
+  RETURN_IF_ERROR(Reserve(phase, {&chunk, 1}, before_moving));
+  return Upload(chunk);
 }
 
 void Workspace::Put(int64_t start, int64_t index, auto value) {
@@ -105,13 +143,13 @@ void Workspace::Put(int64_t start, int64_t index, auto value) {
 absl::Status Workspace::UploadInputs(int64_t device, const Chunk& chunk) {
   inputs_.assign(InputBytes(chunk), std::byte{0});
   const int64_t list = ListBytes();
-  for (int32_t row = 0; row < shape_.result_rows; ++row) {
-    Put(kWantedList * list, row, shape_.phase == &program_.prefill ? chunk.wanted[row] : row);
+  for (int32_t row = 0; row < shape().result_rows; ++row) {
+    Put(kWantedList * list, row, shape().phase == &program_.prefill ? chunk.wanted[row] : row);
   }
   int64_t table = AllListBytes();
   PutRows(device, chunk, 0, table);
-  PutRows(device, wanted_, kOfWanted * list, table);
-  return devices_[device].Upload(arenas_[device].inputs.address(), inputs_);
+  PutRows(device, wanted(), kOfWanted * list, table);
+  return devices_[device].Upload(Inputs(device), inputs_);
 }
 
 // A kernel that reads a whole tile or span finds nothing wild: rows up to the capacity are token 0
@@ -121,8 +159,8 @@ void Workspace::PutRows(int64_t device, const Chunk& chunk, int64_t start, int64
     Put(start + kTokenList * ListBytes(), row, chunk.tokens[row]);
     Put(start + kPositionList * ListBytes(), row, chunk.positions[row]);
   }
-  const DeviceAddress base = arenas_[device].inputs.address();
-  const int64_t entries = shape_.span / kPagePositions;
+  const DeviceAddress base = Inputs(device);
+  const int64_t entries = shape().span / kPagePositions;
   int64_t row = 0;
   for (const Chunk::Part& part : chunk.parts) {
     using enum TableEntry;
@@ -143,7 +181,7 @@ void Workspace::PutRows(int64_t device, const Chunk& chunk, int64_t start, int64
     const int64_t end = row + part.end - part.begin;
     Put(table, index(kFirstRow), row);
     Put(table, index(kEndRow), end);
-    for (; row < (&part == &chunk.parts.back() ? capacity_ : end); ++row)
+    for (; row < (&part == &chunk.parts.back() ? lane().capacity : end); ++row)
       Put(start, row, base + table);
     table += TableBytes();
   }
@@ -153,19 +191,19 @@ DeviceAddress Workspace::Resolve(int64_t device, const Binding& binding) const {
   const Arenas& arenas = arenas_[device];
   switch (binding.kind) {
     case Binding::Kind::kRows:
-      return arenas.rows.address() + binding.value * capacity_;
+      return arenas.rows.address() + shape().row_start + binding.value * lane().capacity;
     case Binding::Kind::kScores:
-      return arenas.scores.address() + binding.value * capacity_ * shape_.span;
+      return arenas.scores.address() + binding.value * lane().capacity * shape().span;
     case Binding::Kind::kWeight:
       return weights_[binding.value];
     case Binding::Kind::kCache:
-      return PlaceOf(program_, *shape_.phase, binding).offset;
+      return PlaceOf(program_, *shape().phase, binding).offset;
     case Binding::Kind::kTokens:
-      return arenas.inputs.address() + kTokenList * ListBytes();
+      return Inputs(device) + kTokenList * ListBytes();
     case Binding::Kind::kPositions:
-      return arenas.inputs.address() + kPositionList * ListBytes();
+      return Inputs(device) + kPositionList * ListBytes();
     case Binding::Kind::kWanted:
-      return arenas.inputs.address() + kWantedList * ListBytes();
+      return Inputs(device) + kWantedList * ListBytes();
     case Binding::Kind::kLogits:
     case Binding::Kind::kChoices:
       return arenas.results.address();
@@ -180,10 +218,10 @@ void Workspace::Bind(const Launch& launch, const LoadedKernel& kernel, size_t st
   const int64_t rows = RowsOf(launch);
   dispatch.kernel = kernel.handles[stage];
   dispatch.groups = CeilDiv(plan.units * CeilDiv(rows, plan.rows_per_task), plan.tasks_per_group);
-  dispatch.work = plan.work + CappedProduct(plan.work_per_position, shape_.span);
-  const int64_t lists = launch.wanted_rows && wanted_.rows() > 0 ? kOfWanted * ListBytes() : 0;
-  dispatch.arguments = {static_cast<uint64_t>(rows), static_cast<uint64_t>(shape_.span),
-                        arenas_[device].inputs.address() + lists};
+  dispatch.work = plan.work + CappedProduct(plan.work_per_position, shape().span);
+  const int64_t lists = launch.wanted_rows && wanted().rows() > 0 ? kOfWanted * ListBytes() : 0;
+  dispatch.arguments = {static_cast<uint64_t>(rows), static_cast<uint64_t>(shape().span),
+                        Inputs(device) + lists};
   for (const Binding& binding : launch.bindings) {
     using enum Binding::Kind;
     const bool listed = binding.kind == kTokens || binding.kind == kPositions;
@@ -191,12 +229,29 @@ void Workspace::Bind(const Launch& launch, const LoadedKernel& kernel, size_t st
   }
 }
 
+absl::Status Workspace::AppendIds(const Launch& launch, const Binding& binding,
+                                  const ExpertLayer& layer, std::vector<int32_t>& ids) {
+  const int64_t rows = RowsOf(launch);
+  if (rows == 0) return absl::OkStatus();
+  const int64_t device = program_.kernels[launch.kernel].device;
+  const int64_t stride = binding.stride / 4;
+  ids_.resize((rows - 1) * stride + layer.used);
+  RETURN_IF_ERROR(
+      devices_[device].Download(std::as_writable_bytes(std::span(ids_)), Resolve(device, binding)));
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const float id : std::span(ids_).subspan(row * stride, layer.used)) {
+      ids.push_back(static_cast<int32_t>(ExpertId(id, layer.experts)));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<const std::byte*> Workspace::FetchResults() {
   const int64_t device = phase_devices().results;
   const DeviceAddress host = arenas_[0].results.address();
-  if (device > 0 && shape_.result_rows > 0) {
+  if (device > 0 && shape().result_rows > 0) {
     RETURN_IF_ERROR(devices_.Copy({0, host}, {device, arenas_[device].results.address()},
-                                  shape_.result_rows * ResultRowBytes(program_, *shape_.phase)));
+                                  shape().result_rows * ResultRowBytes(program_, *shape().phase)));
   }
   return PointerTo(host);
 }

@@ -1,4 +1,5 @@
-// The memory in which a chunk is computed, on every device, and what binds a launch to it.
+// The memory in which a sweep of chunks is computed, on every device, and what binds a launch to
+// it.
 #pragma once
 
 #include <cstdint>
@@ -30,28 +31,40 @@ struct ChunkShape {
   int64_t rows = 0;
   int64_t result_rows = 0;  // None if no row is wanted; else the wanted in prefill, all in decode.
   int64_t span = 0;
+  int64_t row_start = 0;  // Where the chunk's own parts of the arenas begin, in a sweep.
+  int64_t input_start = 0;
 };
 
 class Workspace {
  public:
   Workspace(const Program& program, DeviceSet& devices, std::span<const DeviceAddress> weights);
 
-  // Makes room, and gives each of the phase's devices the chunk's inputs in one upload. An arena
-  // grows to the most that was ever needed. `before_moving` is called before one is freed.
+  // Makes room for chunks that are computed in lockstep. Each has rows and inputs of its own, and
+  // they take turns with the scores and the results. An arena grows to the most that was ever
+  // needed. `before_moving` is called before one is freed.
+  absl::Status Reserve(const Phase& phase, std::span<const Chunk> sweep,
+                       absl::FunctionRef<void()> before_moving);
+  void Select(size_t chunk) { selected_ = chunk; }
+  // Gives each of the phase's devices the selected chunk's inputs in one upload. The page tables
+  // are those that its sequences have now.
+  absl::Status Upload(const Chunk& chunk);
+  // All three, for a chunk on its own.
   absl::Status Prepare(const Phase& phase, const Chunk& chunk,
                        absl::FunctionRef<void()> before_moving);
 
-  // These are for the chunk that was prepared last.
-  const ChunkShape& shape() const { return shape_; }
-  int64_t RowsOf(const Launch& launch) const {
-    return launch.wanted_rows ? shape_.result_rows : shape_.rows;
-  }
+  // These are for the selected chunk.
+  const ChunkShape& shape() const { return lane().shape; }
+  int64_t Rows(bool wanted) const { return wanted ? shape().result_rows : shape().rows; }
+  int64_t RowsOf(const Launch& launch) const { return Rows(launch.wanted_rows); }
   // Prefill's wanted rows alone, which is what its launches on those see.
-  const Chunk& wanted() const { return wanted_; }
+  const Chunk& wanted() const { return lane().wanted; }
   DeviceAddress Resolve(int64_t device, const Binding& binding) const;
   // Reuses the dispatch's memory.
   void Bind(const Launch& launch, const LoadedKernel& kernel, size_t stage,
             Dispatch& dispatch) const;
+  // Reads the experts that each of the launch's rows has in one of its bindings.
+  absl::Status AppendIds(const Launch& launch, const Binding& binding, const ExpertLayer& layer,
+                         std::vector<int32_t>& ids);
   // The logits or choices, in the host's memory.
   absl::StatusOr<const std::byte*> FetchResults();
 
@@ -63,7 +76,16 @@ class Workspace {
     Buffer results;
   };
 
+  // One chunk of the sweep.
+  struct Lane {
+    ChunkShape shape;
+    Chunk wanted;
+    int64_t capacity = 0;
+  };
+
+  const Lane& lane() const { return lanes_[selected_]; }
   const PhaseDevices& phase_devices() const;
+  DeviceAddress Inputs(int64_t device) const;
   int64_t ListBytes() const;
   int64_t AllListBytes() const;
   int64_t TableBytes() const;
@@ -79,10 +101,10 @@ class Workspace {
   bool has_ring_;
   std::vector<PhaseDevices> phase_devices_;  // In the order of PhasesOf.
   std::vector<Arenas> arenas_;
-  ChunkShape shape_;
-  Chunk wanted_;
-  int64_t capacity_ = 0;
+  std::vector<Lane> lanes_;  // As many as any sweep has had.
+  size_t selected_ = 0;
   std::vector<std::byte> inputs_;
+  std::vector<float> ids_;
 };
 
 }  // namespace lathe

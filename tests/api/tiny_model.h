@@ -21,10 +21,12 @@ using Bits = std::vector<uint32_t>;
 inline constexpr int kVocabulary = 200;
 inline constexpr int kContext = 256;
 
-// Models of two layers, with what their configs add to Llama's. Each has another kind of cache.
+// Models of two layers, with what their configs add to Llama's. Each has another mechanism.
 inline const std::map<std::string, std::string> kFamilies = {
     {"llama", R"("model_type": "llama", "num_key_value_heads": 1)"},
     {"ring", R"("model_type": "mistral", "num_key_value_heads": 1, "sliding_window": 20)"},
+    {"mixture", R"("model_type": "mixtral", "num_key_value_heads": 1, "num_local_experts": 6,
+                   "num_experts_per_tok": 2)"},
     {"shared", R"("model_type": "gemma4_text", "num_key_value_heads": 1, "head_dim": 32,
                   "global_head_dim": 32, "layer_types": ["full_attention", "full_attention"],
                   "num_kv_shared_layers": 1, "hidden_size_per_layer_input": 0,
@@ -38,6 +40,8 @@ inline const std::map<std::string, std::string> kFamilies = {
                   "v_head_dim": 32, "first_k_dense_replace": 2)"}};
 
 inline void WriteWeights(const fs::path& path, const std::string& family) {
+  const bool experts = family == "experts";  // Of four layers.
+  const bool gemma = experts || family == "shared";
   std::vector<float> values;
   std::ostringstream header;
   const auto add_tensor = [&](const std::string& name, const std::vector<int>& shape, float mean,
@@ -76,21 +80,43 @@ inline void WriteWeights(const fs::path& path, const std::string& family) {
       return add(at + "kv_b_proj", 128, 32);
     }
     for (const char* name : {"k_proj", "v_proj"}) add(at + name, 32, 64);
-    if (family != "recurrent" && family != "shared") return;
+    if (family != "recurrent" && !gemma) return;
     for (const char* name : {"q_norm", "k_norm"}) add(at + name, 32);
+  };
+  const auto add_experts = [&](const std::string& at) {
+    add(at + "gate", 6, 64);
+    for (const char number : {'0', '1', '2', '3', '4', '5'}) {
+      for (const char* name : {".w1", ".w3"}) add(at + "experts." + number + name, 96, 64);
+      add(at + "experts." + number + ".w2", 64, 96);
+    }
+  };
+  const auto add_gemma_experts = [&](const std::string& at) {
+    add(at + "pre_feedforward_layernorm_2", 64);
+    for (const char* number : {"1", "2"}) add(at + "post_feedforward_layernorm_" + number, 64);
+    add(at + "router.proj", 8, 64);
+    add_tensor(at + "router.scale", {64}, 8, 1);
+    add_tensor(at + "router.per_expert_scale", {8}, 1, 0.2);
+    add_tensor(at + "experts.gate_up_proj", {8, 64, 64}, 0, 0.125);
+    add_tensor(at + "experts.down_proj", {8, 64, 32}, 0, 0.18);
   };
   add("model.embed_tokens", kVocabulary, 64);
   add("model.norm", 64);
   add("lm_head", kVocabulary, 64);
-  for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+  for (int index = 0; index < (experts ? 4 : 2); ++index) {
+    const std::string layer = "model.layers." + std::to_string(index) + ".";
     for (const char* name : {"input", "post_attention"}) add(layer + name + "_layernorm", 64);
     const bool recurrent = family == "recurrent" && layer.ends_with("0.");
     recurrent ? add_recurrence(layer + "linear_attn.") : add_attention(layer + "self_attn.");
+    if (family == "mixture") {
+      add_experts(layer + "block_sparse_moe.");
+      continue;
+    }
     for (const char* name : {"gate", "up"}) add(layer + "mlp." + name + "_proj", 96, 64);
     add(layer + "mlp.down_proj", 64, 96);
-    if (family != "shared") continue;
+    if (!gemma) continue;
     for (const char* name : {"pre", "post"}) add(layer + name + "_feedforward_layernorm", 64);
     add_tensor(layer + "layer_scalar", {1}, 1, 0.2);
+    if (experts) add_gemma_experts(layer);
   }
   header << "}" << std::string(7 - header.view().size() % 8, ' ');
   const uint64_t size = header.view().size();

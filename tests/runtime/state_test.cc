@@ -8,6 +8,7 @@
 #include "runtime/kv_cache.h"
 #include "tests/runtime/fake_gpu.h"
 #include "tests/runtime/fixtures.h"
+#include "tests/runtime/toy_experts.h"
 
 namespace lathe {
 namespace {
@@ -77,7 +78,11 @@ void Recur(void* const* arguments, int64_t index, void*, int64_t, int64_t span,
 
 class StateTest : public ::testing::Test {
  protected:
-  void Start(bool ring, bool state, const ToyPlacement& placement = {0, 0, 0, 0}) {
+  // With experts, chunks have 512 rows and go in sweeps. The ring may be read after them too.
+  enum class Experts : uint8_t { kNone, kStreamed, kInsideRing };
+
+  void Start(bool ring, bool state, const ToyPlacement& placement = {0, 0, 0, 0},
+             Experts experts = Experts::kNone) {
     engine_.reset();
     WeightSources weights = ToyWeights(folder_);
     Program program = PlacedToyProgram(placement, weights);
@@ -97,7 +102,20 @@ class StateTest : public ::testing::Test {
         kernel.stages.push_back(kernel.device ? FakeStage("toy", stage) : JumpTo(stage, program));
       }
     }
-    engine_ = Engine::Create(program, weights, {.threads = 1, .chunk = 50},
+    RunOptions options = {.threads = 1, .chunk = 50};
+    if (experts != Experts::kNone) {
+      AddToyExperts(program, weights, folder_);
+      options = {.threads = 1, .expert_slots = 2};
+    }
+    if (experts == Experts::kInsideRing) {
+      std::vector<Launch>& launches = program.prefill.launches;
+      Launch reader = launches.front();
+      Kernel kernel = program.kernels[std::exchange(reader.kernel, std::ssize(program.kernels))];
+      kernel.stages = {kernel.device ? FakeStage("toy", CheckRing) : JumpTo(CheckRing, program)};
+      program.kernels.push_back(kernel);
+      launches.insert(launches.end() - 1, reader);
+    }
+    engine_ = Engine::Create(program, weights, options,
                              FakeGpus({gpus_.data(), program.gpus.size()}), CompileCache(""))
                   .value();
     sequence_ = engine_->NewSequence();
@@ -111,12 +129,12 @@ class StateTest : public ::testing::Test {
   }
 
   // Steps, forks, snapshots, truncations and failures at random, over three sequences.
-  void Wander() {
+  void Wander(int turns = 250, size_t longest_step = 250) {
     std::minstd_rand random(7);
     std::array<SequenceId, 3> ids = {sequence_, engine_->NewSequence(), engine_->NewSequence()};
     std::array<Tokens, 3> texts;
     poison = NAN;
-    for (int turn = 0; turn < 250; ++turn) {
+    for (int turn = 0; turn < turns; ++turn) {
       const size_t a = random() % 3;
       const size_t b = (a + 1 + random() % 2) % 3;
       const int action = random() % 8;
@@ -125,14 +143,14 @@ class StateTest : public ::testing::Test {
         texts[a] = texts[b];
       } else if (action == 1) {
         engine_->Snapshot(ids[a]);
-      } else if (action == 2 || texts[a].size() > 600) {
+      } else if (action == 2 || texts[a].size() > longest_step + 350) {
         const int64_t wish = std::ssize(texts[a]) - random() % (random() % 2 ? 3 : 300);
         engine_->Truncate(ids[a], wish);
         ASSERT_LE(engine_->Length(ids[a]), std::max<int64_t>(wish, 0));
         texts[a].resize(engine_->Length(ids[a]));
       } else {
         const bool fails = action == 3;
-        std::array added = {SomeTokens(1 + random() % (random() % 2 ? 3 : 250), turn),
+        std::array added = {SomeTokens(1 + random() % (random() % 2 ? 3 : longest_step), turn),
                             SomeTokens(1 + random() % 3, turn)};
         if (fails) added[1].back() = kPoisonToken;
         const std::array wholes = {Join(texts[a], added[0]), Join(texts[b], added[1])};
@@ -169,6 +187,30 @@ TEST_F(StateTest, EverySequenceKeepsItsOwnPastOnAnyDevices) {
       EXPECT_LE(states.size(), (placement.prefill_layer + 1) * 3 * (3 + KvCache::kMaxSnapshots));
     }
   }
+}
+
+TEST_F(StateTest, AndSoItDoesInSweeps) {
+  for (const ToyPlacement placement : {ToyPlacement{0, 0, 0, 0}, {1, 1, 0, 0}, {1, 1, 2, 2}}) {
+    Start(/*ring=*/true, /*state=*/true, placement, Experts::kStreamed);
+    ASSERT_NO_FATAL_FAILURE(Wander(/*turns=*/40, /*longest_step=*/2000));
+  }
+}
+
+TEST_F(StateTest, ASweepNeedsOnlyTheRingAndTheStatesOfOneChunk) {
+  Start(/*ring=*/true, /*state=*/true, {0, 0, 0, 0}, Experts::kStreamed);
+  Extend(130);
+  Extend(4800);  // Two sweeps, of which the second reads pages that it gives back.
+  const int64_t page = 256 + kToyCacheBytes;
+  EXPECT_LE(std::ssize(ring_pages) * page, engine_->footprint().Total().ring_bytes);
+  EXPECT_LE(ring_pages.size(), 14U);  // Two windows and a chunk.
+  EXPECT_EQ(states.size(), 3U);
+}
+
+TEST_F(StateTest, ARingThatALaterLayerReadsLastsThroughTheSweep) {
+  Start(/*ring=*/true, /*state=*/true, {0, 0, 0, 0}, Experts::kInsideRing);
+  Extend(4800);
+  const int64_t page = 256 + kToyCacheBytes;
+  EXPECT_LE(std::ssize(ring_pages) * page, engine_->footprint().Total().ring_bytes);
 }
 
 TEST_F(StateTest, MemoryStopsGrowing) {
