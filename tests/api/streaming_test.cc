@@ -91,6 +91,21 @@ TEST(Streaming, ALongPromptReadsEachExpertOnce) {
   EXPECT_GT(counts.misses, kLayers * kExperts / 2);
 }
 
+TEST(Streaming, AFileThatIsCutShortFailsTheStepAndNotTheProcess) {
+  const fs::path folder = Folder("cut");
+  fs::copy(ExpertsFolder(0), folder);
+  Model model = Load(folder.string(), {.run = {.expert_slots = 2}}).value();
+  Sequence sequence = model.NewSequence();
+  const Tokens tokens = RandomTokens(20);
+  Extend(model, sequence, tokens);
+  fs::resize_file(folder / "model.safetensors", 0);
+  for (int again = 0; again < 2; ++again) {
+    EXPECT_THAT(model.Step({{{&sequence, tokens, 1}}}).status().ToString(),
+                testing::HasSubstr("model.safetensors was cut short while it was in use"));
+    EXPECT_EQ(sequence.tokens().size(), tokens.size());
+  }
+}
+
 TEST(Streaming, VerifyCanWatchBothPrograms) {
   const auto start = [](bool optimize) {
     const LoadOptions options = {.compile = {.optimize = optimize, .kv = "f16"},

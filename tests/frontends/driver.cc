@@ -1,5 +1,7 @@
 // Prints what the frontends make of a model, as JSON:
 //   frontends_driver checkpoint|values|text|resolve|resolve-text MODEL
+#include <algorithm>
+#include <cstdlib>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -37,8 +39,20 @@ std::vector<float> Values(const StoredTensor& tensor) {
   const int64_t passes = assembly.Passes(1000);
   for (int64_t first = 0; first < assembly.rows; first += 151) {
     const int64_t count = std::min<int64_t>(151, assembly.rows - first);
+    // As for a streamed expert, the bytes come from a copy of what the assembly says that it needs.
+    const std::vector<FileSlice> extents = assembly.Extents(first, count);
+    std::vector<std::byte> copy;
+    const auto locate = [&](Bytes wanted) {
+      const auto holds = [&](const FileSlice& extent) {
+        return extent.bytes.begin() <= wanted.begin() && wanted.end() <= extent.bytes.end();
+      };
+      if (std::ranges::none_of(extents, holds)) std::abort();
+      copy.assign(wanted.begin(), wanted.end());
+      copy.resize(copy.size() + 64, std::byte{0xFF});
+      return copy.data();
+    };
     for (int64_t pass = 0; pass < passes; ++pass) {
-      assembly.Write(pass, passes, first, count, &bytes[first * assembly.row_bytes()]);
+      assembly.Write(pass, passes, first, count, &bytes[first * assembly.row_bytes()], locate);
       assembly.Release(first, count);
     }
   }
