@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -193,6 +194,20 @@ def test_hints_change_no_figure(lathe, models, measure):
     assert told["hints_used"] + told["hints_wasted"] <= 2 * told["rows"]
 
 
+@pytest.mark.parametrize("name", ["gemma4_moe", "qwen35_moe"])
+def test_the_models_own_launches_stay_as_they_are(lathe, models, name):
+    def launches(*options):
+        plan = lathe("inspect", models(name)[0], "--stage", "plan", *options).stdout
+        # A number tells apart kernels of one name.
+        return re.findall(r"plan\.launch @(\w+?)(?:_\d+)?[ (].* loc\((.*)\)", plan)
+
+    guessing = launches()
+    own = [(kernel, label) for kernel, label in guessing if "look_ahead" not in label]
+    assert own == launches("--disable-pass", "look-ahead")
+    # Two launches for each of two forms, two layers and three phases.
+    assert len(guessing) - len(own) == 2 * 2 * 2 * 3
+
+
 def test_a_model_without_a_shared_expert_refuses_two_steps(lathe, models):
     flags = "--tokens", "1,2", "--kv", "f32", "--pilot", "two-step"
     assert "no shared expert" in lathe.error("run", models("granite_moe")[0], *flags)
@@ -212,7 +227,7 @@ def test_granite(lathe, measure):
     print(f"exact rows {told['exact_row_rate']:.4f}, and {hits.all(1).mean():.4f}")
     print("by rank", np.round(told["rank_hit_rates"], 3), "and", hits.mean(0).round(3))
     print("by layer", [round(layer["recall"], 3) for layer in told["layers"]])
-    # Activations are rounded to bf16 here, which changes a few close choices either way.
+    # A CPU with BF16 instructions rounds activations, which changes a few close choices.
     assert told["rows"] == len(hits)
     assert told["recall"] == pytest.approx(hits.mean(), abs=0.003)
     assert told["recall"] > 0.8
