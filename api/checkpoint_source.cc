@@ -50,6 +50,8 @@ class CheckpointSource : public ModelSource {
     return given && given->container.empty() ? TextAssets() : ReadTextAssets(path());
   }
 
+  void Shrink() const override { ReleaseCompiler(); }
+
   std::optional<Checkpoint> given;  // In place of what the path holds.
   mutable std::optional<Checkpoint> quantized;
 };
@@ -119,6 +121,11 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes
   if (stored.assumed) {
     return Invalid(request.budget() ? "a budget" : "--calibrate", " runs the model, and ",
                    source.path(), " has no weights; give --quantize just a format");
+  }
+  if (source.options().run.memory > 0) {
+    return Invalid(
+        "--memory cannot bound ", request.budget() ? "--quantize with a size" : "--calibrate",
+        ", which holds the whole model; do that with `lathe compile`, and run the artifact");
   }
   std::optional<Checkpoint>& quantized = static_cast<const CheckpointSource&>(source).quantized;
   if (!quantized) {
@@ -212,7 +219,8 @@ absl::StatusOr<Program> CompileOrReuse(const ModelSource& source, const Checkpoi
   const std::string key = compilation.CacheKey();
   if (std::optional<Program> cached = cache.Get(key)) return *std::move(cached);
   source.Notify("compiling");
-  ASSIGN_OR_RETURN(Program program, compilation.Compile());
+  ASSIGN_OR_RETURN(Program program,
+                   compilation.Compile(nullptr, nullptr, source.options().run.memory));
   if (const absl::Status stored = cache.Put(key, program); !stored.ok()) {
     source.Notify(Cat("going on without the compile cache: ", stored.message()));
   }

@@ -1,5 +1,8 @@
 #include "api/driver.h"
 
+#include <llvm-c/Core.h>
+
+#include <algorithm>
 #include <mutex>
 
 #include "absl/strings/str_join.h"
@@ -21,6 +24,7 @@
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/quantize_weights.h"
+#include "runtime/devices/os.h"
 #include "runtime/devices/thread_pool.h"
 #include "support/status.h"
 
@@ -28,6 +32,9 @@ namespace lathe {
 namespace {
 
 using Module = mlir::OwningOpRef<mlir::ModuleOp>;
+
+// Well above what a thread takes to generate code.
+constexpr int64_t kThreadBytes = 256 << 20;
 
 // Quicker than PrintOp, and tells as much.
 std::string KeyText(mlir::ModuleOp module) {
@@ -48,6 +55,11 @@ void RegisterCompiler(mlir::DialectRegistry& registry) {
     registerLathePasses();
     registerCodegenPasses();
   });
+}
+
+void ReleaseCompiler() {
+  ReleaseLibrary(reinterpret_cast<const void*>(&LLVMGetVersion));
+  ReleaseLibrary(reinterpret_cast<const void*>(&mlir::registerMLIRContextCLOptions));
 }
 
 struct Compilation::State {
@@ -222,10 +234,11 @@ std::vector<GraphMatrix> Compilation::Matrices() const {
   return matrices;
 }
 
-absl::StatusOr<Program> Compilation::Compile(const Observer& observer,
-                                             Transcript* transcript) const {
+absl::StatusOr<Program> Compilation::Compile(const Observer& observer, Transcript* transcript,
+                                             int64_t memory) const {
   ASSIGN_OR_RETURN(Emitted emitted, state_->Emit(observer, transcript));
-  ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(0));
+  ASSIGN_OR_RETURN(ThreadCount threads, ChooseThreadCount(0));
+  if (memory > 0) threads.count = std::clamp<int64_t>(memory / kThreadBytes, 1, threads.count);
   if (transcript) RETURN_IF_ERROR(transcript->AddListings(emitted, state_->Gpus(), threads.count));
   const Stopwatch watch;
   ASSIGN_OR_RETURN(cpu::Image image, cpu::CompileToImage(*emitted.cpu_functions, threads.count));

@@ -25,6 +25,9 @@ struct Transcript;
 // Adds lathe's dialects, and makes its passes known by name.
 void RegisterCompiler(mlir::DialectRegistry& registry);
 
+// Takes the code of LLVM and MLIR out of resident memory, until they are used again.
+void ReleaseCompiler();
+
 // The GPUs to compile for. With none, all runs on the CPU.
 struct Placement {
   struct Gpu {
@@ -71,9 +74,10 @@ class Compilation {
   // Receives the IR after import and after each pass, under a name such as "03-fuse-attention".
   using Observer = std::function<void(std::string_view name, std::string_view text)>;
 
-  // Each of these starts again from the imported graph.
+  // Each of these starts again from the imported graph. With a small `memory`, as in RunOptions,
+  // fewer threads generate the code.
   absl::StatusOr<Program> Compile(const Observer& observer = nullptr,
-                                  Transcript* transcript = nullptr) const;
+                                  Transcript* transcript = nullptr, int64_t memory = 0) const;
   // `stage` is "import", "graph", "kernel", "plan", "llvm" or "asm" (the CPU's code), or "simt",
   // "ptx", "spirv" or "msl" (a GPU's).
   absl::StatusOr<std::string> Print(std::string_view stage, const View& view = {}) const;

@@ -10,8 +10,6 @@
 namespace lathe {
 namespace {
 
-// Enough rows to keep prefill's kernels busy, in at most about this many logits.
-constexpr int64_t kHeldLogits = 8 << 20;
 constexpr int64_t kFewestRows = 16;
 
 // What normalizes a row: log p[i] = logits[i] - log_total.
@@ -75,7 +73,7 @@ absl::Status ScoreWindow(ModelState& model, ModelState* reference, std::span<con
   WindowReader actual(model, window);
   std::optional<WindowReader> expected;
   if (reference != nullptr) expected.emplace(*reference, window);
-  const int64_t rows = std::max(kFewestRows, kHeldLogits / model.info.vocabulary);
+  const int64_t rows = std::max(kFewestRows, kHeldLogitBytes / 4 / model.info.vocabulary);
   const int64_t last = std::ssize(window) - 1;  // Its row would predict nothing.
   for (int64_t begin = skip - 1; begin < last; begin += rows) {
     const int64_t end = std::min(begin + rows, last);

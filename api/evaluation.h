@@ -10,6 +10,10 @@
 
 namespace lathe {
 
+// Evaluate holds about this much of each model's logits: enough rows to keep prefill's kernels
+// busy.
+inline constexpr int64_t kHeldLogitBytes = 32 << 20;
+
 struct ModelState;
 
 // Means over the scored tokens. Logarithms are natural.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/model_state.h"
+#include "lathe/telemetry.h"
 #include "support/json.h"
 #include "support/status.h"
 
@@ -79,6 +80,10 @@ absl::StatusOr<std::vector<StateMagnitude>> Model::StateMagnitudes(Sequence& seq
     return (magnitudes = state_->engine->StateMagnitudes(rows[0].sequence)).status();
   }));
   return magnitudes;
+}
+
+Telemetry Model::DrainTelemetry() {
+  return state_->engine ? state_->engine->DrainTelemetry() : Telemetry();
 }
 
 absl::StatusOr<std::vector<int32_t>> Model::Tokenize(std::string_view text) const {

@@ -20,6 +20,14 @@ int64_t DeviceOf(const Program& program, const Phase& phase) {
   return device;
 }
 
+std::vector<Budget::Gpu> GpuBudgets(std::span<const Site> gpus) {
+  std::vector<Budget::Gpu> budgets;
+  for (const Site& site : gpus) {
+    budgets.push_back({site.memory, site.device.integrated || site.device.software});
+  }
+  return budgets;
+}
+
 absl::StatusOr<ModelText> ModelSource::ReadText() const {
   ASSIGN_OR_RETURN(TextAssets assets, ReadAssets());
   absl::StatusOr<ModelText> text = ModelText::Create(std::move(assets));
@@ -68,18 +76,16 @@ absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
   return Invalid(output, " is one of the model's files; choose another name for the output");
 }
 
-int64_t ReservedContext(const RunOptions& options, int64_t max_context) {
-  // Room for all of a model's own context, which few runs fill, would push its layers off the GPU.
-  constexpr int64_t kLikelyContext = 8192;
-  return options.context > 0 ? options.context : std::min(max_context, kLikelyContext);
-}
-
 absl::Status ModelSource::CheckMemory(const CompiledModel& model) const {
+  if (model.gpus.empty()) return absl::OkStatus();
   RunOptions run = options_.run;
   run.context = ReservedContext(run, model.program.max_context);
-  ASSIGN_OR_RETURN(const Footprint footprint, PlanFootprint(model.program, run));
+  run.memory = 0;
+  Budget budget;
+  if (compiled() || run.expert_slots > 0) budget.gpus = GpuBudgets(model.gpus);
+  ASSIGN_OR_RETURN(const Footprint footprint, PlanFootprint(model.program, run, budget));
   for (const Weight& weight : model.program.weights) {
-    if (weight.device == 0) continue;
+    if (weight.device == 0 || (weight.streamed && footprint.streamed)) continue;
     const Site& site = model.gpus[weight.device - 1];
     if (site.LargestWeight() == 0 || weight.bytes <= site.LargestWeight()) continue;
     return absl::ResourceExhaustedError(

@@ -24,11 +24,11 @@ struct CompiledModel {
   std::vector<Site> gpus;  // One for each of Program::gpus.
 };
 
+// What the sites allow, for Budget::gpus.
+std::vector<Budget::Gpu> GpuBudgets(std::span<const Site> gpus);
+
 // The GPU that has a share of the phase, as Kernel::device counts, or else 0.
 int64_t DeviceOf(const Program& program, const Phase& phase);
-
-// The tokens whose cache is counted in a GPU's memory.
-int64_t ReservedContext(const RunOptions& options, int64_t max_context);
 
 class ModelSource {
  public:
@@ -47,6 +47,8 @@ class ModelSource {
   // These two may run at the same time. An artifact with no code for the route is kUnimplemented.
   virtual absl::StatusOr<CompiledModel> Compile(const Route& route) const = 0;
   virtual absl::StatusOr<TextAssets> ReadAssets() const = 0;
+  // Gives back the memory that only Compile needs.
+  virtual void Shrink() const {}
 
   absl::StatusOr<ModelText> ReadText() const;
 
@@ -62,7 +64,8 @@ class ModelSource {
   absl::Status RefuseToOverwrite(const std::filesystem::path& output) const;
 
  protected:
-  // kResourceExhausted if the model takes more of a GPU than its site allows.
+  // kResourceExhausted if the model takes more of a GPU than its site allows. A checkpoint can be
+  // split instead, so only an artifact's experts count as streamed without being asked to.
   absl::Status CheckMemory(const CompiledModel& model) const;
 
  private:

@@ -8,24 +8,30 @@
 #include "api/stopwatch.h"
 #include "runtime/devices/cpu_device.h"
 #include "runtime/devices/registry.h"
+#include "support/arithmetic.h"
+#include "support/byte_size.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
+// A guess at the main memory that a GPU's driver takes, as it is not yet open when that is planned.
+constexpr int64_t kDriverBytes = 256 << 20;
+
 void Append(std::vector<Decision>& to, std::span<const Decision> more) {
   to.insert(to.end(), more.begin(), more.end());
 }
 
-absl::StatusOr<std::unique_ptr<Engine>> StartEngine(CompiledModel model, const RunOptions& run) {
+absl::StatusOr<std::unique_ptr<Engine>> StartEngine(CompiledModel model, const RunOptions& run,
+                                                    const Budget& budget) {
   std::vector<std::unique_ptr<Device>> gpus;
   for (const Site& site : model.gpus) {
     absl::StatusOr<std::unique_ptr<Device>> gpu = OpenGpu(site.device.api, site.device.index);
     RETURN_IF_ERROR(WithContext(gpu.status(), DeviceName(site.device)));
     gpus.push_back(*std::move(gpu));
   }
-  auto engine =
-      Engine::Create(std::move(model.program), std::move(model.weights), run, std::move(gpus));
+  auto engine = Engine::Create(std::move(model.program), std::move(model.weights), run,
+                               std::move(gpus), CompileCache(), budget);
   if (!absl::IsResourceExhausted(engine.status()) || model.gpus.empty()) return engine;
   return absl::ResourceExhaustedError(
       Cat(engine.status().message(), "; --device-memory leaves some layers to the CPU"));
@@ -34,10 +40,19 @@ absl::StatusOr<std::unique_ptr<Engine>> StartEngine(CompiledModel model, const R
 }  // namespace
 
 absl::StatusOr<ModelState> ModelState::Start(std::shared_ptr<ModelSource> source, bool weights) {
+  return Start(std::move(source), weights, {});
+}
+
+absl::StatusOr<ModelState> ModelState::Start(std::shared_ptr<ModelSource> source, bool weights,
+                                             Company company) {
   const Stopwatch watch;
   const LoadOptions& options = source->options();
   RETURN_IF_ERROR(CheckPrecisionOptions(options.run));
   ModelState state;
+  state.earlier_peak_ = ReadMemoryUse().peak_bytes;
+  state.company_ = std::move(company);
+  // So that its peak and the compiler's do not add up.
+  if (options.run.memory > 0 && state.company_.text.valid()) state.company_.text.wait();
   ASSIGN_OR_RETURN(state.choice_, DeviceChoice::Create(options.compile, options.run, [&](Api api) {
                      return source->Supports(api);
                    }));
@@ -49,9 +64,9 @@ absl::StatusOr<ModelState> ModelState::Start(std::shared_ptr<ModelSource> source
 
 absl::StatusOr<Model> ModelState::Load(const std::shared_ptr<ModelSource>& source) {
   const Stopwatch watch;
-  auto text = std::async([&source] { return source->ReadText(); });
-  ASSIGN_OR_RETURN(ModelState state, Start(source));
-  ASSIGN_OR_RETURN(state.text, text.get());
+  auto text = std::async([source] { return source->ReadText(); });
+  ASSIGN_OR_RETURN(ModelState state, Start(source, /*weights=*/true, {std::move(text)}));
+  ASSIGN_OR_RETURN(state.text, state.company_.text.get());
   state.info.has_tokenizer = state.text.tokenizer.has_value();
   state.info.has_chat_template = !state.text.chat.sources.empty();
   state.info.load_seconds = watch.seconds() - state.info.compile_seconds;
@@ -59,6 +74,30 @@ absl::StatusOr<Model> ModelState::Load(const std::shared_ptr<ModelSource>& sourc
   // An artifact's source holds all of its programs.
   if (!state.choice_.has_next()) state.source_.reset();
   return Model(std::make_shared<ModelState>(std::move(state)));
+}
+
+Budget ModelState::BudgetFor(const CompiledModel& model, bool weights) const {
+  // A start that the budget cannot change does not wait for a careful count.
+  if (!weights || source_->options().run.memory > 0 || !model.program.expert_layers.empty()) {
+    if (company_.text.valid()) company_.text.wait();
+    source_->Shrink();
+    TrimHeap();
+  }
+  Budget budget = MeasureBudget();
+  budget.process_bytes += company_.promised_bytes + std::ssize(model.gpus) * kDriverBytes;
+  if (budget.peak_bytes <= earlier_peak_) budget.peak_bytes = 0;  // Not this model's doing.
+  budget.gpus = GpuBudgets(model.gpus);
+  return budget;
+}
+
+// What a driver took is known only after loading.
+absl::Status ModelState::CheckPeak(const Footprint& plan) const {
+  const int64_t memory = source_->options().run.memory;
+  const int64_t peak = ReadMemoryUse().peak_bytes;
+  if (memory == 0 || peak <= std::max(memory, earlier_peak_)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      Cat("--memory is ", FormatBytes(memory), ", and loading took ", FormatBytes(peak), "; pass ",
+          CeilDiv(peak + plan.sums.buffer_bytes, 1 << 20), "MiB or more"));
 }
 
 absl::Status ModelState::TryRoute(bool weights) {
@@ -73,7 +112,8 @@ absl::Status ModelState::TryRoute(bool weights) {
   if (const absl::Status host = CheckHost(program, model.weights); !host.ok()) {
     return absl::FailedPreconditionError(Cat(host.message(), ", or with --emulate"));
   }
-  ASSIGN_OR_RETURN(Footprint plan, PlanFootprint(program, run));
+  const Budget budget = BudgetFor(model, weights);
+  ASSIGN_OR_RETURN(Footprint plan, PlanFootprint(program, run, budget));
 
   const auto device = [&](const Phase& phase) {
     const int64_t gpu = DeviceOf(program, phase);
@@ -90,7 +130,9 @@ absl::Status ModelState::TryRoute(bool weights) {
   // Only an error is given early: a notice would be false if the loading failed.
   if (source_->options().strict) RETURN_IF_ERROR(source_->ReportFallbacks(decisions));
   if (weights) {
-    ASSIGN_OR_RETURN(engine, StartEngine(std::move(model), run));
+    ASSIGN_OR_RETURN(std::unique_ptr<Engine> started, StartEngine(std::move(model), run, budget));
+    RETURN_IF_ERROR(CheckPeak(plan));
+    engine = std::move(started);
     Append(decisions, engine->evidence());
   }
   info.vocabulary = vocabulary;
@@ -133,6 +175,7 @@ absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
     // The next route may need its memory. If none loads, the next call tries the last one again.
     engine.reset();
     cached_.clear();
+    earlier_peak_ = ReadMemoryUse().peak_bytes;
   }
 }
 

@@ -1,6 +1,7 @@
 // What lies behind a Model. lathe's own tools use it where they need the program or the engine.
 #pragma once
 
+#include <future>
 #include <memory>
 
 #include "absl/container/flat_hash_map.h"
@@ -26,9 +27,17 @@ struct ModelState {
     std::vector<std::string> devices = {"cpu"};  // The names of Footprint::devices.
   };
 
+  // What else the process holds or will hold, which the budget must cover.
+  struct Company {
+    std::future<absl::StatusOr<ModelText>> text;  // Waited for only where it matters.
+    int64_t promised_bytes = 0;                   // What another model may yet take.
+  };
+
   // Takes the best route that works. It leaves the text out, so a tokenizer that is absent or
   // unsupported is no obstacle. Without `weights` it only plans, and there is no engine.
   static absl::StatusOr<ModelState> Start(std::shared_ptr<ModelSource> source, bool weights = true);
+  static absl::StatusOr<ModelState> Start(std::shared_ptr<ModelSource> source, bool weights,
+                                          Company company);
   // Reads the text while it compiles and loads the weights.
   static absl::StatusOr<Model> Load(const std::shared_ptr<ModelSource>& source);
 
@@ -58,6 +67,8 @@ struct ModelState {
   int64_t next_sequence = 0;
 
  private:
+  Budget BudgetFor(const CompiledModel& model, bool weights) const;
+  absl::Status CheckPeak(const Footprint& plan) const;
   absl::Status TryRoute(bool weights);
   // Gives up the route, or else returns the error.
   absl::Status Reject(const absl::Status& failure);
@@ -67,6 +78,8 @@ struct ModelState {
 
   std::shared_ptr<ModelSource> source_;
   DeviceChoice choice_;
+  Company company_;
+  int64_t earlier_peak_ = 0;                         // Of the process, before this model.
   absl::flat_hash_map<int64_t, SequenceId> cached_;  // The ids that the present engine knows.
 };
 

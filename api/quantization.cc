@@ -39,10 +39,10 @@ int64_t TensorBytes(const Checkpoint& checkpoint) {
 }
 
 // Chooses the formats under a budget.
-class Budget {
+class SizeBudget {
  public:
-  Budget(const Checkpoint& original, std::span<const GraphMatrix> matrices, const QuantizeJob& job,
-         const QuantizeRequest& request)
+  SizeBudget(const Checkpoint& original, std::span<const GraphMatrix> matrices,
+             const QuantizeJob& job, const QuantizeRequest& request)
       : original_(original),
         job_(job),
         of_file_(request.bytes > 0 && job.file_bytes),
@@ -218,7 +218,7 @@ absl::StatusOr<Quantized> Quantize(const ModelSource& source, const Checkpoint& 
   Quantized result = {original};
   std::vector<Decision>& decisions = result.checkpoint.quantization;
   Formats formats;
-  std::optional<Budget> budget;
+  std::optional<SizeBudget> budget;
   if (request.budget()) {
     RETURN_IF_ERROR(budget.emplace(original, matrices, job, request).CheckFeasible());
   } else {

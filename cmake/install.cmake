@@ -48,7 +48,7 @@ endfunction()
 
 lathe_public_library(runtime lathe_model)
 set(programs lathe-run)
-set(headers model.h options.h)
+set(headers model.h options.h telemetry.h)
 if(LATHE_COMPILER)
   lathe_public_library(compiler lathe_jit runtime)
   list(APPEND programs lathe lathe-opt)

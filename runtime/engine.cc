@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <optional>
 #include <utility>
 
@@ -18,6 +19,7 @@
 #include "runtime/experts/slot_cache.h"
 #include "runtime/kv_cache.h"
 #include "runtime/lockstep.h"
+#include "runtime/sizing.h"
 #include "runtime/weights.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -74,8 +76,11 @@ struct Engine::State {
   State(Program compiled, Footprint plan, const RunOptions& options)
       : program(std::move(compiled)),
         footprint(std::move(plan)),
+        sizing(program, options, footprint.threads),
         limits(program, options),
-        sweeps(footprint.streamed && options.chunk == 0) {}
+        sweeps(footprint.streamed && options.chunk == 0) {
+    limits.rows = footprint.chunk;
+  }
 
   CachedSequence* Find(SequenceId id) {
     const auto found = sequences.find(id);
@@ -102,7 +107,8 @@ struct Engine::State {
 
   const Program program;
   const Footprint footprint;
-  const ChunkLimits limits;
+  const Sizing sizing;
+  ChunkLimits limits;
   const bool sweeps;  // Of more than one chunk.
   // Each of these must outlive the ones after it.
   DeviceSet devices;
@@ -117,6 +123,8 @@ struct Engine::State {
   std::vector<Decision> evidence;
   absl::flat_hash_map<SequenceId, CachedSequence> sequences;
   SequenceId next_id = 0;
+  // What rings and states may still allocate on the CPU while there are snapshots.
+  int64_t snapshot_room = std::numeric_limits<int64_t>::max();
 
   // Kept between steps for their memory alone.
   std::vector<Chunk> chunks;
@@ -143,18 +151,43 @@ absl::Status Engine::State::Load(const WeightSources& sources, const RunOptions&
   cache.emplace(program, devices, footprint.context);
   executor.emplace(program, devices, weights.addresses, std::move(trusted.kernels));
   lockstep.emplace(program, devices, *executor, slots.get(), look_ahead.get());
-  if (footprint.growth_bytes) devices.cpu().LimitGrowth(*footprint.growth_bytes);
+  if (footprint.growth_bytes) {
+    const Footprint::Memory& own = footprint.devices[0];
+    snapshot_room =
+        own.ring_bytes + own.state_bytes + options.memory - footprint.sums.planned_bytes;
+    CpuDevice& cpu = devices.cpu();
+    cpu.LimitGrowth(std::min(*footprint.growth_bytes, cpu.info().free_bytes));
+  }
   return absl::OkStatus();
 }
 
-// Snapshots only save time, so they give way when memory runs out.
+// Snapshots only save time, so they give way when memory runs out: first all but each sequence's
+// last. A pool never shrinks, so they must not take what the budget holds for anything else.
 absl::Status Engine::State::WithRoom(absl::FunctionRef<absl::Status()> allocate) {
-  absl::Status status = allocate();
-  const auto has_some = [](const auto& entry) { return !entry.second.snapshots.empty(); };
-  if (!absl::IsResourceExhausted(status) || std::ranges::none_of(sequences, has_some))
+  CpuDevice& cpu = devices.cpu();
+  const auto attempt = [&](int64_t most) {
+    const int64_t room = std::min(most, cpu.info().free_bytes);
+    const int64_t withheld = cpu.info().free_bytes - room;
+    cpu.LimitGrowth(room);
+    absl::Status status = allocate();
+    snapshot_room -= room - cpu.info().free_bytes;
+    cpu.LimitGrowth(cpu.info().free_bytes + withheld);
     return status;
-  for (auto& [id, sequence] : sequences) cache->DropSnapshots(sequence);
-  return allocate();
+  };
+  const auto has_some = [](const auto& entry) { return !entry.second.snapshots.empty(); };
+  for (const int64_t keep : {1, 0}) {
+    if (std::ranges::none_of(sequences, has_some)) break;
+    if (absl::Status status = attempt(snapshot_room); !absl::IsResourceExhausted(status))
+      return status;
+    for (auto& [id, sequence] : sequences) {
+      std::vector<Moment>& all = sequence.snapshots;
+      std::vector<Moment> kept(all.end() - std::min(keep, std::ssize(all)), all.end());
+      all.resize(all.size() - kept.size());
+      cache->DropSnapshots(sequence);
+      all = std::move(kept);
+    }
+  }
+  return attempt(cpu.info().free_bytes);
 }
 
 absl::Status Engine::State::Check(const Extension& extension) {
@@ -244,6 +277,12 @@ absl::Status Engine::State::Deliver(const Phase& phase, const Chunk& chunk,
 
 absl::Status Engine::State::ComputeSweep(std::span<const Chunk> sweep, Sinks sinks) {
   const Phase& phase = PhaseOf(sweep.front(), sinks);
+  if (sweeps) {
+    int64_t rows = 0;
+    for (const Chunk& chunk : sweep) rows += RoundUp(chunk.rows(), program.row_multiple);
+    const int64_t bytes = CappedProduct(phase.row_bytes, rows);
+    slots->Lend(sweep.size() > 1 ? sizing.SlotsToLend(footprint.slots[0], limits.rows, bytes) : 0);
+  }
   const absl::Cleanup settle = [&] { cache->Settle(); };
   const auto advance = [&](const Chunk& chunk) {
     for (const Chunk::Part& part : chunk.parts) cache->Advance(*part.sequence, part.end);

@@ -69,7 +69,7 @@ DeviceAddress Workspace::Inputs(int64_t device) const {
 absl::Status Workspace::Reserve(const Phase& phase, std::span<const Chunk> sweep,
                                 absl::FunctionRef<void()> before_moving) {
   const bool prefill = &phase == &program_.prefill;
-  if (lanes_.size() < sweep.size()) lanes_.resize(sweep.size());
+  lanes_.resize(sweep.size());
   int64_t row_bytes = 0;
   int64_t input_bytes = 0;
   int64_t score_bytes = 0;

@@ -44,6 +44,7 @@ class Workspace {
   // needed. `before_moving` is called before one is freed.
   absl::Status Reserve(const Phase& phase, std::span<const Chunk> sweep,
                        absl::FunctionRef<void()> before_moving);
+  void FreeCpuRows() { arenas_[0].rows = {}; }
   void Select(size_t chunk) { selected_ = chunk; }
   // Gives each of the phase's devices the selected chunk's inputs in one upload. The page tables
   // are those that its sequences have now.
@@ -101,7 +102,7 @@ class Workspace {
   bool has_ring_;
   std::vector<PhaseDevices> phase_devices_;  // In the order of PhasesOf.
   std::vector<Arenas> arenas_;
-  std::vector<Lane> lanes_;  // As many as any sweep has had.
+  std::vector<Lane> lanes_;
   size_t selected_ = 0;
   std::vector<std::byte> inputs_;
   std::vector<float> ids_;

@@ -150,7 +150,7 @@ absl::StatusOr<CompiledModel> Calibrator::Compile(const Checkpoint& checkpoint, 
   const Goal goal = {{.kv = "f32",
                       .prefill_mode = f32 ? "cpu-f32" : "auto",
                       .head = "logits",
-                      .disabled_passes = {"fuse-prologues"}}};
+                      .disabled_passes = {"fuse-prologues", "stream-experts"}}};
   CompiledModel model;
   ASSIGN_OR_RETURN(model.program, CompileOrReuse(source_, checkpoint, goal));
   ASSIGN_OR_RETURN(model.weights, FindWeights(model.program, checkpoint));

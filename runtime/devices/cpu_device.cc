@@ -41,6 +41,11 @@ absl::StatusOr<std::unique_ptr<CpuDevice>> CpuDevice::Open(std::string_view code
   return device;
 }
 
+void CpuDevice::LimitGrowth(int64_t bytes) {
+  info_.total_bytes += bytes - info_.free_bytes;
+  info_.free_bytes = bytes;
+}
+
 absl::StatusOr<DeviceAddress> CpuDevice::Allocate(int64_t bytes) {
   if (bytes > info_.free_bytes) {
     return absl::ResourceExhaustedError(Cat("the limit is ", info_.total_bytes >> 20, " MiB, and ",

@@ -37,6 +37,9 @@ class CpuDevice final : public Device {
   // Lets debuggers and profilers name the code's functions. Call it before the first Load.
   void Name(const Functions& functions) { functions_ = functions; }
 
+  // From now on, refuses to hold more than it does now and these `bytes`.
+  void LimitGrowth(int64_t bytes);
+
   // What each thread takes for a stage.
   static int64_t ScratchBytes(const Stage& stage);
 

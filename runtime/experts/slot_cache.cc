@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "runtime/devices/idle_pages.h"
 #include "runtime/experts/layout.h"
 #include "runtime/experts/reader.h"
 #include "runtime/experts/tray.h"
@@ -29,8 +30,10 @@ struct Slot;
 
 struct Expert {
   Slot* slot = nullptr;
-  double uses = 0;       // It keeps these when it loses its slot.
-  int64_t last_use = 0;  // The number of a fetch.
+  double uses = 0;        // It keeps these when it loses its slot.
+  int64_t last_use = 0;   // The number of a fetch, among all
+  int64_t last_turn = 0;  // and among those of its layer.
+  int64_t layer = 0;
 };
 
 struct Slot {
@@ -62,6 +65,7 @@ struct Layer {
   ExpertLayout layout;
   std::vector<Expert> experts;
   std::span<Slot> slots;  // Those that its experts may take.
+  int64_t turns = 0;      // Its fetches so far.
 };
 
 struct Miss {
@@ -140,6 +144,7 @@ struct SlotCache::State {
   std::vector<Decision> decisions;
   std::vector<Shelf> shelves;  // By device.
   std::vector<Layer> layers;
+  std::deque<IdlePages> lent;  // The CPU's last slots.
   PackingRoom room;
   std::unique_ptr<Reader> reader;  // It ends before the trays and the files do.
 
@@ -214,10 +219,12 @@ void SlotCache::State::Count(std::span<const int32_t> ids) {
   std::vector<Expert>& experts = layers[layer].experts;
   const double rows = static_cast<double>(ids.size()) / static_cast<double>(described().used);
   const double weight = rows > kMostCountedRows ? kMostCountedRows / rows : 1;
+  const int64_t turn = ++layers[layer].turns;
   for (const int32_t id : ids) {
     if (id < 0 || id >= std::ssize(experts)) continue;
     Expert& expert = experts[id];
     expert.uses += weight;
+    expert.last_turn = turn;
     if (std::exchange(expert.last_use, fetches) == fetches) continue;
     if (expert.slot != nullptr) {
       hits.push_back(id);
@@ -233,18 +240,23 @@ void SlotCache::State::Count(std::span<const int32_t> ids) {
 void SlotCache::State::ChooseSlots() {
   if (misses.empty()) return;
   const Layer& own = layers[layer];
-  std::ranges::stable_sort(misses, {},
-                           [&](const Miss& miss) { return own.experts[miss.expert].uses; });
+  std::ranges::sort(misses, {}, [&](const Miss& miss) {
+    return std::pair(own.experts[miss.expert].uses, miss.expert);
+  });
   std::vector<Slot*> victims;
   victims.reserve(own.slots.size());
   for (Slot& slot : own.slots) victims.push_back(&slot);
+  // Layers come round in a cycle, so the expert that was used longest ago is the next to be asked
+  // for. Age therefore counts its own layer's turns, and at equal ages the latest layer gives way.
   const auto worth = [&](const Slot* slot) {
-    const Expert tenant = slot->tenant != nullptr ? *slot->tenant : Expert();
-    return std::tuple(tenant.last_use == fetches, by_frequency ? tenant.uses : 0, tenant.last_use,
-                      slot);
+    const bool taken = slot->tenant != nullptr;
+    const Expert tenant = taken ? *slot->tenant : Expert();
+    const int64_t age = layers[tenant.layer].turns - tenant.last_turn;
+    return std::tuple(taken, tenant.last_use == fetches, by_frequency ? tenant.uses : 0, -age,
+                      -tenant.last_use, slot);
   };
-  const int64_t taken = std::min(std::ssize(misses), std::ssize(victims));
-  std::ranges::partial_sort(victims, victims.begin() + taken, {}, worth);
+  const int64_t count = std::min(std::ssize(misses), std::ssize(victims));
+  std::ranges::partial_sort(victims, victims.begin() + count, {}, worth);
   for (size_t i = 0; i < misses.size(); ++i) misses[i].slot = victims[i % victims.size()];
 }
 
@@ -419,7 +431,8 @@ absl::StatusOr<std::unique_ptr<SlotCache>> SlotCache::Create(
   state->tables.assign(weights.begin(), weights.end());
   state->by_frequency = NormalizeName(options.expert_policy) != "lru";
   for (const ExpertLayer& layer : program.expert_layers) {
-    state->layers.push_back({ExpertLayout(program, layer), std::vector<Expert>(layer.experts)});
+    const Expert unused = {.layer = std::ssize(state->layers)};
+    state->layers.push_back({ExpertLayout(program, layer), std::vector(layer.experts, unused)});
   }
   state->shelves = std::vector<Shelf>(devices.size());
   bool direct = true;
@@ -478,6 +491,32 @@ void SlotCache::Hint(int64_t layer, std::span<const int32_t> ids) {
     if (std::ranges::any_of(loads, has_it)) continue;
     if (spare-- <= 0 || state.Start(layer, id, Load::Purpose::kHint) == nullptr) return;
   }
+}
+
+// The slots at the highest addresses go, so that the others keep their huge pages.
+void SlotCache::Lend(int64_t count) {
+  State& state = *state_;
+  const int64_t more = count - std::ssize(state.lent);
+  if (more == 0) return;
+  state.EndFetch();
+  state.lent.clear();
+  Shelf& shelf = state.shelves[0];
+  std::ranges::sort(shelf.slots, {}, &Slot::address);
+  const std::span<Slot> kept = std::span(shelf.slots).first(shelf.slots.size() - count);
+  for (Slot& slot : kept) {
+    if (slot.tenant != nullptr) slot.tenant->slot = &slot;
+  }
+  for (Slot& slot : std::span(shelf.slots).last(count)) {
+    state.lent.emplace_back(std::span(PointerTo(slot.address), shelf.slot_bytes));
+    if (slot.tenant == nullptr) continue;
+    std::exchange(slot.tenant, nullptr)->slot = nullptr;
+    ++state.counted.evictions;
+  }
+  for (size_t i = 0; i < state.layers.size(); ++i) {
+    if (state.program.expert_layers[i].device == 0) state.layers[i].slots = kept;
+  }
+  CpuDevice& cpu = state.devices.cpu();
+  cpu.LimitGrowth(cpu.info().free_bytes + more * shelf.slot_bytes);
 }
 
 SlotCache::HintOutcome SlotCache::hint_outcome() const { return state_->hint_outcome; }

@@ -60,6 +60,10 @@ class SlotCache {
   // fetch. The next Fetch drops those that it does not need, and no slot is the worse for them.
   void Hint(int64_t layer, std::span<const int32_t> ids);
 
+  // Empties so many of the CPU's shared slots, and lets the CPU allocate their memory instead,
+  // until the next call. Only between fetches, and at least one slot must remain.
+  void Lend(int64_t count);
+
   // Of the hints whose reads had begun, those that the latest Fetch needed and did not need.
   struct HintOutcome {
     int64_t used = 0;

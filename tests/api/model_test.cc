@@ -30,6 +30,7 @@ INSTANTIATE_TEST_SUITE_P(
         {"ring"},
         {"ring", {.optimize = false}},
         {"shared"},
+        {"mixture"},
         {"recurrent"},
         {"recurrent", {.optimize = false}},
         {"latent"}}));

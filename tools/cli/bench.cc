@@ -1,7 +1,6 @@
 #include "tools/cli/bench.h"
 
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -10,31 +9,24 @@
 #include "api/model_state.h"
 #include "api/stopwatch.h"
 #include "runtime/devices/cpu_features.h"
+#include "runtime/devices/os.h"
 #include "tools/cli/ceilings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/parsers.h"
 #include "tools/cli/profile.h"
+#include "tools/cli/telemetry.h"
 #include "tools/cli/trace.h"
 
 namespace lathe::cli {
 namespace {
-
-// Not from getrusage, whose peak starts at that of the process that started this one.
-int64_t PeakResidentBytes() {
-  std::ifstream status("/proc/self/status");
-  int64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return kibibytes << 10;
-}
 
 // One half of the benchmark. Work is operations for prefill, and bytes read for decode.
 struct Speed {
   double tokens_per_second = 0;
   double work_per_token = 0;
   double measured_ceiling = 0;
+  Telemetry telemetry;  // Of the timed runs together.
 
   bool timed() const { return tokens_per_second > 0; }
   double work_per_second() const { return tokens_per_second * work_per_token; }
@@ -85,6 +77,7 @@ struct Results {
   int64_t weight_bytes = 0;
   int64_t kv_bytes = 0;
   int64_t peak_rss_bytes = 0;
+  int64_t budget_bytes = 0;
   bool cpu_alone = true;
   std::optional<DeviceInfo> decoder;  // None if decode is skipped, or split between devices.
 };
@@ -151,9 +144,10 @@ class Bench : public ModelCommand {
                        MeasureDotPeak(results.arithmetic, results.threads));
     }
     if (const std::optional<DeviceInfo>& device = results.decoder; device) {
-      ASSIGN_OR_RETURN(results.decode.measured_ceiling, device->api == Api::kCpu
-                                                            ? MeasureReadBandwidth(results.threads)
-                                                            : MeasureCopyBandwidth(*device));
+      ASSIGN_OR_RETURN(results.decode.measured_ceiling,
+                       device->api == Api::kCpu
+                           ? MeasureReadBandwidth(results.threads, results.budget_bytes)
+                           : MeasureCopyBandwidth(*device, results.budget_bytes));
     }
     RETURN_IF_ERROR(MeasureProfileCeilings(results));
     return results;
@@ -168,7 +162,7 @@ class Bench : public ModelCommand {
       for (const ProfileReport::Row& row : profile.rows) {
         if (row.device != 0) continue;
         if (cpu.bytes == 0) {
-          ASSIGN_OR_RETURN(cpu.bytes, MeasureReadBandwidth(results.threads));
+          ASSIGN_OR_RETURN(cpu.bytes, MeasureReadBandwidth(results.threads, results.budget_bytes));
         }
         if (double& peak = cpu.operations[row.arithmetic]; peak == 0) {
           ASSIGN_OR_RETURN(peak, MeasureDotPeak(row.arithmetic, results.threads));
@@ -201,7 +195,7 @@ class Bench : public ModelCommand {
     return depth_ + std::max({prompt_, generated_, rows_.empty() ? 0 : std::ranges::max(rows_)});
   }
 
-  absl::StatusOr<Results> Time(const ModelState& model) const {
+  absl::StatusOr<Results> Time(const ModelState& model) {
     Engine& engine = *model.engine;
     const Program& program = engine.program();
     const SequenceId sequence = engine.NewSequence();
@@ -217,16 +211,17 @@ class Bench : public ModelCommand {
     if (ParsePrefillMode(load_.compile.prefill_mode)->ends_with("f32")) results.arithmetic = "f32";
     if (prompt_ > 0) {
       ASSIGN_OR_RETURN(const double seconds,
-                       MedianSeconds(engine, sequence, {"prefill", 1, prompt_}, results));
+                       MedianSeconds(engine, sequence, {"prefill", 1, prompt_},
+                                     results.prefill.telemetry, results));
       results.prefill.tokens_per_second = prompt_ / seconds;
       // Only the last row wants logits, so only it meets the head_weights.
       results.prefill.work_per_token =
           2.0 * program.layer_weights + 2.0 * program.head_weights / prompt_;
     }
     if (generated_ > 0) {
-      ASSIGN_OR_RETURN(
-          const double seconds,
-          MedianSeconds(engine, sequence, {"decode", generated_, 1, 1, true}, results));
+      ASSIGN_OR_RETURN(const double seconds,
+                       MedianSeconds(engine, sequence, {"decode", generated_, 1, 1, true},
+                                     results.decode.telemetry, results));
       results.decode.tokens_per_second = generated_ / seconds;
       results.decode_device = DeviceOf(program, program.decode);
       const auto on_one_device = [&](const Launch& launch) {
@@ -240,25 +235,25 @@ class Bench : public ModelCommand {
     RETURN_IF_ERROR(TimeRows(engine, sequence, results));
     results.weight_bytes = engine.footprint().Total().weight_bytes;
     results.kv_bytes = CacheBytes(program, longest());
-    results.peak_rss_bytes = PeakResidentBytes();
+    results.peak_rss_bytes = ReadMemoryUse().peak_bytes;
+    results.budget_bytes = engine.footprint().sums.budget_bytes;
     return results;
   }
 
-  absl::Status Extend(Engine& engine, SequenceId sequence, const Workload& work) const {
-    std::minstd_rand random(work.steps * work.rows);
+  absl::Status Extend(Engine& engine, SequenceId sequence, const Workload& work) {
     std::vector<int32_t> tokens(work.rows);
     const Extension step[] = {{sequence, tokens, work.wanted, work.generated}};
     const auto ignore = [](size_t, int64_t, auto) {};
     const bool greedy = work.generated && load_.compile.head == "fused";
     for (int64_t done = 0; done < work.steps; ++done) {
-      for (int32_t& token : tokens) token = random() % engine.program().token_ids();
+      for (int32_t& token : tokens) token = random_() % engine.program().token_ids();
       RETURN_IF_ERROR(greedy ? engine.StepGreedily(step, ignore) : engine.Step(step, ignore));
     }
     return absl::OkStatus();
   }
 
   // Runs from the depth, and goes back to it.
-  absl::StatusOr<double> Seconds(Engine& engine, SequenceId sequence, const Workload& work) const {
+  absl::StatusOr<double> Seconds(Engine& engine, SequenceId sequence, const Workload& work) {
     const Stopwatch watch;
     RETURN_IF_ERROR(Extend(engine, sequence, work));
     const double seconds = watch.seconds();
@@ -270,7 +265,7 @@ class Bench : public ModelCommand {
 
   // A run of its own, so that the rates are the same with and without it.
   absl::Status AddProfile(Engine& engine, SequenceId sequence, const Workload& work,
-                          double unprofiled_seconds, Results& results) const {
+                          double unprofiled_seconds, Results& results) {
     if (!profile_ && trace_.empty()) return absl::OkStatus();
     Profile profile;
     profile.spans.reserve(Profile::kMostSpans);
@@ -287,22 +282,24 @@ class Bench : public ModelCommand {
   }
 
   absl::StatusOr<double> MedianSeconds(Engine& engine, SequenceId sequence, const Workload& work,
-                                       Results& results) const {
+                                       Telemetry& telemetry, Results& results) {
     // A few steps or one chunk touch every weight and buffer.
     Workload warm_up = work;
     warm_up.steps = std::min<int64_t>(work.steps, 8);
     warm_up.rows = std::min(work.rows, engine.footprint().chunk);
     RETURN_IF_ERROR(Seconds(engine, sequence, warm_up).status());
+    engine.DrainTelemetry();
     std::vector<double> times;
     for (int repeat = 0; repeat < repeats_; ++repeat) {
       ASSIGN_OR_RETURN(times.emplace_back(), Seconds(engine, sequence, work));
     }
+    telemetry = engine.DrainTelemetry();
     RETURN_IF_ERROR(AddProfile(engine, sequence, work, Median(times), results));
     return Median(times);
   }
 
   // The sizes take turns, since it is their ratios that matter. The first round warms up.
-  absl::Status TimeRows(Engine& engine, SequenceId sequence, Results& results) const {
+  absl::Status TimeRows(Engine& engine, SequenceId sequence, Results& results) {
     constexpr int64_t kRoundsPerRepeat = 8;
     const auto step = [](int64_t n) { return Workload{Cat("step of ", n), 1, n, n, true}; };
     std::map<int64_t, std::vector<double>> times;
@@ -340,29 +337,34 @@ class Bench : public ModelCommand {
                           {"bytes_s", limits.bytes > 0 ? Json(limits.bytes) : Json()},
                           {"operations_s", std::move(peaks)}});
     }
-    return {{"prefill_tok_s", prefill.IfTimed(prefill.tokens_per_second)},
-            {"decode_tok_s", decode.IfTimed(decode.tokens_per_second)},
-            {"depth_tok_s", results.depth.IfTimed(results.depth.tokens_per_second)},
-            {"compile_s", results.info.compile_seconds},
-            {"load_s", results.info.load_seconds},
-            {"peak_rss_bytes", results.peak_rss_bytes},
-            {"bandwidth_share", decode.IfMeasured(decode.share())},
-            {"compute_share", prefill.IfMeasured(prefill.share())},
-            {"read_bandwidth_bytes_s", decode.IfMeasured(decode.ceiling())},
-            {"dot_peak_ops_s", prefill.IfMeasured(prefill.ceiling())},
-            {"bytes_per_token", decode.IfTimed(decode.work_per_token)},
-            {"ops_per_token", prefill.IfTimed(prefill.work_per_token)},
-            {"steps", std::move(steps)},
-            {"profile", std::move(profiles)},
-            {"ceilings", std::move(ceilings)},
-            {"arithmetic", results.arithmetic},
-            {"weight_bytes", results.weight_bytes},
-            {"kv_bytes", results.kv_bytes},
-            {"threads", results.threads},
-            {"cpu", HostCpuName()},
-            {"device", results.info.device},
-            {"prefill_device", results.info.prefill_device},
-            {"decisions", DecisionsAsJson(results.info.decisions)}};
+    Json result = {{"prefill_tok_s", prefill.IfTimed(prefill.tokens_per_second)},
+                   {"decode_tok_s", decode.IfTimed(decode.tokens_per_second)},
+                   {"depth_tok_s", results.depth.IfTimed(results.depth.tokens_per_second)},
+                   {"compile_s", results.info.compile_seconds},
+                   {"load_s", results.info.load_seconds},
+                   {"peak_rss_bytes", results.peak_rss_bytes},
+                   {"bandwidth_share", decode.IfMeasured(decode.share())},
+                   {"compute_share", prefill.IfMeasured(prefill.share())},
+                   {"read_bandwidth_bytes_s", decode.IfMeasured(decode.ceiling())},
+                   {"dot_peak_ops_s", prefill.IfMeasured(prefill.ceiling())},
+                   {"bytes_per_token", decode.IfTimed(decode.work_per_token)},
+                   {"ops_per_token", prefill.IfTimed(prefill.work_per_token)},
+                   {"steps", std::move(steps)},
+                   {"profile", std::move(profiles)},
+                   {"ceilings", std::move(ceilings)},
+                   {"arithmetic", results.arithmetic},
+                   {"weight_bytes", results.weight_bytes},
+                   {"kv_bytes", results.kv_bytes},
+                   {"threads", results.threads},
+                   {"cpu", HostCpuName()},
+                   {"device", results.info.device},
+                   {"prefill_device", results.info.prefill_device},
+                   {"decisions", DecisionsAsJson(results.info.decisions)}};
+    result.update(TelemetryAsJson(decode.telemetry));
+    if (prefill.telemetry.experts) {
+      result["prefill_experts"] = TelemetryAsJson(prefill.telemetry)["experts"];
+    }
+    return result;
   }
 
   static Table AsTable(const Results& results) {
@@ -379,6 +381,9 @@ class Bench : public ModelCommand {
               : absl::StrFormat("%.1f", speed.work_per_second() / 1e9);
       table.emplace_back(
           label, absl::StrFormat("%.1f tokens/s, %s %s", speed.tokens_per_second, work, unit));
+      for (const auto& [what, counts] : TelemetryAsTable(speed.telemetry)) {
+        table.emplace_back("  " + what, counts);
+      }
     };
     add("prefill", results.prefill, results.cpu_alone ? results.arithmetic + " GOPS" : "GOPS");
     add("decode", results.decode, "GB/s");
@@ -404,6 +409,8 @@ class Bench : public ModelCommand {
   bool profile_ = false;
   bool brief_ = false;
   std::string trace_;
+  // Every run draws fresh tokens, as the experts of repeated ones would still be in their slots.
+  std::minstd_rand random_{std::minstd_rand::default_seed};
 };
 
 }  // namespace

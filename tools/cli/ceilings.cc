@@ -35,6 +35,12 @@ double MostTasksPerSecond(ThreadPool& pool, int64_t tasks, ThreadPool::Body body
   return best;
 }
 
+// What a test may allocate. The rest is for its threads, or its driver.
+int64_t SpareBytes(int64_t budget) {
+  TrimHeap();
+  return std::max<int64_t>(budget - ReadMemoryUse().resident_bytes, 0) / 8 * 7;
+}
+
 // Reading one byte moves its whole cache line.
 void ReadLines(const std::byte* start, int64_t bytes) {
   constexpr int64_t kLine = 64;
@@ -97,26 +103,28 @@ auto DotLoop(std::string_view arithmetic) {
 
 }  // namespace
 
-absl::StatusOr<double> MeasureReadBandwidth(int threads) {
+absl::StatusOr<double> MeasureReadBandwidth(int threads, int64_t budget) {
   constexpr int64_t kHugePage = 2 << 20;
-  constexpr int64_t kPages = 256;
+  const int64_t pages = std::clamp<int64_t>(SpareBytes(budget) / kHugePage, 1, 256);
   ASSIGN_OR_RETURN(const auto pool, ThreadPool::Create(threads));
   ASSIGN_OR_RETURN(const auto cpu, CpuDevice::Open("", 1));
   ASSIGN_OR_RETURN(
       const Buffer buffer,
-      Buffer::Allocate(*cpu, kPages * kHugePage, {"the bandwidth test", "pass -n 0 to skip it"}));
+      Buffer::Allocate(*cpu, pages * kHugePage, {"the bandwidth test", "pass -n 0 to skip it"}));
   const auto page = [&](int64_t index) { return PointerTo(buffer.address()) + index * kHugePage; };
   // Untouched pages would all be one page of zeros.
-  pool->Run(kPages, [&](int64_t task, int) { std::memset(page(task), 1, kHugePage); });
-  return kHugePage * MostTasksPerSecond(*pool, kPages, [&](int64_t task, int) {
+  pool->Run(pages, [&](int64_t task, int) { std::memset(page(task), 1, kHugePage); });
+  return kHugePage * MostTasksPerSecond(*pool, pages, [&](int64_t task, int) {
            ReadLines(page(task), kHugePage);
          });
 }
 
-absl::StatusOr<double> MeasureCopyBandwidth(const DeviceInfo& gpu) {
+absl::StatusOr<double> MeasureCopyBandwidth(const DeviceInfo& gpu, int64_t budget) {
   constexpr int kCopies = 4;  // For each wait, which takes time of its own.
   ASSIGN_OR_RETURN(const auto device, OpenGpu(gpu.api, gpu.index));
-  const int64_t bytes = std::min<int64_t>(256 << 20, gpu.free_bytes / 16 / 4 * 4);
+  // An integrated GPU has both buffers in main memory, beside the noise and its staged copy.
+  const int64_t room = std::min(gpu.free_bytes / 16, SpareBytes(budget) / 4);
+  const int64_t bytes = std::clamp<int64_t>(room / 4 * 4, 4, 256 << 20);
   ASSIGN_OR_RETURN(const DeviceAddress from, device->Allocate(bytes));
   ASSIGN_OR_RETURN(const DeviceAddress to, device->Allocate(bytes));
   std::vector<uint32_t> noise(bytes / 4);  // A GPU may compress zeros.

@@ -8,11 +8,12 @@
 
 namespace lathe::cli {
 
-// Bytes per second, from memory that is far larger than the caches.
-absl::StatusOr<double> MeasureReadBandwidth(int threads);
+// Bytes per second, from memory that is far larger than the caches, if the process can take that
+// much and stay within `budget`.
+absl::StatusOr<double> MeasureReadBandwidth(int threads, int64_t budget);
 
 // Bytes read and written per second by a GPU's copies within its memory.
-absl::StatusOr<double> MeasureCopyBandwidth(const DeviceInfo& gpu);
+absl::StatusOr<double> MeasureCopyBandwidth(const DeviceInfo& gpu, int64_t budget);
 
 // Multiplies and adds per second, with this CPU's best instruction for a Program::arithmetic.
 absl::StatusOr<double> MeasureDotPeak(std::string_view arithmetic, int threads);

@@ -92,11 +92,4 @@ void DownloadProgress::operator()(std::string_view file, int64_t done, int64_t t
   WriteAll(STDERR_FILENO, Cat(redraw ? "\r" : "", line, progress_is_showing ? "" : "\n"));
 }
 
-std::string FormatBytes(int64_t bytes) {
-  if (bytes < 1 << 10) return Cat(bytes, " B");
-  if (bytes < 1 << 20) return absl::StrFormat("%.1f KiB", bytes * 0x1p-10);
-  if (bytes < 1 << 30) return absl::StrFormat("%.1f MiB", bytes * 0x1p-20);
-  return absl::StrFormat("%.2f GiB", bytes * 0x1p-30);
-}
-
 }  // namespace lathe::cli

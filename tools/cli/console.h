@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "lathe/options.h"
+#include "support/byte_size.h"
 #include "support/json.h"
 
 namespace lathe::cli {
@@ -37,8 +38,5 @@ class DownloadProgress {
  private:
   std::string shown_;
 };
-
-// Such as "1.5 GiB".
-std::string FormatBytes(int64_t bytes);
 
 }  // namespace lathe::cli

@@ -5,6 +5,7 @@
 #include "api/evaluation.h"
 #include "api/model_state.h"
 #include "api/precision.h"
+#include "runtime/devices/os.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
@@ -65,12 +66,19 @@ class Eval : public ModelCommand {
     tokens.resize(std::min<size_t>(tokens.size(), most_tokens_));
 
     std::optional<ModelState> reference;
+    ModelState::Company company = {.promised_bytes = kHeldLogitBytes};
     if (other) {
       absl::StatusOr<ModelState> started = ModelState::Start(other);
-      RETURN_IF_ERROR(WithContext(started.status(), "--against"));
+      RETURN_IF_ERROR(WithContext(started.status(), "--against",
+                                  load_.run.memory > 0 ? ", which has half of the budget" : ""));
       reference = *std::move(started);
+      company.promised_bytes +=
+          kHeldLogitBytes +
+          std::max<int64_t>(
+              reference->outline.footprint.sums.planned_bytes - ReadMemoryUse().resident_bytes, 0);
     }
-    ASSIGN_OR_RETURN(ModelState model, ModelState::Start(source));
+    ASSIGN_OR_RETURN(ModelState model,
+                     ModelState::Start(source, /*weights=*/true, std::move(company)));
     int64_t size = load_.run.context > 0 ? model.info.context : kUsualWindow;
     size = std::min({size, model.info.context, reference ? reference->info.context : size});
     const auto windows = Windows(tokens, lead, size);
@@ -90,6 +98,7 @@ class Eval : public ModelCommand {
     LoadOptions options = load_;
     options.compile = {};
     options.run.precision = "auto";
+    options.run.memory -= options.run.memory / 2;
     const auto probe = Open(against_, options);
     RETURN_IF_ERROR(WithContext(probe.status(), "--against"));
     if (!(*probe)->compiled()) {

@@ -7,6 +7,7 @@
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/parsers.h"
+#include "tools/cli/telemetry.h"
 
 namespace lathe::cli {
 namespace {
@@ -82,7 +83,9 @@ class Logits : public ModelCommand {
     RETURN_IF_ERROR(WriteRows(model, tokens, prompt, file));
     RETURN_IF_ERROR(file.Commit());
     if (!json) return absl::OkStatus();
-    return PrintJson({{"output", output_}, {"rows", rows}, {"vocabulary", model.info.vocabulary}});
+    Json result = {{"output", output_}, {"rows", rows}, {"vocabulary", model.info.vocabulary}};
+    result.update(TelemetryAsJson(model.engine->DrainTelemetry()));
+    return PrintJson(result);
   }
 
  private:

@@ -185,6 +185,27 @@ void ModelCommand::DeclareRunOptions(Options& options) {
        {"--int6-report", "FILE", "A report in place of the one that `devices --check` cached",
         Path(run.int6_report), "LATHE_INT6_REPORT"},
        MinTopsOption(run.min_tops)});
+  DeclareStreaming(options);
+}
+
+void ModelCommand::DeclareStreaming(Options& options) {
+  RunOptions& run = load_.run;
+  options.insert(
+      options.end(),
+      {{"--memory", "SIZE", "The most main memory to take; experts that do not fit are streamed",
+        Size(run.memory), "LATHE_MEMORY"},
+       {"--expert-slots", "N", "Experts that each layer keeps, or auto; a count forces streaming",
+        AutoOrCount(run.expert_slots), "LATHE_EXPERT_SLOTS"},
+       {"--expert-policy", "NAME", "Which expert gives up its slot: lfu or lru",
+        Choice(run.expert_policy, {"lfu", "lru"}), "LATHE_EXPERT_POLICY"},
+       {"--read-advice", "NAME", "Announce reads of experts to the system: off, on or adaptive",
+        Choice(run.read_advice, {"off", "on", "adaptive"}), "LATHE_READ_ADVICE"},
+       {"--pilot", "MODE", "Router look-ahead: auto, off, measure, two-step or hint",
+        Choice(run.pilot, {"auto", "off", "measure", "two-step", "hint"}), "LATHE_PILOT"},
+       {"--pilot-k", "N", "How many ranks of a guess to prefetch, or auto",
+        AutoOrCount(run.pilot_k), "LATHE_PILOT_K"},
+       {"--pilot-max-rows", "N", "Wider steps make no guess; 8", Number(run.pilot_max_rows, 1),
+        "LATHE_PILOT_MAX_ROWS"}});
 }
 
 }  // namespace lathe::cli

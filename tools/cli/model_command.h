@@ -50,6 +50,8 @@ class ModelCommand : public Command {
   LoadOptions load_;
 
  private:
+  void DeclareStreaming(Options& options);
+
   ModelOpener opener_;
   bool has_target_ = false;
   std::string ir_path_;

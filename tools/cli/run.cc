@@ -7,6 +7,7 @@
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/parsers.h"
+#include "tools/cli/telemetry.h"
 
 namespace lathe::cli {
 namespace {
@@ -125,6 +126,9 @@ class Generation : public ModelCommand {
                            info.compile_seconds, info.load_seconds, info.device, prompt.size(),
                            AtRate(reply.prefill_tokens, reply.prefill_seconds), reply.tokens.size(),
                            AtRate(reply.decode_tokens, reply.decode_seconds)));
+    for (const auto& [what, counts] : TelemetryAsTable(model.DrainTelemetry())) {
+      Notify(Cat(what, ": ", counts));
+    }
     return absl::OkStatus();
   }
 
@@ -134,16 +138,18 @@ class Generation : public ModelCommand {
                           {"load_s", model.info().load_seconds},
                           {"prefill_tok_s", Rate(reply.prefill_tokens, reply.prefill_seconds)},
                           {"decode_tok_s", Rate(reply.decode_tokens, reply.decode_seconds)}};
-    return PrintJson(
-        {{"text", reply.text},
-         {"tokens", reply.tokens},
-         {"prompt_tokens", prompt.size()},
-         {"finish_reason", reply.finish_reason == FinishReason::kStop ? "stop" : "length"},
-         {"seed", reply.seed},
-         {"timings", timings},
-         {"device", model.info().device},
-         {"prefill_device", model.info().prefill_device},
-         {"decisions", DecisionsAsJson(model.info().decisions)}});
+    Json result = {
+        {"text", reply.text},
+        {"tokens", reply.tokens},
+        {"prompt_tokens", prompt.size()},
+        {"finish_reason", reply.finish_reason == FinishReason::kStop ? "stop" : "length"},
+        {"seed", reply.seed},
+        {"timings", timings},
+        {"device", model.info().device},
+        {"prefill_device", model.info().prefill_device},
+        {"decisions", DecisionsAsJson(model.info().decisions)}};
+    result.update(TelemetryAsJson(model.DrainTelemetry()));
+    return PrintJson(result);
   }
 
   TextInput text_;

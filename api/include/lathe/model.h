@@ -20,6 +20,7 @@
 namespace lathe {
 
 struct ModelState;
+struct Telemetry;  // In lathe/telemetry.h.
 
 // Some tokens, and the KV cache and recurrent state that a model has computed for them. It may
 // outlive its model, which frees the cache and leaves the tokens.
@@ -171,6 +172,10 @@ class Model {
   absl::StatusOr<Reply> Generate(std::span<const int32_t> prompt,
                                  const GenerateOptions& options = {},
                                  const TokenCallback& on_token = nullptr);
+
+  // What streaming and look-ahead have counted since the last call, which starts them from zero.
+  // Call it after each turn.
+  Telemetry DrainTelemetry();
 
  private:
   friend struct ModelState;

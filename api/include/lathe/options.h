@@ -62,6 +62,17 @@ struct RunOptions {
   double max_kl = 0.25;     // "auto" passes over a pruned variant that measured more.
   std::string int6_report;  // A path. Empty is the report that `lathe devices --check` cached.
   double min_tops = 100;    // The least rate with which that report passes.
+
+  // The most bytes of main memory for the whole process. Automatic is what the machine and the
+  // control group leave. Experts that do not fit are streamed: docs/streaming.md.
+  int64_t memory = 0;
+  int64_t expert_slots = 0;  // How many experts each layer keeps. A count forces streaming.
+  std::string expert_policy = "lfu";  // Or "lru": which expert gives up its slot.
+  std::string read_advice = "off";    // Or "on" or "adaptive": announces reads to the system.
+  // Router look-ahead: "auto", "off", "measure", "two-step" or "hint". See docs/look-ahead.md.
+  std::string pilot = "auto";
+  int64_t pilot_k = 0;         // How many ranks of a guess are prefetched.
+  int64_t pilot_max_rows = 8;  // Wider steps make no guess.
 };
 
 // One choice that lathe made, and its reason.

@@ -1,4 +1,5 @@
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "api/checkpoint_source.h"
 #include "api/model_state.h"
@@ -10,13 +11,10 @@ namespace lathe::cli {
 namespace {
 
 Json AsJson(const Footprint::Memory& memory) {
-  return {{"total_bytes", memory.bytes()},
-          {"weight_bytes", memory.weight_bytes},
-          {"kv_bytes", memory.kv_bytes},
-          {"scratch_bytes", memory.scratch_bytes},
-          {"ring_bytes", memory.ring_bytes},
-          {"state_bytes", memory.state_bytes},
-          {"snapshot_bytes", memory.snapshot_bytes}};
+  return {{"total_bytes", memory.bytes()},         {"weight_bytes", memory.weight_bytes},
+          {"slot_bytes", memory.slot_bytes},       {"kv_bytes", memory.kv_bytes},
+          {"scratch_bytes", memory.scratch_bytes}, {"ring_bytes", memory.ring_bytes},
+          {"state_bytes", memory.state_bytes},     {"snapshot_bytes", memory.snapshot_bytes}};
 }
 
 std::string ForPeople(const Footprint::Memory& memory) {
@@ -27,8 +25,39 @@ std::string ForPeople(const Footprint::Memory& memory) {
     if (bytes > 0) parts += Cat("; ", FormatBytes(bytes), what);
   }
   return Cat(FormatBytes(memory.bytes()), ": weights ", FormatBytes(memory.weight_bytes),
+             memory.slot_bytes > 0 ? ", expert slots " + FormatBytes(memory.slot_bytes) : "",
              ", scratch ", FormatBytes(memory.scratch_bytes), ", and up to ",
              FormatBytes(memory.kv_bytes), " of KV cache as it fills", parts);
+}
+
+Json AsJson(const Footprint::Sums& sums) {
+  return {{"bytes", sums.budget_bytes},          {"planned_bytes", sums.planned_bytes},
+          {"process_bytes", sums.process_bytes}, {"model_bytes", sums.model_bytes},
+          {"buffer_bytes", sums.buffer_bytes},   {"context", sums.context},
+          {"least_bytes", sums.least_bytes},     {"resident_bytes", sums.resident_bytes}};
+}
+
+// Budgets are spelled as --memory takes them.
+Table ForPeople(const Footprint::Sums& sums, bool asked) {
+  Table table = {
+      {"budget", Cat(FormatBytes(sums.budget_bytes), ": ",
+                     asked ? "as asked" : "what the machine and the control group leave")},
+      {"  planned",
+       Cat(FormatBytes(sums.planned_bytes), ": the model with ", sums.context, " tokens ",
+           FormatBytes(sums.model_bytes), ", the process ", FormatBytes(sums.process_bytes),
+           ", buffers ", FormatBytes(sums.buffer_bytes))},
+      {"  least", Cat(sums.least_bytes >> 20, "MiB")}};
+  if (sums.resident_bytes != sums.least_bytes) {
+    table.emplace_back("  resident", Cat(sums.resident_bytes >> 20, "MiB"));
+  }
+  return table;
+}
+
+Json ExpertsAsJson(const Footprint& plan) {
+  return {{"streamed", plan.streamed},
+          {"bytes", plan.expert_bytes},
+          {"slots", std::reduce(plan.slots.begin(), plan.slots.end())},
+          {"sweep_rows", plan.sweep_rows}};
 }
 
 class Explain : public ModelCommand {
@@ -44,7 +73,10 @@ class Explain : public ModelCommand {
 
   absl::Status Run() override {
     ASSIGN_OR_RETURN(const auto source, Open());
-    ASSIGN_OR_RETURN(const ModelState model, ModelState::Start(source, weights_));
+    // `run` would hold the tokenizer, so it counts here too.
+    auto text = std::async(std::launch::deferred, [source] { return source->ReadText(); });
+    ASSIGN_OR_RETURN(const ModelState model,
+                     ModelState::Start(source, weights_, {std::move(text)}));
     const ModelInfo& info = model.info;
     const Footprint& plan = model.outline.footprint;
 
@@ -59,6 +91,7 @@ class Explain : public ModelCommand {
       by_device[name] = AsJson(plan.devices[i]);
       if (plan.devices.size() > 1) table.emplace_back("  on " + name, ForPeople(plan.devices[i]));
     }
+    std::ranges::move(ForPeople(plan.sums, load_.run.memory > 0), std::back_inserter(table));
     if (!json) return PrintTable(table);
     Json variants = Json::array();
     for (const Variant& variant : source->variants()) {
@@ -75,6 +108,8 @@ class Explain : public ModelCommand {
                       {"chunk", plan.chunk},
                       {"memory", AsJson(plan.Total())},
                       {"memory_by_device", by_device},
+                      {"budget", AsJson(plan.sums)},
+                      {"experts", plan.expert_bytes > 0 ? ExpertsAsJson(plan) : Json()},
                       {"decisions", DecisionsAsJson(info.decisions)}});
   }
 
