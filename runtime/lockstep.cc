@@ -23,6 +23,10 @@ absl::Status Lockstep::Run(const Phase& phase, std::span<const Chunk> sweep, Ope
   next_ = 0;
   const bool guessing = look_ahead_ != nullptr && !watched();
   guesses_ = guessing ? BeginGuessing() : GuessForm::kNone;
+  // The rows of several chunks take memory that the slots have only lent.
+  const absl::Cleanup give_back = [&] {
+    if (sweep.size() > 1) workspace_.FreeCpuRows();
+  };
   absl::Cleanup fail = [&] {
     // A recording must never be destroyed while it runs. The first error is the one to report.
     devices_.Wait().IgnoreError();
@@ -48,6 +52,7 @@ absl::Status Lockstep::Prepare(Open open) {
   for (size_t chunk = 0; chunk < sweep_.size(); ++chunk) {
     RETURN_IF_ERROR(open(chunk));
     RETURN_IF_ERROR(executor_.Lap({.name = "cache pages"}));
+    // After the pages, so that a step which the cache has no room for costs no arena.
     if (chunk == 0) RETURN_IF_ERROR(executor_.Reserve(*phase_, sweep_));
     workspace_.Select(chunk);
     RETURN_IF_ERROR(workspace_.Upload(sweep_[chunk]));

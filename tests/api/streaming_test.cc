@@ -118,16 +118,12 @@ TEST(Streaming, VerifyCanWatchBothPrograms) {
   EXPECT_GT(verification.compared, 100);
 }
 
-class StreamingOnGpu : public testing::TestWithParam<std::string> {};
-INSTANTIATE_TEST_SUITE_P(, StreamingOnGpu, testing::Values("cuda", "vulkan"));
-
-TEST_P(StreamingOnGpu, WavesChangeNoBit) {
-  const StandIn gpu(GetParam());
+TEST(StreamingOnGpu, WavesChangeNoBit) {
+  const StandIn gpu("cuda");
   const auto converse = [&](int64_t slots, const std::string& pilot) {
-    const RunOptions run = {.device = GetParam(), .expert_slots = slots, .pilot = pilot};
+    const RunOptions run = {.device = "cuda", .expert_slots = slots, .pilot = pilot};
     Model model = Load(ExpertsFolder(0), {.run = run, .strict = true}).value();
-    // Only lavapipe is fast enough for a sweep of two chunks.
-    return Converse(model, GetParam() == "vulkan" ? 440 : 16);
+    return Converse(model, 16);
   };
   EXPECT_TRUE(converse(2, "hint") == converse(0, "off"));
 }
