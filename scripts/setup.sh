@@ -12,8 +12,8 @@ build_packages=(
   pkg-config libvulkan-dev spirv-headers spirv-tools zlib1g-dev
 )
 test_packages=(
-  chromium clang-format-22 clang-tidy-22 curl fonts-dejavu-core gdb git libgmock-dev libgtest-dev
-  mesa-vulkan-drivers qemu-user vulkan-validationlayers
+  chromium clang-format-22 clang-tidy-22 curl fonts-dejavu-core gdb git libclang-rt-22-dev
+  libgmock-dev libgtest-dev mesa-vulkan-drivers qemu-user vulkan-validationlayers
 )
 
 say() { echo "==> $*" >&2; }
