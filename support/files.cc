@@ -101,15 +101,15 @@ struct MappedFile::Source {
       if (count < 0 && errno != EINTR) error = errno;
     }
     // A write sets the time before it changes any byte, so a check after the read misses none.
-    struct stat now;
-    if (fstat(file.number, &now) != 0) return Failure("read", path);
+    struct stat now = opened;
+    if (fstat(file.number, &now) != 0) error = errno;
     if (now.st_size != opened.st_size || now.st_mtim.tv_sec != opened.st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != opened.st_mtim.tv_nsec) {
       return absl::DataLossError(Cat(path,
                                      now.st_size < opened.st_size ? " was cut short" : " changed",
                                      " while it was in use; load the model again"));
     }
-    if (done >= needed) return absl::OkStatus();
+    if (done >= needed && error == 0) return absl::OkStatus();
     return absl::DataLossError(
         Cat("cannot read ", path, " at byte ", offset + done, ": ",
             error == 0 ? "it ends too soon" : std::generic_category().message(error),

@@ -331,6 +331,29 @@ TEST_F(SlotCacheTest, OnlySharedSlotsPassBetweenLayers) {
   }
 }
 
+TEST_F(SlotCacheTest, ACycleOfLayersThatOverflowsSharedSlotsStillHits) {
+  for (const std::string policy : {"lfu", "lru"}) {
+    Stream({.expert_policy = policy}, 3);
+    for (int round = 0; round < 2 * 10; ++round) ASSERT_OK(Use(round % 2, {1, 2}));
+    EXPECT_GE(cache_->Drain().hits, 2 * 9);
+  }
+}
+
+TEST_F(SlotCacheTest, SlotsThatAreLentComeBackEmpty) {
+  Compile({program_});  // Its slots and trays change places.
+  Stream({}, 6);
+  const Ids six = {1, 2, 3, 4, 5, 6};
+  ASSERT_OK(Use(0, six));
+  const int64_t free = devices_->cpu().info().free_bytes;
+  cache_->Lend(4);
+  EXPECT_EQ(devices_->cpu().info().free_bytes, free + 4 * SlotCache::SlotBytes(program_, 0));
+  EXPECT_EQ(Misses(0, six), 4);
+  cache_->Lend(0);
+  EXPECT_EQ(devices_->cpu().info().free_bytes, free);
+  EXPECT_EQ(Misses(0, six), 4);
+  EXPECT_EQ(Misses(0, six), 0);
+}
+
 TEST_F(SlotCacheTest, AWideFetchReadsEachExpertOnceAndKeepsTheMostUsed) {
   Describe(Form::kFused);
   Stream({.expert_slots = 2});
