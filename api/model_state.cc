@@ -146,7 +146,9 @@ absl::Status ModelState::TryRoute(bool weights) {
 }
 
 absl::Status ModelState::Reject(const absl::Status& failure) {
-  if (absl::IsInvalidArgument(failure) || !choice_.has_next()) return failure;
+  // No other device would mend the request, or the model's file.
+  if (absl::IsInvalidArgument(failure) || absl::IsDataLoss(failure) || !choice_.has_next())
+    return failure;
   const bool fault = !absl::IsUnimplemented(failure);
   if (fault && source_->options().strict) {
     if (Cat(failure.message()).ends_with(kStrictForbids)) return failure;

@@ -45,7 +45,7 @@ struct ModelState {
   absl::Status CheckFits(std::string_view what, int64_t tokens) const;
 
   // Does `work`, and if an automatically chosen GPU fails in it, does it again with a new engine on
-  // the next route. Any error but kInvalidArgument counts as the GPU's.
+  // the next route. Any error but kInvalidArgument and kDataLoss counts as the GPU's.
   absl::Status WithFallback(absl::FunctionRef<absl::Status()> work);
 
   // Extends the sequences through one of the engine's steps, with fallback.

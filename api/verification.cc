@@ -58,6 +58,11 @@ LoadOptions PlainOptions(const LoadOptions& options, const Engine& tuned) {
 
 absl::StatusOr<ModelVerification> VerifyModel(std::string_view model, LoadOptions options,
                                               std::vector<int32_t> tokens) {
+  if (options.run.memory > 0) {
+    return Invalid(
+        "--memory cannot bound --verify, which holds two models and all that their launches write; "
+        "leave it out");
+  }
   if (options.run.chunk == 0) options.run.chunk = kDefaultChunk;
   ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
   if (source->compiled()) return ReadCheckpoint(*source).status();

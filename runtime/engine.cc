@@ -99,6 +99,7 @@ struct Engine::State {
   absl::Status WithRoom(absl::FunctionRef<absl::Status()> allocate);
   const Phase& PhaseOf(const Chunk& first, Sinks sinks) const;
   size_t SweepLength(std::span<const Chunk> rest, Sinks sinks);
+  int64_t SlotsToLend(const Phase& phase, std::span<const Chunk> sweep) const;
   absl::Status Deliver(const Phase& phase, const Chunk& chunk, const std::byte* results,
                        Sinks sinks) const;
   absl::Status ComputeSweep(std::span<const Chunk> sweep, Sinks sinks);
@@ -153,8 +154,8 @@ absl::Status Engine::State::Load(const WeightSources& sources, const RunOptions&
   lockstep.emplace(program, devices, *executor, slots.get(), look_ahead.get());
   if (footprint.growth_bytes) {
     const Footprint::Memory& own = footprint.devices[0];
-    snapshot_room =
-        own.ring_bytes + own.state_bytes + options.memory - footprint.sums.planned_bytes;
+    snapshot_room = own.ring_bytes + own.state_bytes + footprint.sums.budget_bytes -
+                    footprint.sums.planned_bytes;
     CpuDevice& cpu = devices.cpu();
     cpu.LimitGrowth(std::min(*footprint.growth_bytes, cpu.info().free_bytes));
   }
@@ -251,6 +252,13 @@ size_t Engine::State::SweepLength(std::span<const Chunk> rest, Sinks sinks) {
   return std::max<size_t>(length, 1);
 }
 
+int64_t Engine::State::SlotsToLend(const Phase& phase, std::span<const Chunk> sweep) const {
+  if (sweep.size() == 1) return 0;
+  int64_t rows = 0;
+  for (const Chunk& chunk : sweep) rows += RoundUp(chunk.rows(), program.row_multiple);
+  return sizing.SlotsToLend(footprint.slots[0], limits.rows, CappedProduct(phase.row_bytes, rows));
+}
+
 absl::Status Engine::State::Deliver(const Phase& phase, const Chunk& chunk,
                                     const std::byte* results, Sinks sinks) const {
   const bool decode = &phase != &program.prefill;
@@ -277,12 +285,7 @@ absl::Status Engine::State::Deliver(const Phase& phase, const Chunk& chunk,
 
 absl::Status Engine::State::ComputeSweep(std::span<const Chunk> sweep, Sinks sinks) {
   const Phase& phase = PhaseOf(sweep.front(), sinks);
-  if (sweeps) {
-    int64_t rows = 0;
-    for (const Chunk& chunk : sweep) rows += RoundUp(chunk.rows(), program.row_multiple);
-    const int64_t bytes = CappedProduct(phase.row_bytes, rows);
-    slots->Lend(sweep.size() > 1 ? sizing.SlotsToLend(footprint.slots[0], limits.rows, bytes) : 0);
-  }
+  if (sweeps) slots->Lend(SlotsToLend(phase, sweep));
   const absl::Cleanup settle = [&] { cache->Settle(); };
   const auto advance = [&](const Chunk& chunk) {
     for (const Chunk::Part& part : chunk.parts) cache->Advance(*part.sequence, part.end);

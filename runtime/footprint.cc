@@ -139,7 +139,9 @@ class Planner {
     plan.sums.planned_bytes = MainBytes(sizes);
     plan.sums.buffer_bytes = sizing_.BufferBytes(sizes);
     plan.sums.model_bytes = ModelBytes(sizes);
-    if (asked_) plan.growth_bytes = sizing_.GrowthBytes(sizes) + bytes_ - MainBytes(sizes);
+    if (const int64_t spare = bytes_ - plan.sums.planned_bytes; bounded && spare >= 0) {
+      plan.growth_bytes = sizing_.GrowthBytes(sizes) + spare;
+    }
     if (!bounded) sizes.context = context_;
     Record(sizes, plan);
     return absl::OkStatus();

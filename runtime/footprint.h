@@ -70,7 +70,7 @@ struct Footprint {
   std::vector<int64_t> slots;  // Of all layers together, by device. Zeros unless streamed.
   int64_t expert_bytes = 0;    // Of all the experts that can be streamed, once loaded.
   Sums sums;
-  // With RunOptions::memory: what the CPU device may allocate beyond its weights and slots.
+  // Where the budget is enforced: what the CPU device may allocate beyond its weights and slots.
   std::optional<int64_t> growth_bytes;
 };
 

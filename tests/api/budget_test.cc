@@ -4,6 +4,7 @@
 #include "api/checkpoint_source.h"
 #include "lathe/telemetry.h"
 #include "support/status.h"
+#include "tests/api/stand_in.h"
 #include "tests/api/tiny_model.h"
 
 namespace lathe {
@@ -73,6 +74,8 @@ TEST_F(Planning, TheMachinesBudgetIsRefusedOnlyWhereTheProcessWouldBeKilled) {
   const auto notice = std::ranges::find_if(plan.decisions, &Decision::fallback);
   ASSERT_NE(notice, plan.decisions.end());
   EXPECT_THAT(notice->why, HasSubstr(least));
+  EXPECT_FALSE(plan.growth_bytes);
+  EXPECT_TRUE(PlanFootprint(program_, {}, {.bytes = plan.sums.least_bytes})->growth_bytes);
   budget.hard_bytes = 2 * kMebibyte;
   EXPECT_THAT(MessageOf(PlanFootprint(program_, {}, budget)), HasSubstr(least));
 }
@@ -115,6 +118,17 @@ TEST(Streaming, WrongOptionsAreRefusedByName) {
   EXPECT_THAT(refusal({.expert_policy = "fifo"}), HasSubstr("--expert-policy: \"fifo\""));
   EXPECT_THAT(refusal({.read_advice = ""}), HasSubstr("--read-advice"));
   EXPECT_THAT(refusal({.pilot = "on"}), HasSubstr("--pilot: \"on\""));
+}
+
+TEST(Streaming, AChangedFileIsNotBlamedOnTheGpu) {
+  const fs::path folder = Folder("changed");
+  fs::copy(Folder("mixture"), folder);
+  const StandIn gpu("cuda");
+  Model model = Load(folder.string(), {.run = {.expert_slots = 2}}).value();
+  std::ofstream(folder / "model.safetensors", std::ios::app) << ' ';
+  EXPECT_THAT(MessageOf(model.Generate(RandomTokens(8), {.max_tokens = 1})),
+              HasSubstr("changed while it was in use"));
+  EXPECT_EQ(model.info().device, "cuda:0");
 }
 
 TEST(Streaming, SequencesBeyondTheBudgetFailCleanly) {

@@ -94,12 +94,13 @@ def test_an_artifact_needs_no_room_for_the_compiler(lathe, lathe_run, mixture, t
     assert within(memory, lathe_run, *command)["experts"]["misses"] > 96
     bench = within(memory + 64 * MIB, lathe_run, "bench", artifact, "-p", 64, "-n", 8, "-r", 1)
     assert bench["experts"]["misses"] > 0 and bench["prefill_experts"]["misses"] > 0
-    both = "eval", artifact, *ids(200), "--against", artifact
-    assert within(2 * (memory + 64 * MIB), lathe_run, *both)["top1_agreement"] == 1
+    both = "eval", artifact, *ids(200), "--against", artifact, "--expert-slots", 8
+    assert within(least(lathe_run, *both) * MIB, lathe_run, *both)["top1_agreement"] == 1
     artifact.unlink()
 
 
 def test_a_dense_model_has_a_least_budget_too(lathe, chat_model):
     command = "run", chat_model, "Hello", "-n", 4
     assert "experts" not in within(least(lathe, *command) * MIB, lathe, *command)
+    assert "--verify" in lathe.error("inspect", chat_model, "--verify", "--memory", "1GiB")
     assert "no experts" in lathe.error(*command, "--expert-slots", 8)

@@ -6,6 +6,7 @@
 #include "api/model_state.h"
 #include "api/precision.h"
 #include "runtime/devices/os.h"
+#include "support/quantize_request.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
@@ -68,9 +69,9 @@ class Eval : public ModelCommand {
     std::optional<ModelState> reference;
     ModelState::Company company = {.promised_bytes = kHeldLogitBytes};
     if (other) {
-      absl::StatusOr<ModelState> started = ModelState::Start(other);
-      RETURN_IF_ERROR(WithContext(started.status(), "--against",
-                                  load_.run.memory > 0 ? ", which has half of the budget" : ""));
+      ASSIGN_OR_RETURN(const auto bounded, WithShareOfBudget(other, *source));
+      absl::StatusOr<ModelState> started = ModelState::Start(bounded);
+      RETURN_IF_ERROR(WithContext(started.status(), "--against"));
       reference = *std::move(started);
       company.promised_bytes +=
           kHeldLogitBytes +
@@ -92,13 +93,44 @@ class Eval : public ModelCommand {
   }
 
  private:
+  absl::StatusOr<int64_t> LeastBudget(const ModelSource& source) const {
+    LoadOptions options = source.options();
+    // Calibration is left to refuse the budget.
+    if (options.compile.calibrate.empty() &&
+        !QuantizeRequest::Parse(options.compile.quantize)->budget())
+      options.run.memory = 0;
+    ASSIGN_OR_RETURN(const auto unbounded, Open(source.path().native(), options));
+    ASSIGN_OR_RETURN(const ModelState plan, ModelState::Start(unbounded, /*weights=*/false));
+    return plan.outline.footprint.sums.least_bytes;
+  }
+
+  // The reference gets the least that it needs, and half of what the two models leave over.
+  absl::StatusOr<std::shared_ptr<ModelSource>> WithShareOfBudget(
+      const std::shared_ptr<ModelSource>& reference, const ModelSource& model) const {
+    constexpr int64_t kJitterMebibytes = 4;
+    if (load_.run.memory == 0) return reference;
+    ASSIGN_OR_RETURN(const int64_t first, LeastBudget(*reference));
+    ASSIGN_OR_RETURN(const int64_t second, LeastBudget(model));
+    const int64_t both = first + second + 2 * kHeldLogitBytes;
+    if (load_.run.memory < both) {
+      return absl::ResourceExhaustedError(
+          Cat("--memory is ", FormatBytes(load_.run.memory), ", and the least that works is ",
+              (both >> 20) + kJitterMebibytes,
+              "MiB, for the model and --against together; pass that much"));
+    }
+    LoadOptions options = reference->options();
+    options.run.memory = first + (load_.run.memory - both) / 2;
+    return Open(reference->path().native(), options);
+  }
+
   // The reference runs as it is stored. It shares only the choice of devices and of kernels.
   absl::StatusOr<std::shared_ptr<ModelSource>> OpenReference() const {
     if (against_.empty()) return nullptr;
     LoadOptions options = load_;
     options.compile = {};
     options.run.precision = "auto";
-    options.run.memory -= options.run.memory / 2;
+    options.run.expert_slots = options.run.pilot_k = 0;
+    options.run.pilot = "auto";
     const auto probe = Open(against_, options);
     RETURN_IF_ERROR(WithContext(probe.status(), "--against"));
     if (!(*probe)->compiled()) {
