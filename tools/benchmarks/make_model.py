@@ -7,7 +7,7 @@ megabytes of them repeat.
 import argparse
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -128,8 +128,17 @@ def random_blocks(name: str) -> NDArray[np.uint8]:
     return blocks
 
 
-def write_model(path: Path, recipe: str, shape: Shape, hollow: bool = False) -> None:
-    """A hollow file has holes for matrices. It takes no disk, and serves to time compiling."""
+def write_model(
+    path: Path,
+    recipe: str,
+    shape: Shape,
+    hollow: bool = False,
+    given: Mapping[str, NDArray[np.uint8]] = {},
+) -> None:
+    """A hollow file has holes for matrices. It takes no disk, and serves to time compiling.
+
+    A tensor named in `given` repeats those bytes.
+    """
     writer = gguf.GGUFWriter(path, shape.architecture)
     writer.add_tokenizer_model("none")
     adders: dict[type, Callable[..., None]] = {
@@ -147,9 +156,9 @@ def write_model(path: Path, recipe: str, shape: Shape, hollow: bool = False) -> 
         total = int(np.prod(size)) // kind.weights * kind.size
         # The gguf package does not know every type, but passes an id through.
         raw = cast(gguf.GGMLQuantizationType, kind.id)
+        contents.append((given[name].reshape(1, -1) if name in given else blocks, total))
         name += "" if name.endswith((".bias", ".scale", "ssm_a")) else ".weight"
         writer.add_tensor_info(name, size, np.dtype(np.float32), total, raw)
-        contents.append((blocks, total))
 
     for name, size, kind in matrices(recipe, shape):
         add(name, size, TYPES[kind], random_blocks(kind))
