@@ -13,8 +13,8 @@ constexpr int64_t kAutomaticRows = 512;
 constexpr int64_t kAutomaticScoreBytes = 256 << 20;
 constexpr int64_t kLogitBytes = 32 << 20;
 
-int64_t SpanWith(int64_t span, const Chunk::Row& row) {
-  return std::max(span, RoundUp(int64_t{row.position} + 1, kPagePositions));
+int64_t SpanWith(int64_t span, const Chunk::Row& row, int64_t count) {
+  return std::max(span, RoundUp(row.position + count, kPagePositions));
 }
 
 }  // namespace
@@ -31,17 +31,18 @@ ChunkLimits::ChunkLimits(const Program& program, const RunOptions& options)
       wanted_rows(CeilDiv(kLogitBytes, ResultRowBytes(program, program.prefill))),
       score_bytes(options.chunk > 0 ? std::numeric_limits<int64_t>::max() : kAutomaticScoreBytes) {}
 
-bool Chunk::HasRoom(const Row& row, const Program& program, const ChunkLimits& limits) const {
+bool Chunk::HasRoom(const Row& row, int64_t count, const Program& program,
+                    const ChunkLimits& limits) const {
   if (rows() == 0) return true;
-  if (rows() == limits.rows) return false;
+  const int64_t total = rows() + count;
+  if (total > limits.rows || row.journaled != journaled) return false;
   if (program.phases_differ) {
-    if (row.generated != generated || (generated && rows() == program.decode_rows)) return false;
+    if (row.generated != generated || (generated && total > program.decode_rows)) return false;
   }
-  if (row.wanted && std::ssize(wanted) == limits.wanted_rows) return false;
-  const int64_t wider = SpanWith(span, row);
-  return rows() < program.row_multiple ||
-         ChunkBuffers(program, program.prefill, rows() + 1, wider, 0).score_bytes <=
-             limits.score_bytes;
+  if (row.wanted && std::ssize(wanted) + count > limits.wanted_rows) return false;
+  const int64_t wider = SpanWith(span, row, count);
+  return total <= program.row_multiple ||
+         ChunkBuffers(program, program.prefill, total, wider, 0).score_bytes <= limits.score_bytes;
 }
 
 void Chunk::Add(const Row& row) {
@@ -51,21 +52,29 @@ void Chunk::Add(const Row& row) {
   }
   tokens.push_back(row.token);
   positions.push_back(row.position);
+  features.push_back(row.features);
+  taps.push_back(row.taps);
   if (parts.empty() || parts.back().sequence != row.sequence || parts.back().end != row.position) {
-    parts.push_back({row.sequence, row.position});
+    parts.push_back({.sequence = row.sequence, .begin = row.position, .extension = row.extension});
   }
   parts.back().end = int64_t{row.position} + 1;
   generated = row.generated;
-  span = SpanWith(span, row);
+  whole |= row.whole;
+  journaled = row.journaled;
+  span = SpanWith(span, row, 1);
 }
 
 void Chunk::Clear() {
   tokens.clear();
   positions.clear();
+  features.clear();
+  taps.clear();
   parts.clear();
   wanted.clear();
   wanted_rows.clear();
   span = 0;
+  whole = false;
+  journal = {};
 }
 
 }  // namespace lathe

@@ -31,6 +31,16 @@ struct ChunkLimits {
   int64_t score_bytes;  // Rows that only fill up Program::row_multiple may pass it.
 };
 
+// Where in the journal a chunk's rows lie. See runtime/journal.h.
+struct JournalPlace {
+  bool operator==(const JournalPlace&) const = default;
+
+  int64_t start = 0;
+  int64_t capacity = 0;   // Of the chunk that wrote them. Zero if there are none.
+  bool replays = false;   // Only the state's launches run, over that chunk's rows from
+  int64_t first_row = 0;  // this one on.
+};
+
 // Laid out as kernels read it. Clearing keeps the memory.
 struct Chunk {
   struct Row {
@@ -41,6 +51,10 @@ struct Chunk {
     bool generated = false;
     size_t extension = 0;  // Where in the batch it came from.
     int64_t index = 0;
+    bool whole = false;  // Of an extension that is.
+    bool journaled = false;
+    const float* features = nullptr;  // Null stands for zeros.
+    float* taps = nullptr;            // Null if they are not needed.
   };
 
   // Neighbouring rows of one sequence, at the positions from `begin` up to `end`.
@@ -48,24 +62,31 @@ struct Chunk {
     CachedSequence* sequence = nullptr;
     int64_t begin = 0;
     int64_t end = 0;
+    size_t extension = 0;
   };
 
-  // An empty chunk has room for any row.
-  bool HasRoom(const Row& row, const Program& program, const ChunkLimits& limits) const;
+  // For `count` such rows, from this one's position on. An empty chunk has room for any.
+  bool HasRoom(const Row& row, int64_t count, const Program& program,
+               const ChunkLimits& limits) const;
   void Add(const Row& row);
   void Clear();
   int64_t rows() const { return std::ssize(tokens); }
   bool RunsDecode(const Program& program) const {
-    return program.phases_differ ? generated : rows() <= program.decode_rows;
+    return !whole && (program.phases_differ ? generated : rows() <= program.decode_rows);
   }
 
   std::vector<int32_t> tokens;
   std::vector<int32_t> positions;
+  std::vector<const float*> features;
+  std::vector<float*> taps;
   std::vector<Part> parts;
   std::vector<int32_t> wanted;  // Indexes of rows.
   std::vector<Row> wanted_rows;
   int64_t span = 0;
   bool generated = false;  // Of the last row, and of all where the phases differ.
+  bool whole = false;      // Of any row.
+  bool journaled = false;  // Of all rows.
+  JournalPlace journal;
 };
 
 }  // namespace lathe

@@ -1,5 +1,6 @@
 #include "runtime/device_set.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "support/status.h"
@@ -52,6 +53,28 @@ std::string DeviceLabel(const DeviceInfo& info) {
   return Cat(ApiName(info.api), ':', info.index, " (", info.name, ')');
 }
 
+absl::StatusOr<std::vector<int64_t>> HostDevices(const Program& drafter, const Program& target) {
+  std::vector<std::string> unused = target.gpus;
+  std::vector<int64_t> numbers = {0};
+  for (const std::string& gpu : drafter.gpus) {
+    const auto same = std::ranges::find(unused, gpu);
+    if (same == unused.end()) {
+      return Invalid("the drafter has code for ", gpu, ", but the model runs on ", target.target,
+                     "; compile both for the same devices");
+    }
+    numbers.push_back(same - unused.begin() + 1);
+    same->clear();
+  }
+  return numbers;
+}
+
+void DeviceSet::OpenBeside(const Program& program, DeviceSet& host,
+                           std::span<const int64_t> numbers) {
+  devices_.push_back(host.cpu().Beside(program.code));
+  cpu().Name(program.functions);
+  for (const int64_t gpu : numbers.subspan(1)) devices_.push_back(host.devices_[gpu]);
+}
+
 absl::Status DeviceSet::Open(const Program& program, int threads,
                              std::vector<std::unique_ptr<Device>> gpus) {
   if (gpus.size() != program.gpus.size()) {
@@ -88,7 +111,7 @@ absl::Status DeviceSet::Copy(Place to, Place from, int64_t bytes) {
 
 absl::Status DeviceSet::Wait() {
   absl::Status status;
-  for (const std::unique_ptr<Device>& device : devices_) status.Update(device->Wait());
+  for (const std::shared_ptr<Device>& device : devices_) status.Update(device->Wait());
   return status;
 }
 

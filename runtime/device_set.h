@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,10 +17,15 @@ namespace lathe {
 // Such as "cuda:0 (NVIDIA H100)".
 std::string DeviceLabel(const DeviceInfo& info);
 
+// For each of a drafter's devices, the target's that it stands for.
+absl::StatusOr<std::vector<int64_t>> HostDevices(const Program& drafter, const Program& target);
+
 class DeviceSet {
  public:
   // Checks that each GPU runs its target. From then on, a GPU's errors name it.
   absl::Status Open(const Program& program, int threads, std::vector<std::unique_ptr<Device>> gpus);
+  // The CPU and the GPUs of another set, as HostDevices numbers them there.
+  void OpenBeside(const Program& program, DeviceSet& host, std::span<const int64_t> numbers);
 
   int64_t size() const { return std::ssize(devices_); }
   Device& operator[](int64_t index) { return *devices_[index]; }
@@ -35,7 +41,7 @@ class DeviceSet {
   absl::Status Wait();
 
  private:
-  std::vector<std::unique_ptr<Device>> devices_;
+  std::vector<std::shared_ptr<Device>> devices_;
   std::vector<std::byte> between_gpus_;
 };
 

@@ -19,6 +19,7 @@
 #include "runtime/experts/slot_cache.h"
 #include "runtime/kv_cache.h"
 #include "runtime/lockstep.h"
+#include "runtime/program_io.h"
 #include "runtime/sizing.h"
 #include "runtime/weights.h"
 #include "support/arithmetic.h"
@@ -54,7 +55,10 @@ absl::Status CheckHost(const Program& program, const WeightSources& weights) {
   const auto on_cpu = [&](const Phase* phase) {
     return PhaseDevices(program, *phase).used.test(0);
   };
-  const auto packed = [&](const Weight& weight) { return NeedsPacking(weight, weights); };
+  const auto packed = [&](const Weight& weight) {
+    return NeedsPacking(weight, weights) &&
+           !weights.borrowed.contains(&weight - program.weights.data());
+  };
   const bool launches = std::ranges::any_of(PhasesOf(program), on_cpu);
   const std::string_view architecture = ArchitectureOf(program.cpu_features);
   if (architecture != HostArchitecture() &&
@@ -73,8 +77,9 @@ absl::Status CheckHost(const Program& program, const WeightSources& weights) {
 }
 
 struct Engine::State {
-  State(Program compiled, Footprint plan, const RunOptions& options)
+  State(Program compiled, Footprint plan, RunOptions run)
       : program(std::move(compiled)),
+        options(std::move(run)),
         footprint(std::move(plan)),
         sizing(program, options, footprint.threads),
         limits(program, options),
@@ -92,8 +97,10 @@ struct Engine::State {
     return next_id++;
   }
 
-  absl::Status Load(const WeightSources& sources, const RunOptions& options,
-                    const CompileCache& verdicts);
+  // `lent` has the addresses of the target's weights, if there is one.
+  absl::Status Load(const WeightSources& sources, const CompileCache& verdicts,
+                    std::span<const DeviceAddress> lent = {});
+  absl::Status CheckPorts(const Extension& extension) const;
   absl::Status Check(const Extension& extension);
   absl::Status Check(std::span<const Extension> batch);
   absl::Status WithRoom(absl::FunctionRef<absl::Status()> allocate);
@@ -103,10 +110,14 @@ struct Engine::State {
   absl::Status Deliver(const Phase& phase, const Chunk& chunk, const std::byte* results,
                        Sinks sinks) const;
   absl::Status ComputeSweep(std::span<const Chunk> sweep, Sinks sinks);
+  absl::Status Open(const Chunk& chunk, const Phase& phase);
+  size_t CutIntoChunks(std::span<const Extension> batch);
   absl::Status Compute(std::span<const Extension> batch, Sinks sinks);
   absl::Status Step(std::span<const Extension> batch, Sinks sinks);
+  absl::Status Replay(CachedSequence& sequence, size_t extension, int64_t length);
 
   const Program program;
+  const RunOptions options;
   const Footprint footprint;
   const Sizing sizing;
   ChunkLimits limits;
@@ -127,15 +138,22 @@ struct Engine::State {
   // What rings and states may still allocate on the CPU while there are snapshots.
   int64_t snapshot_room = std::numeric_limits<int64_t>::max();
 
-  // Kept between steps for their memory alone.
+  // Of the last step: its chunks, the phases of those that it used, and the tentative extensions
+  // that Commit can still shorten, by their places in the batch.
   std::vector<Chunk> chunks;
+  std::vector<const Phase*> phases;
+  std::vector<std::pair<SequenceId, size_t>> uncommitted;
+
+  // Kept between steps for their memory alone.
+  Chunk replayed;
   std::vector<SequenceId> batch_ids;
 };
 
-absl::Status Engine::State::Load(const WeightSources& sources, const RunOptions& options,
-                                 const CompileCache& verdicts) {
+absl::Status Engine::State::Load(const WeightSources& sources, const CompileCache& verdicts,
+                                 std::span<const DeviceAddress> lent) {
   const Experts experts = footprint.streamed ? Experts::kStreamed : Experts::kResident;
   ASSIGN_OR_RETURN(weights, LoadWeights(program, sources, devices, experts));
+  for (const auto& [own, other] : sources.borrowed) weights.addresses[own] = lent[other];
   if (footprint.streamed) {
     ASSIGN_OR_RETURN(slots, SlotCache::Create(program, sources, devices, weights.addresses, options,
                                               footprint.slots));
@@ -191,6 +209,20 @@ absl::Status Engine::State::WithRoom(absl::FunctionRef<absl::Status()> allocate)
   return attempt(cpu.info().free_bytes);
 }
 
+absl::Status Engine::State::CheckPorts(const Extension& extension) const {
+  const int64_t count = std::ssize(extension.tokens);
+  if (const int64_t given = std::ssize(extension.features), width = program.feature_width();
+      given > 0 && (given > count * width || given % width != 0)) {
+    return Invalid(given, " features do not fit ", count, " tokens that take ", width, " each");
+  }
+  if (const int64_t room = std::ssize(extension.taps);
+      room > 0 && room != count * program.tap_width()) {
+    return Invalid("there is room for ", room, " tapped values, but ", count, " tokens give ",
+                   program.tap_width(), " each");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Engine::State::Check(const Extension& extension) {
   const CachedSequence* sequence = Find(extension.sequence);
   if (!sequence) return Invalid("sequence ", extension.sequence, " does not exist, or was dropped");
@@ -209,7 +241,7 @@ absl::Status Engine::State::Check(const Extension& extension) {
                      program.token_ids(), "; ids run from 0 to ", program.token_ids() - 1);
     }
   }
-  return absl::OkStatus();
+  return CheckPorts(extension);
 }
 
 absl::Status Engine::State::Check(std::span<const Extension> batch) {
@@ -283,8 +315,17 @@ absl::Status Engine::State::Deliver(const Phase& phase, const Chunk& chunk,
   return absl::OkStatus();
 }
 
+absl::Status Engine::State::Open(const Chunk& chunk, const Phase& phase) {
+  for (const Chunk::Part& part : chunk.parts) {
+    RETURN_IF_ERROR(WithRoom([&] { return cache->Open(*part.sequence, part.end); }));
+    RETURN_IF_ERROR(cache->HandOver(part, &phase != &program.prefill));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Engine::State::ComputeSweep(std::span<const Chunk> sweep, Sinks sinks) {
   const Phase& phase = PhaseOf(sweep.front(), sinks);
+  phases.insert(phases.end(), sweep.size(), &phase);
   if (sweeps) slots->Lend(SlotsToLend(phase, sweep));
   const absl::Cleanup settle = [&] { cache->Settle(); };
   const auto advance = [&](const Chunk& chunk) {
@@ -292,11 +333,7 @@ absl::Status Engine::State::ComputeSweep(std::span<const Chunk> sweep, Sinks sin
   };
   const auto open = [&](size_t index) -> absl::Status {
     if (index > 0) advance(sweep[index - 1]);
-    for (const Chunk::Part& part : sweep[index].parts) {
-      RETURN_IF_ERROR(WithRoom([&] { return cache->Open(*part.sequence, part.end); }));
-      RETURN_IF_ERROR(cache->HandOver(part, &phase != &program.prefill));
-    }
-    return absl::OkStatus();
+    return Open(sweep[index], phase);
   };
   return lockstep->Run(phase, sweep, open, [&](const Chunk& chunk, const std::byte* results) {
     if (&chunk == &sweep.back()) advance(chunk);
@@ -304,26 +341,51 @@ absl::Status Engine::State::ComputeSweep(std::span<const Chunk> sweep, Sinks sin
   });
 }
 
-absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sinks) {
-  size_t count = 0;  // Of all the step's chunks.
+// Gives how many of `chunks` the step has.
+size_t Engine::State::CutIntoChunks(std::span<const Extension> batch) {
+  // Of one token, Commit keeps all or nothing.
+  const auto may_replay = [](const Extension& e) { return e.tentative && e.tokens.size() > 1; };
+  const bool journals = cache->has_state() && std::ranges::any_of(batch, may_replay);
+  const int64_t feature_width = program.feature_width();
+  const int64_t tap_width = program.tap_width();
+  size_t count = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
-    CachedSequence& sequence = *Find(batch[i].sequence);
-    const int64_t tokens = std::ssize(batch[i].tokens);
+    const Extension& extension = batch[i];
+    CachedSequence& sequence = *Find(extension.sequence);
+    const int64_t tokens = std::ssize(extension.tokens);
+    const int64_t first_wanted = tokens - extension.wanted;
     for (int64_t index = 0; index < tokens; ++index) {
-      const Chunk::Row row = {.token = batch[i].tokens[index],
-                              .position = static_cast<int32_t>(sequence.step_start + index),
-                              .sequence = &sequence,
-                              .wanted = index >= tokens - batch[i].wanted,
-                              .generated = batch[i].generated,
-                              .extension = i,
-                              .index = index};
-      if (count == 0 || !chunks[count - 1].HasRoom(row, program, limits)) {
+      const bool featured = index * feature_width < std::ssize(extension.features);
+      const Chunk::Row row = {
+          .token = extension.tokens[index],
+          .position = static_cast<int32_t>(sequence.step_start + index),
+          .sequence = &sequence,
+          .wanted = index >= first_wanted,
+          .generated = extension.generated && !extension.whole,
+          .extension = i,
+          .index = index,
+          .whole = extension.whole,
+          // Plain decoding shares the drafts' pass over the weights. A prompt's rows are too many.
+          .journaled = journals && (extension.tentative || extension.generated),
+          .features = featured ? &extension.features[index * feature_width] : nullptr,
+          .taps = extension.taps.empty() ? nullptr : &extension.taps[index * tap_width]};
+      const bool in_block = extension.whole && row.wanted;
+      const bool follows = in_block && index > first_wanted;
+      if (count == 0 || !(follows || chunks[count - 1].HasRoom(row, in_block ? extension.wanted : 1,
+                                                               program, limits))) {
         if (count == chunks.size()) chunks.emplace_back();
         chunks[count++].Clear();
       }
       chunks[count - 1].Add(row);
     }
   }
+  return count;
+}
+
+absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sinks) {
+  const size_t count = CutIntoChunks(batch);
+  phases.clear();
+  RETURN_IF_ERROR(executor->ReserveJournal(std::span(chunks).first(count)));
   for (std::span<const Chunk> rest = std::span(chunks).first(count); !rest.empty();) {
     const size_t length = SweepLength(rest, sinks);
     RETURN_IF_ERROR(ComputeSweep(rest.first(length), sinks));
@@ -335,7 +397,9 @@ absl::Status Engine::State::Compute(std::span<const Extension> batch, Sinks sink
 absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) {
   const auto begin = profile ? profile->Start() : Profile::Clock::time_point();
   RETURN_IF_ERROR(Check(batch));
-  for (const Extension& extension : batch) cache->Begin(*Find(extension.sequence));
+  uncommitted.clear();
+  for (const Extension& extension : batch)
+    cache->Begin(*Find(extension.sequence), extension.tentative);
   absl::Cleanup undo = [&] {
     for (const Extension& extension : batch) {
       CachedSequence& sequence = *Find(extension.sequence);
@@ -347,10 +411,37 @@ absl::Status Engine::State::Step(std::span<const Extension> batch, Sinks sinks) 
   }
   RETURN_IF_ERROR(Compute(batch, sinks));
   std::move(undo).Cancel();
+  for (size_t i = 0; i < batch.size(); ++i) {
+    if (batch[i].tentative) uncommitted.emplace_back(batch[i].sequence, i);
+  }
   if (profile) {
     Profile::Span step = {Profile::Span::Kind::kStep, "step"};
     for (const Extension& extension : batch) step.amount += std::ssize(extension.tokens);
     profile->Enclose(begin, step);
+  }
+  return absl::OkStatus();
+}
+
+// Each part runs in the phase that it had, so on the devices that have its rows, to the same bits.
+absl::Status Engine::State::Replay(CachedSequence& sequence, size_t extension, int64_t length) {
+  for (size_t i = 0; sequence.length < length; ++i) {
+    const Chunk& chunk = chunks[i];
+    int64_t row = 0;
+    auto part = chunk.parts.begin();
+    for (; part != chunk.parts.end() && part->extension != extension; ++part) {
+      row += part->end - part->begin;
+    }
+    if (part == chunk.parts.end()) continue;
+    const int64_t end = std::min(part->end, length);
+    replayed.Clear();
+    replayed.journal = {chunk.journal.start, chunk.journal.capacity, /*replays=*/true, row};
+    for (; replayed.rows() < end - part->begin; ++row) {
+      replayed.Add({chunk.tokens[row], chunk.positions[row], &sequence});
+    }
+    RETURN_IF_ERROR(Open(replayed, *phases[i]));
+    RETURN_IF_ERROR(executor->Replay(*phases[i], replayed));
+    cache->Advance(sequence, end);
+    cache->Settle();
   }
   return absl::OkStatus();
 }
@@ -369,15 +460,51 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(Program program, WeightSo
   ASSIGN_OR_RETURN(Footprint footprint, PlanFootprint(program, options, budget));
   RETURN_IF_ERROR(CheckHost(program, sources));
   RETURN_IF_ERROR(CheckSources(program, sources));
+  if (!sources.borrowed.empty()) return Invalid("only a drafter can borrow weights");
   auto state = std::make_unique<State>(std::move(program), std::move(footprint), options);
   RETURN_IF_ERROR(state->devices.Open(state->program, state->footprint.threads, std::move(gpus)));
-  RETURN_IF_ERROR(state->Load(sources, options, cache));
+  RETURN_IF_ERROR(state->Load(sources, cache));
+  return std::unique_ptr<Engine>(new Engine(std::move(state)));
+}
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::CreateBeside(Engine& target, Program program,
+                                                             WeightSources weights,
+                                                             const CompileCache& cache) {
+  const WeightSources sources = std::move(weights);
+  State& host = *target.state_;
+  RETURN_IF_ERROR(CheckProgram(program));
+  ASSIGN_OR_RETURN(const std::vector<int64_t> hosts, HostDevices(program, host.program));
+  RETURN_IF_ERROR(CheckHost(program, sources));
+  RETURN_IF_ERROR(CheckSources(program, sources));
+  if (!std::ranges::includes(CommonWeights(program, host.program), sources.borrowed)) {
+    return Invalid("the drafter borrows a weight that the model does not hold in that form; ",
+                   "compile both together");
+  }
+  Footprint footprint = FootprintBeside(program, sources.borrowed, host.footprint, host.options);
+  auto state = std::make_unique<State>(std::move(program), std::move(footprint),
+                                       RunOptions{.chunk = host.options.chunk, .pilot = "off"});
+  state->devices.OpenBeside(state->program, host.devices, hosts);
+
+  // The target's limit is on what steps allocate. The budget has counted these weights apart.
+  CpuDevice& cpu = host.devices.cpu();
+  const int64_t growth = cpu.info().free_bytes;
+  const bool limited = host.footprint.growth_bytes.has_value();
+  if (limited) cpu.LimitGrowth(CpuDevice::Describe().total_bytes);
+  const absl::Status loaded = state->Load(sources, cache, host.weights.addresses);
+  if (!loaded.ok()) state.reset();
+  if (limited) cpu.LimitGrowth(growth);
+  RETURN_IF_ERROR(loaded);
   return std::unique_ptr<Engine>(new Engine(std::move(state)));
 }
 
 const Program& Engine::program() const { return state_->program; }
 const Footprint& Engine::footprint() const { return state_->footprint; }
 const std::vector<Decision>& Engine::evidence() const { return state_->evidence; }
+
+Bytes Engine::HostWeight(int64_t index) const {
+  return {PointerTo(state_->weights.addresses[index]),
+          static_cast<size_t>(program().weights[index].bytes)};
+}
 
 Telemetry Engine::DrainTelemetry() {
   Telemetry telemetry;
@@ -403,7 +530,35 @@ SequenceId Engine::Fork(SequenceId sequence) {
 }
 
 void Engine::Truncate(SequenceId sequence, int64_t length) {
-  if (CachedSequence* found = state_->Find(sequence)) state_->cache->Truncate(*found, length);
+  CachedSequence* found = state_->Find(sequence);
+  if (!found) return;
+  if (length < found->length) {
+    std::erase_if(state_->uncommitted, [&](const auto& entry) { return entry.first == sequence; });
+  }
+  state_->cache->Truncate(*found, length);
+}
+
+absl::Status Engine::Commit(SequenceId sequence, int64_t count) {
+  auto& uncommitted = state_->uncommitted;
+  const auto entry =
+      std::ranges::find(uncommitted, sequence, &std::pair<SequenceId, size_t>::first);
+  CachedSequence* found = state_->Find(sequence);
+  if (!found || entry == uncommitted.end()) {
+    return Invalid("sequence ", sequence, " has no tentative tokens from the last step");
+  }
+  const int64_t tokens = found->length - found->step_start;
+  if (count < 0 || count > tokens) {
+    return Invalid("cannot keep ", count, " of ", tokens, " tentative tokens");
+  }
+  const size_t extension = entry->second;
+  uncommitted.erase(entry);
+  if (count == tokens) return absl::OkStatus();
+  if (state_->profile) state_->profile->Start();
+  const int64_t length = found->step_start + count;
+  state_->cache->Rewind(*found, length);
+  absl::Status status = state_->Replay(*found, extension, length);
+  if (!status.ok()) state_->cache->Truncate(*found, found->step_start);
+  return status;
 }
 
 void Engine::Snapshot(SequenceId sequence) {

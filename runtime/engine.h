@@ -32,6 +32,12 @@ struct Extension {
   std::span<const int32_t> tokens;
   int64_t wanted = 1;      // How many of the last tokens want logits.
   bool generated = false;  // Else they are a prompt's. See Program::phases_differ.
+  bool tentative = false;  // Engine::Commit may take back any of them.
+  bool whole = false;      // The wanted rows read each other, so one chunk of prefill takes them.
+  // Program::feature_width() floats for each of the first tokens. The others get zeros.
+  std::span<const float> features;
+  // Receives Program::tap_width() floats for each token, wanted or not. Empty if none are needed.
+  std::span<float> taps;
 };
 
 // Receives the logits of one wanted token, in the batch's order; they are valid during the call.
@@ -49,6 +55,7 @@ struct WeightSources {
   // By index, the streamed weights whose matrices start so many bytes apart, as in an artifact.
   // Their slices reach from the first matrix to the end of the last.
   std::map<size_t, int64_t> strides;
+  BorrowedWeights borrowed;  // For Engine::CreateBeside. Their sources are not looked at.
 };
 
 // Whether this machine's CPU can run its share of the program, which may be nothing.
@@ -64,10 +71,18 @@ class Engine {
       Program program, WeightSources weights, const RunOptions& options,
       std::vector<std::unique_ptr<Device>> gpus = {}, const CompileCache& cache = CompileCache(),
       const Budget& budget = {});
+  // An engine for a drafter's program, with caches of its own. It has the target's devices,
+  // threads, context and limit on memory, and must end before the target. Each of its GPUs must be
+  // one of the target's. Budget::drafter is what keeps room for it. Its experts are resident.
+  static absl::StatusOr<std::unique_ptr<Engine>> CreateBeside(
+      Engine& target, Program program, WeightSources weights,
+      const CompileCache& cache = CompileCache());
   ~Engine();
 
   const Program& program() const;
   const Footprint& footprint() const;
+  // One of Program::weights that lies whole on the CPU.
+  Bytes HostWeight(int64_t index) const;
   // What the checks found: a summary for each GPU, and a fallback for each kernel that failed.
   // Then how streamed experts are read.
   const std::vector<Decision>& evidence() const;
@@ -89,6 +104,10 @@ class Engine {
   absl::Status Step(std::span<const Extension> batch, const LogitsSink& sink);
   // The same, with Program::greedy in decode's place. Other rows' logits are searched on the host.
   absl::Status StepGreedily(std::span<const Extension> batch, const ChoiceSink& sink);
+  // Keeps the first `count` tokens of the sequence's tentative extension in the engine's last step,
+  // with the bits that a step of those alone would have left. Without a call, all are kept. If a
+  // device fails, none is.
+  absl::Status Commit(SequenceId sequence, int64_t count);
 
   // What the slot cache and look-ahead have counted since the last call.
   Telemetry DrainTelemetry();

@@ -29,12 +29,25 @@ absl::Status Executor::Reserve(const Phase& phase, std::span<const Chunk> sweep)
   return workspace_.Reserve(phase, sweep, [this] { scripts_.clear(); });
 }
 
+absl::Status Executor::ReserveJournal(std::span<Chunk> chunks) {
+  return workspace_.ReserveJournal(chunks, [this] { scripts_.clear(); });
+}
+
+absl::Status Executor::Replay(const Phase& phase, const Chunk& chunk) {
+  RETURN_IF_ERROR(Reserve(phase, {&chunk, 1}));
+  absl::Status status = workspace_.Upload(chunk);
+  if (status.ok()) status = Run(chunk, {.end = std::ssize(phase.launches), .again = true});
+  status.Update(devices_.Wait());
+  return status;
+}
+
 std::span<const Launch> Executor::LaunchesOf(const Stretch& stretch) const {
   return std::span(workspace_.shape().phase->launches)
       .subspan(stretch.first, stretch.end - stretch.first);
 }
 
 bool Executor::Runs(const Launch& launch, const Stretch& stretch) const {
+  if (workspace_.shape().journal.replays && !TouchesState(program_, launch)) return false;
   return launch.guess <= stretch.guesses && workspace_.RowsOf(launch) > 0;
 }
 
@@ -96,9 +109,8 @@ absl::Status Executor::Transfer(const Launch& launch, int64_t device) {
   const int64_t rows = picks ? workspace_.shape().rows : workspace_.RowsOf(launch);
   if (rows == 0) return absl::OkStatus();
   for (const auto& [from, offset, bytes] : launch.transfers) {
-    const Binding buffer = {Binding::Kind::kRows, offset};
-    RETURN_IF_ERROR(devices_.Copy({device, workspace_.Resolve(device, buffer)},
-                                  {from, workspace_.Resolve(from, buffer)}, bytes * rows));
+    RETURN_IF_ERROR(devices_.Copy({device, workspace_.ResolveRows(device, offset)},
+                                  {from, workspace_.ResolveRows(from, offset)}, bytes * rows));
     RETURN_IF_ERROR(Lap({Profile::Span::Kind::kTransfer, "transfers", device, bytes * rows}));
   }
   return absl::OkStatus();

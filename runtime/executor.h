@@ -22,6 +22,8 @@ class Executor {
 
   // Begins a sweep, as Workspace::Reserve does. The devices must be idle.
   absl::Status Reserve(const Phase& phase, std::span<const Chunk> sweep);
+  // Before a step's first sweep, as Workspace::ReserveJournal.
+  absl::Status ReserveJournal(std::span<Chunk> chunks);
   Workspace& workspace() { return workspace_; }
 
   // Neighbouring launches of the phase.
@@ -31,10 +33,14 @@ class Executor {
     int64_t first = 0;
     int64_t end = 0;
     GuessForm guesses = GuessForm::kNone;  // Launches for later forms are left out.
-    bool again = false;                    // In a later wave, which repeats no transfer.
+    bool again = false;                    // In a later wave or a replay, which repeat no transfer.
   };
   // For the workspace's selected chunk. It may return before a GPU is done.
   absl::Status Run(const Chunk& chunk, const Stretch& stretch);
+
+  // Runs the state's launches for a chunk that replays rows of the journal. It leaves every device
+  // idle.
+  absl::Status Replay(const Phase& phase, const Chunk& chunk);
 
   // What the launches of that form have taken in this sweep, since the last call.
   double TakeGuessSeconds(GuessForm form) { return std::exchange(guess_seconds_[form], 0); }

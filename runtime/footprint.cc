@@ -4,9 +4,11 @@
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <tuple>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
+#include "runtime/device_set.h"
 #include "runtime/devices/os.h"
 #include "runtime/devices/thread_pool.h"
 #include "runtime/experts/look_ahead.h"
@@ -100,7 +102,7 @@ class Planner {
       : program_(program),
         options_(options),
         budget_(budget),
-        sizing_(program, options, threads),
+        sizing_(program, options, threads, budget),
         devices_(std::ssize(program.gpus) + 1),
         asked_(options.memory > 0),
         bytes_(asked_ ? options.memory : budget.bytes),
@@ -334,6 +336,23 @@ class Planner {
 
 }  // namespace
 
+BorrowedWeights CommonWeights(const Program& drafter, const Program& target) {
+  const absl::StatusOr<std::vector<int64_t>> hosts = HostDevices(drafter, target);
+  if (!hosts.ok()) return {};  // Planning names the cause.
+  const auto form = [](const Weight& w) {
+    return std::tie(w.source, w.rows, w.source_bytes, w.bytes, w.format, w.panel, w.streamed);
+  };
+  BorrowedWeights common;
+  for (size_t i = 0; i < drafter.weights.size(); ++i) {
+    const Weight& own = drafter.weights[i];
+    const auto same = std::ranges::find_if(target.weights, [&](const Weight& other) {
+      return form(other) == form(own) && other.device == hosts->at(own.device);
+    });
+    if (same != target.weights.end() && !own.streamed) common[i] = same - target.weights.begin();
+  }
+  return common;
+}
+
 Budget MeasureBudget(const std::filesystem::path& root) {
   const MemoryUse process = ReadMemoryUse(root);
   const ContainerLimits container = ReadContainerLimits(root);
@@ -359,6 +378,7 @@ Footprint::Memory Footprint::Total() const {
     total.state_bytes += device.state_bytes;
     total.snapshot_bytes += device.snapshot_bytes;
     total.slot_bytes += device.slot_bytes;
+    total.draft_bytes += device.draft_bytes;
   }
   return total;
 }
@@ -373,9 +393,28 @@ absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions
                                         const Budget& budget) {
   RETURN_IF_ERROR(CheckProgram(program));
   RETURN_IF_ERROR(CheckOptions(program, options));
+  if (budget.drafter) {
+    RETURN_IF_ERROR(WithContext(CheckProgram(*budget.drafter), "the drafter"));
+    RETURN_IF_ERROR(HostDevices(*budget.drafter, program).status());
+  }
   ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(options.threads));
   Footprint plan = {.threads = threads.count, .decisions = {threads.decision}};
   RETURN_IF_ERROR(Planner(program, options, budget, threads.count).Plan(plan));
+  return plan;
+}
+
+Footprint FootprintBeside(const Program& drafter, const BorrowedWeights& borrowed,
+                          const Footprint& target, const RunOptions& options) {
+  const Sizing sizing = Sizing::OfDrafter(drafter, options, target.threads, borrowed);
+  const Sizes sizes = sizing.Beside({target.context, target.chunk});
+  Footprint plan = {.threads = target.threads,
+                    .context = sizes.context,
+                    .chunk = sizes.chunk,
+                    .sweep_rows = sizes.chunk,
+                    .slots = std::vector<int64_t>(drafter.gpus.size() + 1)};
+  for (int64_t device = 0; device < std::ssize(plan.slots); ++device) {
+    plan.devices.push_back(sizing.MemoryOn(device, sizes));
+  }
   return plan;
 }
 

@@ -1,8 +1,10 @@
 // What a program will take, known before anything is loaded, and how it is fitted to a budget.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +14,13 @@
 #include "runtime/program.h"
 
 namespace lathe {
+
+// For some of a drafter's weights, by index: the target's weight that serves in its place.
+using BorrowedWeights = std::map<size_t, size_t>;
+
+// The weights that both programs load alike, from tensors of one name, for the same device. The
+// caller must know that equal names mean equal tensors.
+BorrowedWeights CommonWeights(const Program& drafter, const Program& target);
 
 // The memory that there is to plan with. The default has no limit but RunOptions::memory.
 struct Budget {
@@ -27,6 +36,12 @@ struct Budget {
   int64_t process_bytes = 0;  // Held apart from the engine: code, heap, tokenizer and drivers.
   int64_t peak_bytes = 0;     // The most that compiling and the rest of loading have held.
   std::vector<Gpu> gpus;      // For each of Program::gpus, or empty.
+
+  // What speculation takes of it: the most rows that one step leaves tentative, and a program for
+  // Engine::CreateBeside, which need only last for the call that gets this budget.
+  int64_t tentative_rows = 0;
+  const Program* drafter = nullptr;
+  BorrowedWeights borrowed;
 };
 
 // What the machine and the control group leave this process now, and what it holds. `root` is the
@@ -35,7 +50,9 @@ Budget MeasureBudget(const std::filesystem::path& root = "/");
 
 struct Footprint {
   struct Memory {
-    int64_t bytes() const { return weight_bytes + slot_bytes + kv_bytes + scratch_bytes; }
+    int64_t bytes() const {
+      return weight_bytes + slot_bytes + kv_bytes + scratch_bytes + draft_bytes;
+    }
 
     int64_t weight_bytes = 0;  // Without the experts that are streamed.
     int64_t kv_bytes = 0;      // One sequence at full context; pages are committed as it grows.
@@ -44,6 +61,7 @@ struct Footprint {
     int64_t state_bytes = 0;
     int64_t snapshot_bytes = 0;  // What each snapshot of a sequence may add.
     int64_t slot_bytes = 0;
+    int64_t draft_bytes = 0;  // All that a drafter's engine takes.
   };
   Memory Total() const;
 
@@ -81,5 +99,9 @@ int64_t ReservedContext(const RunOptions& options, int64_t max_context);
 // error is kResourceExhausted and gives the least that works.
 absl::StatusOr<Footprint> PlanFootprint(const Program& program, const RunOptions& options,
                                         const Budget& budget = {});
+
+// For a drafter's engine, beside a target's that has this footprint and these options.
+Footprint FootprintBeside(const Program& drafter, const BorrowedWeights& borrowed,
+                          const Footprint& target, const RunOptions& options);
 
 }  // namespace lathe

@@ -61,13 +61,14 @@ void KvCache::Release(Moment& moment) {
   moment.length = 0;
 }
 
-void KvCache::Begin(CachedSequence& sequence) {
+void KvCache::Begin(CachedSequence& sequence, bool tentative) {
   for (int64_t i = 0; ring_.used() && i < WindowPage(sequence.length); ++i) {
     ring_.Release(sequence.ring[i]);
   }
   states_.Release(sequence.start_state);
   sequence.start_state = Share(sequence.state);
   sequence.step_start = sequence.length;
+  sequence.tentative = tentative;
 }
 
 absl::Status KvCache::Reserve(CachedSequence& sequence, int64_t count) {
@@ -99,7 +100,8 @@ absl::Status KvCache::HandOver(const Chunk::Part& part, bool decode) {
 
 void KvCache::Advance(CachedSequence& sequence, int64_t end) {
   sequence.length = end;
-  for (int64_t i = PagesFor(sequence.step_start); ring_.used() && i < WindowPage(end); ++i) {
+  const bool forgets = ring_.used() && !sequence.tentative;
+  for (int64_t i = PagesFor(sequence.step_start); forgets && i < WindowPage(end); ++i) {
     ring_.Retire(sequence.ring[i]);
   }
   std::swap(sequence.state, sequence.next_state);
@@ -142,6 +144,16 @@ void KvCache::Truncate(CachedSequence& sequence, int64_t length) {
     states_.Release(sequence.start_state);
     sequence.step_start = 0;
   }
+}
+
+void KvCache::Rewind(CachedSequence& sequence, int64_t length) {
+  if (!states_.used() || length == sequence.step_start) return Truncate(sequence, length);
+  DropSnapshots(sequence, length);
+  KeepPositions(pages_, sequence.pages, length);
+  KeepPositions(ring_, sequence.ring, length);
+  states_.Release(sequence.state);
+  sequence.state = Share(sequence.start_state);
+  sequence.length = sequence.step_start;
 }
 
 void KvCache::Snapshot(CachedSequence& sequence) {

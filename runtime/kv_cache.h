@@ -23,6 +23,7 @@ struct CachedSequence : Moment {
   // Where the last step began. Its state and its window are kept until the next one begins.
   int64_t step_start = 0;
   Page* start_state = nullptr;
+  bool tentative = false;         // If that step was, so is the window of each of its rows.
   std::vector<Moment> snapshots;  // By length.
 };
 
@@ -36,7 +37,7 @@ class KvCache {
   // `context` only bounds how much is allocated at once.
   KvCache(const Program& program, DeviceSet& devices, int64_t context);
 
-  void Begin(CachedSequence& sequence);
+  void Begin(CachedSequence& sequence, bool tentative);
   // Gives the sequence pages of its own for its next `count` positions. A new page is zero.
   absl::Status Reserve(CachedSequence& sequence, int64_t count);
   // The same for its ring, up to the position `end`, and gives it a state to write.
@@ -50,6 +51,10 @@ class KvCache {
   CachedSequence Fork(const CachedSequence& sequence);
   // Goes back to `length`, or else to the nearest length below it whose ring and state are kept.
   void Truncate(CachedSequence& sequence, int64_t length);
+  // Keeps the positions of a tentative step up to `length`. With a state, the sequence is then at
+  // the step's start, and sweeps that write only the state must take it to `length` again.
+  void Rewind(CachedSequence& sequence, int64_t length);
+  bool has_state() const { return states_.used(); }
   // Keeps the present ring and state. One snapshot too many displaces the least useful.
   void Snapshot(CachedSequence& sequence);
   void DropSnapshots(CachedSequence& sequence, int64_t longer_than = 0);

@@ -40,6 +40,7 @@ absl::Status Lockstep::Run(const Phase& phase, std::span<const Chunk> sweep, Ope
   for (size_t chunk = 0; chunk < sweep.size(); ++chunk) {
     RETURN_IF_ERROR(RunChunk(chunk, next_, std::ssize(phase.launches)));
     ASSIGN_OR_RETURN(const std::byte* const results, workspace_.FetchResults());
+    RETURN_IF_ERROR(workspace_.FetchTaps(sweep[chunk]));
     RETURN_IF_ERROR(devices_.Wait());  // So a fault shows in the step that caused it.
     RETURN_IF_ERROR(deliver(sweep[chunk], results));
   }

@@ -51,6 +51,13 @@ inline bool ReadsTables(const Program& program, const Launch& launch) {
   });
 }
 
+inline bool TouchesState(const Program& program, const Launch& launch) {
+  return std::ranges::any_of(launch.bindings, [&](const Binding& binding) {
+    return binding.kind == Binding::Kind::kCache &&
+           program.caches[binding.value].pool == Pool::kState;
+  });
+}
+
 // Whether some cache of the pool is used on both sides of a place where a sweep's chunks wait for
 // one another, as when a layer reads an earlier one's keys. Its pages then serve one chunk only.
 inline bool CrossesWaves(const Program& program, Pool pool) {

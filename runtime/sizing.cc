@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/device_set.h"
 #include "runtime/devices/cpu_device.h"
 #include "runtime/experts/slot_cache.h"
 #include "runtime/packer.h"
@@ -36,11 +37,29 @@ int64_t ThreadScratchBytes(const Program& program) {
 
 }  // namespace
 
-Sizing::Sizing(const Program& program, const RunOptions& options, int threads)
+Sizing::Sizing(const Program& program, const RunOptions& options, int threads, const Budget& budget)
     : program_(program),
       limits_(program, options),
       threads_(threads),
-      layer_slots_(options.expert_slots) {}
+      layer_slots_(options.expert_slots),
+      tentative_rows_(budget.tentative_rows),
+      journal_(program) {
+  if (!budget.drafter) return;
+  drafter_ =
+      std::make_unique<Sizing>(OfDrafter(*budget.drafter, options, threads, budget.borrowed));
+  hosts_ = HostDevices(*budget.drafter, program).value_or(std::vector<int64_t>());
+}
+
+Sizing Sizing::OfDrafter(const Program& program, const RunOptions& options, int threads,
+                         const BorrowedWeights& borrowed) {
+  Sizing sizing(program, {.chunk = options.chunk}, threads);
+  sizing.borrowed_ = borrowed;
+  return sizing;
+}
+
+Sizes Sizing::Beside(const Sizes& target) const {
+  return {std::min(target.context, program_.max_context), target.chunk};
+}
 
 std::vector<int64_t> Sizing::FewestSlots() const {
   if (layer_slots_ > 0) return MostSlots();
@@ -82,6 +101,15 @@ int64_t Sizing::ArenaBytes(int64_t device, const Sizes& sizes) const {
   return row_bytes + score_bytes + result_bytes;
 }
 
+// Once all tentative rows are in as few chunks as they can be.
+int64_t Sizing::JournalBytes(int64_t device, const Sizes& sizes) const {
+  if (tentative_rows_ <= 1 || !journal_.LiesOn(device)) return 0;
+  const int64_t rows =
+      program_.phases_differ ? std::min(sizes.chunk, program_.decode_rows) : sizes.chunk;
+  return CappedProduct(journal_.Bytes(rows), tentative_rows_ / rows) +
+         journal_.Bytes(tentative_rows_ % rows);
+}
+
 int64_t Sizing::SlotsToLend(int64_t slots, int64_t chunk, int64_t row_bytes) const {
   if (layer_slots_ > 0 || slots <= kSweepSlots) return 0;
   const int64_t wanted = row_bytes - CappedProduct(program_.prefill.row_bytes, chunk);
@@ -99,7 +127,7 @@ int64_t Sizing::SweepBytes(int64_t device, const Sizes& sizes) const {
 
 int64_t Sizing::PoolBytes(Pool pool, int64_t device, const Sizes& sizes) const {
   const bool whole_sweep = sizes.sweep_rows > sizes.chunk && CrossesWaves(program_, pool);
-  const int64_t rows = whole_sweep ? sizes.sweep_rows : sizes.chunk;
+  const int64_t rows = std::max(whole_sweep ? sizes.sweep_rows : sizes.chunk, tentative_rows_);
   return CappedProduct(MostPages(pool, RingWindow(program_), sizes.context, rows),
                        PageBytes(program_, pool, device));
 }
@@ -119,7 +147,8 @@ int64_t Sizing::SlotBytes(int64_t device, int64_t slots) const {
 
 Footprint::Memory Sizing::MemoryOn(int64_t device, const Sizes& sizes) const {
   Footprint::Memory memory = {
-      .scratch_bytes = ArenaBytes(device, sizes) + SweepBytes(device, sizes),
+      .scratch_bytes =
+          ArenaBytes(device, sizes) + SweepBytes(device, sizes) + JournalBytes(device, sizes),
       .ring_bytes = PoolBytes(Pool::kRing, device, sizes),
       .state_bytes = PoolBytes(Pool::kState, device, sizes),
       .snapshot_bytes = CappedProduct(TouchedPages(RingWindow(program_), sizes.context),
@@ -128,9 +157,13 @@ Footprint::Memory Sizing::MemoryOn(int64_t device, const Sizes& sizes) const {
       .slot_bytes = sizes.streamed() ? SlotBytes(device, sizes.slots[device]) : 0};
   memory.kv_bytes = PoolBytes(Pool::kPages, device, sizes) + memory.ring_bytes + memory.state_bytes;
   if (device == 0) memory.scratch_bytes += threads_ * ThreadScratchBytes(program_);
-  for (const Weight& weight : program_.weights) {
+  for (size_t i = 0; i < program_.weights.size(); ++i) {
+    const Weight& weight = program_.weights[i];
     if (weight.device != device || (weight.streamed && sizes.streamed())) continue;
-    memory.weight_bytes += weight.bytes;
+    if (!borrowed_.contains(i)) memory.weight_bytes += weight.bytes;
+  }
+  if (const auto own = std::ranges::find(hosts_, device); own != hosts_.end()) {
+    memory.draft_bytes = drafter_->MemoryOn(own - hosts_.begin(), drafter_->Beside(sizes)).bytes();
   }
   return memory;
 }
@@ -154,18 +187,31 @@ int64_t Sizing::RoundingBytes(const Sizes& sizes) const {
 
 int64_t Sizing::GrowthBytes(const Sizes& sizes) const {
   return MemoryOn(0, sizes).kv_bytes + ArenaBytes(0, sizes) + SweepBytes(0, sizes) +
-         LogitBytes(sizes) + RoundingBytes(sizes);
+         JournalBytes(0, sizes) + LogitBytes(sizes) + RoundingBytes(sizes) +
+         (drafter_ ? drafter_->GrowthBytes(drafter_->Beside(sizes)) : 0);
 }
 
-int64_t Sizing::BufferBytes(const Sizes& sizes) const {
+int64_t Sizing::LoadingBytes() const {
   int64_t slice_bytes = 0;
   for (const Weight& weight : program_.weights) {
     slice_bytes = std::max({slice_bytes, weight.source_bytes, weight.bytes});
   }
-  const int64_t loading = kLoadingCopies * std::min(slice_bytes, Packer::kSliceBytes);
-  // Loading is over before these are taken.
+  return kLoadingCopies * std::min(slice_bytes, Packer::kSliceBytes);
+}
+
+// Beside the arenas, the host holds a chunk's taps or features twice: as they cross, and in the
+// caller's hands.
+int64_t Sizing::RunningBytes(const Sizes& sizes) const {
+  const int64_t ports = 2 * (program_.tap_width() + program_.feature_width()) * sizeof(float);
+  return LogitBytes(sizes) + RoundingBytes(sizes) + CappedProduct(ports, sizes.chunk) +
+         CappedProduct(program_.vocabulary, kSamplingBytes);
+}
+
+int64_t Sizing::BufferBytes(const Sizes& sizes) const {
+  // Loading is over before the first step.
+  const int64_t loading = std::max(LoadingBytes(), drafter_ ? drafter_->LoadingBytes() : 0);
   const int64_t running =
-      LogitBytes(sizes) + RoundingBytes(sizes) + CappedProduct(program_.vocabulary, kSamplingBytes);
+      RunningBytes(sizes) + (drafter_ ? drafter_->RunningBytes(drafter_->Beside(sizes)) : 0);
   return std::max(loading, running) + (sizes.streamed() ? SlotCache::ReaderBytes(program_) : 0) +
          kSundryBytes + threads_ * kStackBytes;
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "runtime/chunk.h"
 #include "runtime/footprint.h"
+#include "runtime/journal.h"
 
 namespace lathe {
 
@@ -21,7 +23,12 @@ struct Sizes {
 
 class Sizing {
  public:
-  Sizing(const Program& program, const RunOptions& options, int threads);
+  Sizing(const Program& program, const RunOptions& options, int threads, const Budget& budget = {});
+  // `options` are the target's.
+  static Sizing OfDrafter(const Program& program, const RunOptions& options, int threads,
+                          const BorrowedWeights& borrowed);
+  // A drafter's sizes, from its target's.
+  Sizes Beside(const Sizes& target) const;
 
   const ChunkLimits& limits() const { return limits_; }
 
@@ -34,23 +41,32 @@ class Sizing {
   int64_t SlotsToLend(int64_t slots, int64_t chunk, int64_t row_bytes) const;
 
   Footprint::Memory MemoryOn(int64_t device, const Sizes& sizes) const;
-  // The most that steps of one sequence allocate on the CPU, with all that is rounded up.
+  // The most that steps of one sequence allocate on the CPU, a drafter's too, with all that is
+  // rounded up.
   int64_t GrowthBytes(const Sizes& sizes) const;
   // Main memory beyond MemoryOn(0).
   int64_t BufferBytes(const Sizes& sizes) const;
 
  private:
   int64_t ArenaBytes(int64_t device, const Sizes& sizes) const;
+  int64_t JournalBytes(int64_t device, const Sizes& sizes) const;
   int64_t SweepBytes(int64_t device, const Sizes& sizes) const;
   int64_t PoolBytes(Pool pool, int64_t device, const Sizes& sizes) const;
   int64_t SlotBytes(int64_t device, int64_t slots) const;
   int64_t LogitBytes(const Sizes& sizes) const;
   int64_t RoundingBytes(const Sizes& sizes) const;
+  int64_t LoadingBytes() const;
+  int64_t RunningBytes(const Sizes& sizes) const;
 
   const Program& program_;
   ChunkLimits limits_;
   int threads_;
   int64_t layer_slots_;  // Zero if the layers share theirs.
+  int64_t tentative_rows_;
+  Journal journal_;
+  BorrowedWeights borrowed_;
+  std::unique_ptr<const Sizing> drafter_;
+  std::vector<int64_t> hosts_;  // Of the drafter's devices.
 };
 
 }  // namespace lathe

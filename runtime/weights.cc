@@ -109,6 +109,7 @@ absl::Status CheckSources(const Program& program, const WeightSources& sources) 
                    sources.slices.size(), "; compile it for this model");
   }
   for (size_t i = 0; i < program.weights.size(); ++i) {
+    if (sources.borrowed.contains(i)) continue;
     const Weight& weight = program.weights[i];
     int64_t expected = sources.loaded ? weight.bytes : weight.source_bytes;
     if (const auto apart = sources.strides.find(i); apart != sources.strides.end()) {
@@ -136,7 +137,7 @@ absl::StatusOr<LoadedWeights> LoadWeights(const Program& program, const WeightSo
   std::vector<std::vector<size_t>> moved(devices.size());
   for (size_t i = 0; i < program.weights.size(); ++i) {
     const Weight& weight = program.weights[i];
-    if (streaming && weight.streamed) continue;
+    if ((streaming && weight.streamed) || sources.borrowed.contains(i)) continue;
     if (!streaming) {
       for (const FileSlice& matrix : InPlace(program, sources, i)) {
         matrices[i].push_back(AddressOf(matrix.bytes.data()));

@@ -32,6 +32,7 @@ struct LoadedWeights {
 
 // Fills as few allocations as each device allows, in the program's order, letting go of the sources
 // as it goes. The CPU's weights that are in one piece and need no packing stay where they lie.
+// Borrowed weights are left without an address.
 //
 // With kStreamed, the tables are left null for a SlotCache, and no weight stays in its file: reads
 // could push it out of memory, and a change to the file would go unnoticed.

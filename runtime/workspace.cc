@@ -36,6 +36,7 @@ Workspace::Workspace(const Program& program, DeviceSet& devices,
       devices_(devices),
       weights_(weights),
       has_ring_(RingWindow(program) > 0),
+      journal_(program),
       arenas_(devices.size()),
       lanes_(1) {
   for (const Phase* phase : PhasesOf(program)) phase_devices_.emplace_back(program, *phase);
@@ -84,7 +85,8 @@ absl::Status Workspace::Reserve(const Phase& phase, std::span<const Chunk> sweep
                  .result_rows = every_row ? chunk.rows() : std::ssize(chunk.wanted),
                  .span = chunk.span,
                  .row_start = RoundUp(row_bytes, kGpuAlignment),
-                 .input_start = RoundUp(input_bytes, kGpuAlignment)};
+                 .input_start = RoundUp(input_bytes, kGpuAlignment),
+                 .journal = chunk.journal};
     // Decode writes every row's results, even if none is wanted.
     const ChunkBuffers needs(program_, phase, chunk.rows(), chunk.span, Rows(prefill));
     own.capacity = needs.capacity;
@@ -123,11 +125,42 @@ absl::Status Workspace::Reserve(const Phase& phase, std::span<const Chunk> sweep
   return absl::OkStatus();
 }
 
+absl::Status Workspace::ReserveJournal(std::span<Chunk> chunks,
+                                       absl::FunctionRef<void()> before_moving) {
+  int64_t bytes = 0;
+  for (Chunk& chunk : chunks) {
+    if (!chunk.journaled) continue;
+    chunk.journal = {.start = bytes, .capacity = RoundUp(chunk.rows(), program_.row_multiple)};
+    bytes += journal_.Bytes(chunk.rows());
+  }
+  for (int64_t device = 0; device < devices_.size(); ++device) {
+    Buffer& arena = arenas_[device].journal;
+    if (!journal_.LiesOn(device) || bytes <= arena.bytes()) continue;
+    if (device > 0) before_moving();
+    arena = {};
+    ASSIGN_OR_RETURN(arena, Buffer::Allocate(devices_[device], bytes,
+                                             {"rolling back drafts", "pass fewer --draft-tokens"}));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Workspace::Upload(const Chunk& chunk) {
   for (int64_t device = 0; device < devices_.size(); ++device) {
     if (phase_devices().used[device]) RETURN_IF_ERROR(UploadInputs(device, chunk));
   }
+  if (chunk.journal.replays) return absl::OkStatus();
+  for (const Port& port : shape().phase->features) RETURN_IF_ERROR(UploadFeatures(port, chunk));
   return absl::OkStatus();
+}
+
+absl::Status Workspace::UploadFeatures(const Port& port, const Chunk& chunk) {
+  const int64_t stride = port.stride / 4;
+  floats_.assign(chunk.rows() * stride, 0);
+  for (int64_t row = 0; row < chunk.rows(); ++row) {
+    if (chunk.features[row]) std::copy_n(chunk.features[row], port.width, &floats_[row * stride]);
+  }
+  return devices_[port.device].Upload(ResolveRows(port.device, port.offset),
+                                      std::as_bytes(std::span(floats_)));
 }
 
 absl::Status Workspace::Prepare(const Phase& phase, const Chunk& chunk,
@@ -187,11 +220,20 @@ void Workspace::PutRows(int64_t device, const Chunk& chunk, int64_t start, int64
   }
 }
 
+DeviceAddress Workspace::ResolveRows(int64_t device, const int64_t& offset) const {
+  const JournalPlace& place = shape().journal;
+  if (const Journal::Buffer* buffer = place.capacity > 0 ? journal_.Find(offset) : nullptr) {
+    return arenas_[device].journal.address() + place.start + buffer->offset * place.capacity +
+           place.first_row * buffer->stride;
+  }
+  return arenas_[device].rows.address() + shape().row_start + offset * lane().capacity;
+}
+
 DeviceAddress Workspace::Resolve(int64_t device, const Binding& binding) const {
   const Arenas& arenas = arenas_[device];
   switch (binding.kind) {
     case Binding::Kind::kRows:
-      return arenas.rows.address() + shape().row_start + binding.value * lane().capacity;
+      return ResolveRows(device, binding.value);
     case Binding::Kind::kScores:
       return arenas.scores.address() + binding.value * lane().capacity * shape().span;
     case Binding::Kind::kWeight:
@@ -235,11 +277,11 @@ absl::Status Workspace::AppendIds(const Launch& launch, const Binding& binding,
   if (rows == 0) return absl::OkStatus();
   const int64_t device = program_.kernels[launch.kernel].device;
   const int64_t stride = binding.stride / 4;
-  ids_.resize((rows - 1) * stride + layer.used);
-  RETURN_IF_ERROR(
-      devices_[device].Download(std::as_writable_bytes(std::span(ids_)), Resolve(device, binding)));
+  floats_.resize((rows - 1) * stride + layer.used);
+  RETURN_IF_ERROR(devices_[device].Download(std::as_writable_bytes(std::span(floats_)),
+                                            Resolve(device, binding)));
   for (int64_t row = 0; row < rows; ++row) {
-    for (const float id : std::span(ids_).subspan(row * stride, layer.used)) {
+    for (const float id : std::span(floats_).subspan(row * stride, layer.used)) {
       ids.push_back(static_cast<int32_t>(ExpertId(id, layer.experts)));
     }
   }
@@ -254,6 +296,23 @@ absl::StatusOr<const std::byte*> Workspace::FetchResults() {
                                   shape().result_rows * ResultRowBytes(program_, *shape().phase)));
   }
   return PointerTo(host);
+}
+
+absl::Status Workspace::FetchTaps(const Chunk& chunk) {
+  if (std::ranges::count(chunk.taps, nullptr) == chunk.rows()) return absl::OkStatus();
+  int64_t column = 0;
+  for (const Port& port : shape().phase->taps) {
+    const int64_t stride = port.stride / 4;
+    floats_.resize(chunk.rows() * stride);
+    RETURN_IF_ERROR(devices_[port.device].Download(std::as_writable_bytes(std::span(floats_)),
+                                                   ResolveRows(port.device, port.offset)));
+    for (int64_t row = 0; row < chunk.rows(); ++row) {
+      if (chunk.taps[row])
+        std::copy_n(&floats_[row * stride], port.width, chunk.taps[row] + column);
+    }
+    column += port.width;
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace lathe

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/chunk.h"
 #include "runtime/device_set.h"
+#include "runtime/journal.h"
 #include "runtime/memory.h"
 #include "runtime/phase.h"
 
@@ -33,6 +34,7 @@ struct ChunkShape {
   int64_t span = 0;
   int64_t row_start = 0;  // Where the chunk's own parts of the arenas begin, in a sweep.
   int64_t input_start = 0;
+  JournalPlace journal;
 };
 
 class Workspace {
@@ -44,10 +46,13 @@ class Workspace {
   // needed. `before_moving` is called before one is freed.
   absl::Status Reserve(const Phase& phase, std::span<const Chunk> sweep,
                        absl::FunctionRef<void()> before_moving);
+  // Likewise gives the journaled ones among a step's chunks their places. What they write there
+  // lasts until the next call.
+  absl::Status ReserveJournal(std::span<Chunk> chunks, absl::FunctionRef<void()> before_moving);
   void FreeCpuRows() { arenas_[0].rows = {}; }
   void Select(size_t chunk) { selected_ = chunk; }
-  // Gives each of the phase's devices the selected chunk's inputs in one upload. The page tables
-  // are those that its sequences have now.
+  // Gives each of the phase's devices the selected chunk's inputs in one upload, and its features
+  // in another. The page tables are those that its sequences have now.
   absl::Status Upload(const Chunk& chunk);
   // All three, for a chunk on its own.
   absl::Status Prepare(const Phase& phase, const Chunk& chunk,
@@ -59,7 +64,9 @@ class Workspace {
   int64_t RowsOf(const Launch& launch) const { return Rows(launch.wanted_rows); }
   // Prefill's wanted rows alone, which is what its launches on those see.
   const Chunk& wanted() const { return lane().wanted; }
+  // In a journaled chunk, these two take the program's own binding or offset. See Journal::Find.
   DeviceAddress Resolve(int64_t device, const Binding& binding) const;
+  DeviceAddress ResolveRows(int64_t device, const int64_t& offset) const;
   // Reuses the dispatch's memory.
   void Bind(const Launch& launch, const LoadedKernel& kernel, size_t stage,
             Dispatch& dispatch) const;
@@ -68,6 +75,8 @@ class Workspace {
                          std::vector<int32_t>& ids);
   // The logits or choices, in the host's memory.
   absl::StatusOr<const std::byte*> FetchResults();
+  // For the rows that have a place for them.
+  absl::Status FetchTaps(const Chunk& chunk);
 
  private:
   struct Arenas {
@@ -75,6 +84,7 @@ class Workspace {
     Buffer rows;
     Buffer scores;
     Buffer results;
+    Buffer journal;
   };
 
   // One chunk of the sweep.
@@ -91,6 +101,7 @@ class Workspace {
   int64_t AllListBytes() const;
   int64_t TableBytes() const;
   int64_t InputBytes(const Chunk& chunk) const;
+  absl::Status UploadFeatures(const Port& port, const Chunk& chunk);
   absl::Status UploadInputs(int64_t device, const Chunk& chunk);
   // Writes the rows' lists at `start`, and their page tables at `table`, which it moves on.
   void PutRows(int64_t device, const Chunk& chunk, int64_t start, int64_t& table);
@@ -100,12 +111,13 @@ class Workspace {
   DeviceSet& devices_;
   std::span<const DeviceAddress> weights_;
   bool has_ring_;
+  Journal journal_;
   std::vector<PhaseDevices> phase_devices_;  // In the order of PhasesOf.
   std::vector<Arenas> arenas_;
   std::vector<Lane> lanes_;
   size_t selected_ = 0;
   std::vector<std::byte> inputs_;
-  std::vector<float> ids_;
+  std::vector<float> floats_;  // On their way to or from a device.
 };
 
 }  // namespace lathe

@@ -34,33 +34,42 @@ DeviceInfo CpuDevice::Describe() {
 absl::StatusOr<std::unique_ptr<CpuDevice>> CpuDevice::Open(std::string_view code, int threads,
                                                            int64_t memory) {
   auto device = std::make_unique<CpuDevice>();
-  DeviceInfo& info = device->info_ = Describe();
+  device->info_ = std::make_shared<DeviceInfo>(Describe());
+  DeviceInfo& info = *device->info_;
   info.total_bytes = info.free_bytes = info.max_allocation = memory;
   device->code_ = code;
   ASSIGN_OR_RETURN(device->pool_, ThreadPool::Create(threads));
   return device;
 }
 
+std::unique_ptr<CpuDevice> CpuDevice::Beside(std::string_view code) const {
+  auto device = std::make_unique<CpuDevice>();
+  device->info_ = info_;
+  device->code_ = code;
+  device->pool_ = pool_;
+  return device;
+}
+
 void CpuDevice::LimitGrowth(int64_t bytes) {
-  info_.total_bytes += bytes - info_.free_bytes;
-  info_.free_bytes = bytes;
+  info_->total_bytes += bytes - info_->free_bytes;
+  info_->free_bytes = bytes;
 }
 
 absl::StatusOr<DeviceAddress> CpuDevice::Allocate(int64_t bytes) {
-  if (bytes > info_.free_bytes) {
-    return absl::ResourceExhaustedError(Cat("the limit is ", info_.total_bytes >> 20, " MiB, and ",
-                                            (info_.total_bytes - info_.free_bytes) >> 20,
+  if (bytes > info_->free_bytes) {
+    return absl::ResourceExhaustedError(Cat("the limit is ", info_->total_bytes >> 20, " MiB, and ",
+                                            (info_->total_bytes - info_->free_bytes) >> 20,
                                             " MiB are in use"));
   }
   ASSIGN_OR_RETURN(Mapping memory, Mapping::ForData(bytes));
   const DeviceAddress address = AddressOf(memory.data());
   blocks_[address] = {std::move(memory), bytes};
-  info_.free_bytes -= bytes;
+  info_->free_bytes -= bytes;
   return address;
 }
 
 void CpuDevice::Free(DeviceAddress allocation) {
-  if (const auto block = blocks_.extract(allocation)) info_.free_bytes += block.mapped().bytes;
+  if (const auto block = blocks_.extract(allocation)) info_->free_bytes += block.mapped().bytes;
 }
 
 absl::Status CpuDevice::Upload(DeviceAddress to, Bytes from) {

@@ -34,6 +34,9 @@ class CpuDevice final : public Device {
   static absl::StatusOr<std::unique_ptr<CpuDevice>> Open(std::string_view code, int threads,
                                                          int64_t memory = Describe().total_bytes);
 
+  // A device for other code, with the same threads and one limit on the memory of both.
+  std::unique_ptr<CpuDevice> Beside(std::string_view code) const;
+
   // Lets debuggers and profilers name the code's functions. Call it before the first Load.
   void Name(const Functions& functions) { functions_ = functions; }
 
@@ -43,7 +46,7 @@ class CpuDevice final : public Device {
   // What each thread takes for a stage.
   static int64_t ScratchBytes(const Stage& stage);
 
-  const DeviceInfo& info() const override { return info_; }
+  const DeviceInfo& info() const override { return *info_; }
   // The memory is zero, and costs nothing until it is touched.
   absl::StatusOr<DeviceAddress> Allocate(int64_t bytes) override;
   void Free(DeviceAddress allocation) override;
@@ -65,7 +68,7 @@ class CpuDevice final : public Device {
     int64_t bytes = 0;
   };
 
-  DeviceInfo info_;
+  std::shared_ptr<DeviceInfo> info_;
   std::string_view code_;
   Functions functions_;
   Mapping executable_;
@@ -73,7 +76,7 @@ class CpuDevice final : public Device {
   Mapping scratch_;
   int64_t scratch_stride_ = 0;
   absl::flat_hash_map<DeviceAddress, Block> blocks_;
-  std::unique_ptr<ThreadPool> pool_;
+  std::shared_ptr<ThreadPool> pool_;
 };
 
 }  // namespace lathe

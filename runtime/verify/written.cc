@@ -15,7 +15,7 @@ using enum Binding::Kind;
 int64_t DeviceOf(const WatchedLaunch& at) { return at.program.kernels[at.launch.kernel].device; }
 
 std::vector<DeviceAddress> PagesOf(const WatchedLaunch& at, const Binding& binding) {
-  const auto [sequence, begin, end] = at.chunk.parts.front();
+  const auto [sequence, begin, end, extension] = at.chunk.parts.front();
   const Pool pool = at.program.caches[binding.value].pool;
   const auto address = [&](const Page* page) {
     return page->addresses[DeviceOf(at)] + at.workspace.Resolve(DeviceOf(at), binding);

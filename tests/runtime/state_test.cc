@@ -128,7 +128,7 @@ class StateTest : public ::testing::Test {
     return engine_->Length(sequence_);
   }
 
-  // Steps, forks, snapshots, truncations and failures at random, over three sequences.
+  // Steps, commits, forks, snapshots, truncations and failures at random, over three sequences.
   void Wander(int turns = 250, size_t longest_step = 250) {
     std::minstd_rand random(7);
     std::array<SequenceId, 3> ids = {sequence_, engine_->NewSequence(), engine_->NewSequence()};
@@ -154,13 +154,20 @@ class StateTest : public ::testing::Test {
                             SomeTokens(1 + random() % 3, turn)};
         if (fails) added[1].back() = kPoisonToken;
         const std::array wholes = {Join(texts[a], added[0]), Join(texts[b], added[1])};
-        const absl::Status status = engine_->Step(
-            {{{ids[a], added[0], 1, random() % 2 == 0}, {ids[b], added[1], 1, random() % 2 == 0}}},
-            [&](size_t i, int64_t, std::span<const float> row) {
-              EXPECT_EQ(Logits(row.begin(), row.end()), ToyLogits(wholes[i]));
-            });
+        const bool tentative = action == 4 || action == 5;
+        const absl::Status status =
+            engine_->Step({{{ids[a], added[0], 1, random() % 2 == 0, tentative},
+                            {ids[b], added[1], 1, random() % 2 == 0}}},
+                          [&](size_t i, int64_t, std::span<const float> row) {
+                            EXPECT_EQ(Logits(row.begin(), row.end()), ToyLogits(wholes[i]));
+                          });
         ASSERT_EQ(status.ok(), !fails) << status;
         if (!fails) std::tie(texts[a], texts[b]) = std::tie(wholes[0], wholes[1]);
+        if (tentative) {
+          const size_t kept = random() % (added[0].size() + 1);
+          ASSERT_OK(engine_->Commit(ids[a], kept));
+          texts[a].resize(texts[a].size() - added[0].size() + kept);
+        }
       }
       for (size_t i = 0; i < 3; ++i) {
         ASSERT_EQ(engine_->Length(ids[i]), std::ssize(texts[i])) << "turn " << turn;
