@@ -1,5 +1,5 @@
-lathe_library(lathe_model SOURCES artifact_source.cc device_choice.cc evaluation.cc generate.cc
-              int6_report.cc model*.cc precision.cc text_file.cc
+lathe_library(lathe_model SOURCES artifact_source.cc device_choice.cc drafter_*.cc evaluation.cc
+              generat*.cc int6_report.cc model*.cc precision.cc text_file.cc
               DEPS lathe_runtime lathe_generation)
 if(LATHE_COMPILER)
   lathe_library(lathe_driver MLIR SOURCES driver*.cc

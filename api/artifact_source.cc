@@ -47,8 +47,9 @@ auto Merit(const CompiledModel& model) {
 
 class ArtifactSource : public ModelSource {
  public:
-  ArtifactSource(const fs::path& path, const LoadOptions& options, Artifact artifact)
-      : ModelSource(path, options), artifact_(std::move(artifact)) {}
+  ArtifactSource(const fs::path& path, const LoadOptions& options, Artifact artifact,
+                 SourceOpener open)
+      : ModelSource(path, options), artifact_(std::move(artifact)), open_(open) {}
 
   bool compiled() const override { return true; }
   std::span<const Variant> variants() const override { return artifact_.variants; }
@@ -57,7 +58,8 @@ class ArtifactSource : public ModelSource {
     return Targets().find(ApiName(api)) != std::string::npos;
   }
 
-  absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
+  absl::StatusOr<CompiledModel> Compile(const Route& route,
+                                        std::span<const int64_t> /*taps*/) const override {
     const auto seated = [&](const auto& target) { return Seat(target.program, route).has_value(); };
     if (!route.Gpus().empty() && std::ranges::none_of(artifact_.targets, seated)) {
       return NoCodeFor(route);
@@ -90,6 +92,39 @@ class ArtifactSource : public ModelSource {
     absl::StatusOr<TextAssets> assets = ParseTextAssets(AsText(artifact_.text_assets.bytes));
     RETURN_IF_ERROR(WithContext(assets.status(), path()));
     return assets;
+  }
+
+  absl::StatusOr<int64_t> ReadVocabulary() const override {
+    return artifact_.targets[0].program.vocabulary;
+  }
+
+  absl::StatusOr<DrafterSource> FindDrafter(const DrafterRequest& request) const override {
+    const bool given = !request.path.empty();
+    if (request.kind == DraftKind::kModel && given) return OpenDraftModel(request.path, open_);
+    const std::string& stored = artifact_.drafter;
+    if (given) {
+      return Invalid(
+          path(), " is already compiled, and this drafter must be compiled with its ", "model; ",
+          stored == DraftName(request.kind) ? "drop the path to use the one that it holds, or "
+                                            : "",
+          "give it to `lathe compile` with the original model");
+    }
+    if (request.kind == DraftKind::kAuto && stored.empty()) {
+      return DrafterSource{.kind = DraftKind::kNgram, .why = "the artifact holds no drafter"};
+    }
+    if (request.kind != DraftKind::kAuto && stored != DraftName(request.kind)) {
+      return Invalid(path(), " holds ", stored.empty() ? "no drafter" : "the drafter " + stored,
+                     "; give this --draft to `lathe compile` with the original model");
+    }
+    const absl::StatusOr<DrafterRequest> held = DrafterRequest::Parse(stored);
+    if (!held.ok() || held->kind < DraftKind::kMtp) {
+      return absl::FailedPreconditionError(Cat(path(), " holds an unknown kind of drafter, \"",
+                                               stored, "\"; upgrade lathe, or pass --draft ngram"));
+    }
+    return DrafterSource{.kind = held->kind,
+                         .why = "the artifact holds it",
+                         .source = std::make_shared<ArtifactSource>(
+                             path(), DrafterOptions(), Artifact{artifact_.drafter_targets}, open_)};
   }
 
  private:
@@ -125,6 +160,7 @@ class ArtifactSource : public ModelSource {
   }
 
   Artifact artifact_;
+  SourceOpener open_;
 };
 
 // The first option that asks for other code than the default, or null.
@@ -148,7 +184,8 @@ const char* ChangedOption(const CompileOptions& options) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<ModelSource>> OpenArtifactSource(const fs::path& path,
-                                                                const LoadOptions& options) {
+                                                                const LoadOptions& options,
+                                                                SourceOpener open) {
   if (std::error_code error; fs::is_directory(path, error)) {
     return Invalid(path, " is a folder and not an artifact; make one with `lathe compile`");
   }
@@ -158,7 +195,12 @@ absl::StatusOr<std::shared_ptr<ModelSource>> OpenArtifactSource(const fs::path& 
                    " cannot change it; leave that out, or give it to `lathe compile` with the "
                    "original model");
   }
-  return std::make_shared<ArtifactSource>(path, options, std::move(artifact));
+  if (open == nullptr) {
+    open = [](std::string_view other, const LoadOptions& with) {
+      return OpenArtifactSource(other, with);
+    };
+  }
+  return std::make_shared<ArtifactSource>(path, options, std::move(artifact), open);
 }
 
 }  // namespace lathe

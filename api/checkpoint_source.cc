@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "api/stored_matrix.h"
+#include "frontends/dflash.h"
 #include "frontends/hub/hub.h"
+#include "frontends/mtp.h"
 #include "runtime/artifact.h"
 #include "runtime/compile_cache.h"
 #include "runtime/devices/cpu_features.h"
@@ -22,8 +24,10 @@ class CheckpointSource : public ModelSource {
 
   // A model that fits is compiled with no limit, so that its program does not depend on free
   // memory.
-  absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*this));
+  absl::StatusOr<CompiledModel> Compile(const Route& route,
+                                        std::span<const int64_t> taps) const override {
+    ASSIGN_OR_RETURN(Checkpoint checkpoint, ReadCheckpoint(*this));
+    checkpoint.taps.assign(taps.begin(), taps.end());
     ASSIGN_OR_RETURN(Goal goal, Goal::ForRoute(route, options().compile));
     CompiledModel model = {.gpus = route.Gpus()};
     ASSIGN_OR_RETURN(model.program, CompileOrReuse(*this, checkpoint, goal));
@@ -50,10 +54,26 @@ class CheckpointSource : public ModelSource {
     return given && given->container.empty() ? TextAssets() : ReadTextAssets(path());
   }
 
+  absl::StatusOr<int64_t> ReadVocabulary() const override {
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadStoredCheckpoint(*this));
+    return checkpoint.config.vocabulary;
+  }
+
+  absl::StatusOr<DrafterSource> FindDrafter(const DrafterRequest& request) const override {
+    ASSIGN_OR_RETURN(const Checkpoint stored, ReadStoredCheckpoint(*this));
+    // A refusal comes before the minutes that quantizing may take.
+    ASSIGN_OR_RETURN(DrafterSource found, DrafterFor(*this, stored, request));
+    just_read = stored;
+    if (!found.source || !found.borrows() || options().compile.quantize.empty()) return found;
+    ASSIGN_OR_RETURN(const Checkpoint smaller, ReadCheckpoint(*this));
+    return DrafterFor(*this, smaller, request);
+  }
+
   void Shrink() const override { ReleaseCompiler(); }
 
   std::optional<Checkpoint> given;  // In place of what the path holds.
   mutable std::optional<Checkpoint> quantized;
+  mutable std::optional<Checkpoint> just_read;  // Spares the next reader the parsing.
 };
 
 absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
@@ -61,8 +81,24 @@ absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
   ASSIGN_OR_RETURN(const std::filesystem::path path,
                    ResolveModel(model, {.weights = weights, .progress = options.on_download}));
   // By name too, so that one whose first bytes are damaged is reported as an artifact.
-  if (IsArtifact(path) || path.extension() == ".lathe") return OpenArtifactSource(path, options);
+  if (IsArtifact(path) || path.extension() == ".lathe")
+    return OpenArtifactSource(path, options, OpenSource);
   return std::make_shared<CheckpointSource>(path, options);
+}
+
+// The checkpoint of a drafter that reads the target's hidden states.
+absl::StatusOr<Checkpoint> ReadHead(const ModelSource& source, const Checkpoint& target,
+                                    const DrafterRequest& request) {
+  const LoadOptions& options = source.options();
+  if (options.compile.ir || target.equations) {
+    return Invalid("it reads hidden states that only the model's own graph gives, and not ",
+                   options.compile.ir ? "a dump (--ir)" : "one of the graph API",
+                   "; use ngram or a draft model");
+  }
+  if (request.kind != DraftKind::kDFlash) return MtpCheckpoint(target);
+  ASSIGN_OR_RETURN(const std::filesystem::path path,
+                   ResolveModel(request.path, {.progress = options.on_download, .raw = true}));
+  return OpenDFlash(path, target);
 }
 
 }  // namespace
@@ -87,7 +123,9 @@ absl::StatusOr<Checkpoint> ReadStoredCheckpoint(const ModelSource& source, bool 
   if (source.compiled()) {
     return Invalid(source.path(), " is already compiled and holds no IR; give the original model");
   }
-  if (const auto& given = static_cast<const CheckpointSource&>(source).given) return *given;
+  const auto& files = static_cast<const CheckpointSource&>(source);
+  if (files.given) return *files.given;
+  if (files.just_read) return *std::exchange(files.just_read, std::nullopt);
   const bool alone = IsConfigAlone(source.path());
   if (alone && !shapes_only && std::filesystem::is_regular_file(source.path())) {
     return Invalid(source.path(), " is a config and has no weights; give the model's folder");
@@ -142,6 +180,41 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes
     quantized = std::move(result.checkpoint);
   }
   return *quantized;
+}
+
+absl::StatusOr<DrafterSource> DrafterFor(const ModelSource& source, const Checkpoint& target,
+                                         const DrafterRequest& request) {
+  const bool automatic = request.kind == DraftKind::kAuto;
+  const DraftKind kind = automatic ? DraftKind::kMtp : request.kind;
+  if (automatic && !HasMtpHead(target)) {
+    return DrafterSource{.kind = DraftKind::kNgram,
+                         .why = "the checkpoint has no multi-token-prediction head"};
+  }
+  if (kind != DraftKind::kMtp && request.path.empty()) {
+    return Invalid("only an artifact holds such a drafter; give its path, as ", DraftName(kind),
+                   ":PATH");
+  }
+  if (kind == DraftKind::kModel) return source.OpenDraftModel(request.path, OpenSource);
+
+  // It is rounded as the target is, so that they can share weights. What had to run the target has
+  // been done to those already.
+  LoadOptions options = source.DrafterOptions();
+  const CompileOptions& code = source.options().compile;
+  ASSIGN_OR_RETURN(const QuantizeRequest rounding, QuantizeRequest::Parse(code.quantize));
+  if (target.quantization.empty()) options.compile.quantize = rounding.format;
+  absl::StatusOr<Checkpoint> head = ReadHead(source, target, request);
+  // Its tensors are checked now, while `auto` can still leave the target without taps.
+  const absl::Status sound = head.ok() ? Compilation::Import(*head, {}).status() : head.status();
+  if (automatic && !sound.ok()) {
+    return DrafterSource{.kind = DraftKind::kNgram, .why = source.PassOver(kind, sound)};
+  }
+  RETURN_IF_ERROR(sound);
+  return DrafterSource{.kind = kind,
+                       .why = kind == DraftKind::kMtp
+                                  ? "the checkpoint has a multi-token-prediction head"
+                                  : Cat("from ", request.path),
+                       .source = SourceOf(*head, options),
+                       .taps = head->target_taps};
 }
 
 absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint) {

@@ -41,6 +41,9 @@ absl::StatusOr<Checkpoint> ReadStoredCheckpoint(const ModelSource& source,
 // `file_bytes` is as in QuantizeJob. A plain format is left to the pass, and to FindWeights.
 absl::StatusOr<Checkpoint> ReadCheckpoint(const ModelSource& source, bool shapes_only = false,
                                           const FileBytes& file_bytes = nullptr);
+// ModelSource::FindDrafter, for a form of the source's checkpoint.
+absl::StatusOr<DrafterSource> DrafterFor(const ModelSource& source, const Checkpoint& target,
+                                         const DrafterRequest& request);
 absl::StatusOr<WeightSources> FindWeights(const Program& program, const Checkpoint& checkpoint);
 
 // What one program is compiled for.

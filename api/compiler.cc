@@ -28,6 +28,11 @@ Checkpoint AsPacked(Checkpoint checkpoint, const Program& first) {
   return checkpoint;
 }
 
+Checkpoint WithTaps(Checkpoint checkpoint, const DrafterSource& drafter) {
+  checkpoint.taps = drafter.taps;
+  return checkpoint;
+}
+
 absl::StatusOr<std::vector<Program>> CompilePrograms(const ModelSource& source,
                                                      const Checkpoint& checkpoint,
                                                      std::span<const std::string> targets) {
@@ -78,11 +83,12 @@ absl::StatusOr<std::vector<std::string>> CudaTargets(const ModelSource& source,
   return cuda;
 }
 
-// `precisions` come from VariantsToStore.
+// `precisions` come from VariantsToStore. It adds to `targets` any that they need.
 absl::StatusOr<std::vector<ArtifactPart>> CompileVariants(const ModelSource& source,
                                                           const Checkpoint& original,
+                                                          const DrafterSource& drafter,
                                                           std::span<const std::string> precisions,
-                                                          std::vector<std::string> targets) {
+                                                          std::vector<std::string>& targets) {
   ASSIGN_OR_RETURN(std::vector<std::string> cuda, CudaTargets(source, original, targets));
   const bool chose_targets = targets.size() > 1 || NormalizeName(targets[0]) != "host";
   if (precisions.front() != kBf16 && chose_targets && cuda.size() < targets.size()) {
@@ -99,7 +105,8 @@ absl::StatusOr<std::vector<ArtifactPart>> CompileVariants(const ModelSource& sou
   std::vector<ArtifactPart> parts;
   for (const std::string& precision : precisions) {
     if (precision == kBf16) {
-      ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(source, original, targets));
+      ASSIGN_OR_RETURN(parts.emplace_back(),
+                       CompilePart(source, WithTaps(original, drafter), targets));
       parts.back().variant = Variant{precision, 0.0};
       const std::string& format = parts.back().programs[0].precision;
       if (IsFullPrecision(format)) continue;
@@ -110,11 +117,31 @@ absl::StatusOr<std::vector<ArtifactPart>> CompileVariants(const ModelSource& sou
     job.quantize = precision;
     ASSIGN_OR_RETURN(const Quantized pruned, Quantize(source, original, job));
     job.text = pruned.text;
-    ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(source, pruned.checkpoint, cuda));
+    ASSIGN_OR_RETURN(parts.emplace_back(),
+                     CompilePart(source, WithTaps(pruned.checkpoint, drafter), cuda));
     parts.back().variant =
         Variant{precision, pruned.kl, std::string(precision == kInt6Bridge ? kInt6Kernel : "")};
   }
   return parts;
+}
+
+// Adds the drafter's part after the model's, if it has a program. Without `weights`, the part is
+// good only for its size.
+absl::Status AddDrafter(const DrafterSource& drafter, std::span<const std::string> targets,
+                        bool weights, std::vector<ArtifactPart>& parts) {
+  if (!drafter.source) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(*drafter.source));
+  ArtifactPart part;
+  if (weights) {
+    ASSIGN_OR_RETURN(part, CompilePart(*drafter.source, checkpoint, targets));
+  } else {
+    ASSIGN_OR_RETURN(part.programs, CompilePrograms(*drafter.source, checkpoint, targets));
+  }
+  part.drafter = DraftName(drafter.kind);
+  if (drafter.borrows())
+    part.weights.borrowed = CommonWeights(part.programs[0], parts[0].programs[0]);
+  parts.push_back(std::move(part));
+  return absl::OkStatus();
 }
 
 // The target whose code a stage shows, if the user has asked for no GPU.
@@ -156,19 +183,37 @@ absl::Status CompileSource(const std::shared_ptr<ModelSource>& source,
   // A tokenizer that cannot be built must fail here, and not where the artifact is run.
   RETURN_IF_ERROR(WithContext(ModelText::Create(std::move(assets)).status(), source->path()));
 
+  // Its shared weights follow the form of the target's.
+  const auto drafter_for = [&](const Checkpoint& target) {
+    return source->ChooseDrafter(
+        [&](const DrafterRequest& request) { return DrafterFor(*source, target, request); });
+  };
+  // A refusal comes before the minutes that quantizing may take.
+  ASSIGN_OR_RETURN(const Checkpoint stored, ReadStoredCheckpoint(*source));
+  ASSIGN_OR_RETURN(DrafterSource drafter, drafter_for(stored));
+  if (drafter.source) RETURN_IF_ERROR(drafter.source->RefuseToOverwrite(artifact));
+
   const auto file_bytes = [&](const Checkpoint& trial) -> absl::StatusOr<int64_t> {
-    ArtifactPart part;
-    ASSIGN_OR_RETURN(part.programs, CompilePrograms(*source, trial, targets));
-    return ArtifactBytes({&part, 1}, text);
+    ASSIGN_OR_RETURN(const DrafterSource with, drafter_for(trial));
+    std::vector<ArtifactPart> parts(1);
+    ASSIGN_OR_RETURN(parts[0].programs, CompilePrograms(*source, WithTaps(trial, with), targets));
+    RETURN_IF_ERROR(AddDrafter(with, targets, /*weights=*/false, parts));
+    return ArtifactBytes(parts, text);
   };
   ASSIGN_OR_RETURN(const Checkpoint checkpoint,
                    ReadCheckpoint(*source, /*shapes_only=*/false, file_bytes));
+  if (!checkpoint.quantization.empty()) {
+    ASSIGN_OR_RETURN(drafter, drafter_for(checkpoint));
+  }
   std::vector<ArtifactPart> parts;
   if (precisions.empty()) {
-    ASSIGN_OR_RETURN(parts.emplace_back(), CompilePart(*source, checkpoint, targets));
+    ASSIGN_OR_RETURN(parts.emplace_back(),
+                     CompilePart(*source, WithTaps(checkpoint, drafter), targets));
   } else {
-    ASSIGN_OR_RETURN(parts, CompileVariants(*source, checkpoint, precisions, targets));
+    ASSIGN_OR_RETURN(parts, CompileVariants(*source, checkpoint, drafter, precisions, targets));
   }
+  RETURN_IF_ERROR(
+      WithContext(AddDrafter(drafter, targets, /*weights=*/true, parts), "the drafter (--draft)"));
   return WriteArtifact(artifact, parts, text, options.run.threads);
 }
 

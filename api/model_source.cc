@@ -76,13 +76,18 @@ absl::Status ModelSource::RefuseToOverwrite(const fs::path& output) const {
   return Invalid(output, " is one of the model's files; choose another name for the output");
 }
 
-absl::Status ModelSource::CheckMemory(const CompiledModel& model) const {
+absl::Status ModelSource::CheckMemory(const CompiledModel& model,
+                                      const CompiledModel* drafter) const {
   if (model.gpus.empty()) return absl::OkStatus();
   RunOptions run = options_.run;
   run.context = ReservedContext(run, model.program.max_context);
   run.memory = 0;
   Budget budget;
   if (compiled() || run.expert_slots > 0) budget.gpus = GpuBudgets(model.gpus);
+  if (drafter != nullptr) {
+    budget.drafter = &drafter->program;
+    budget.borrowed = drafter->weights.borrowed;
+  }
   ASSIGN_OR_RETURN(const Footprint footprint, PlanFootprint(model.program, run, budget));
   for (const Weight& weight : model.program.weights) {
     if (weight.device == 0 || (weight.streamed && footprint.streamed)) continue;
@@ -98,7 +103,8 @@ absl::Status ModelSource::CheckMemory(const CompiledModel& model) const {
     if (site.memory == 0 || bytes <= site.memory) continue;
     return absl::ResourceExhaustedError(
         Cat(DeviceName(site.device), " has ", site.memory >> 10, " KiB of memory to use, and with ",
-            run.context, " tokens (-c) the model needs ", CeilDiv(bytes, 1024), " KiB"));
+            run.context, " tokens (-c) the model ",
+            drafter != nullptr ? "and its drafter need " : "needs ", CeilDiv(bytes, 1024), " KiB"));
   }
   return absl::OkStatus();
 }

@@ -56,6 +56,9 @@ absl::StatusOr<ModelState> ModelState::Start(std::shared_ptr<ModelSource> source
   ASSIGN_OR_RETURN(state.choice_, DeviceChoice::Create(options.compile, options.run, [&](Api api) {
                      return source->Supports(api);
                    }));
+  const Stopwatch finding;
+  ASSIGN_OR_RETURN(state.draft_, DrafterChoice::Create(*source));
+  if (!source->compiled()) state.info.compile_seconds = finding.seconds();
   state.source_ = std::move(source);
   RETURN_IF_ERROR(state.Settle(weights));
   state.info.load_seconds = watch.seconds() - state.info.compile_seconds;
@@ -72,7 +75,10 @@ absl::StatusOr<Model> ModelState::Load(const std::shared_ptr<ModelSource>& sourc
   state.info.load_seconds = watch.seconds() - state.info.compile_seconds;
   source->FinishLoading();
   // An artifact's source holds all of its programs.
-  if (!state.choice_.has_next()) state.source_.reset();
+  if (!state.choice_.has_next()) {
+    state.draft_ = {};
+    state.source_.reset();
+  }
   return Model(std::make_shared<ModelState>(std::move(state)));
 }
 
@@ -105,15 +111,15 @@ absl::Status ModelState::TryRoute(bool weights) {
     if (!site.device.unusable.empty()) return absl::FailedPreconditionError(site.device.unusable);
   }
   const Stopwatch watch;
-  ASSIGN_OR_RETURN(CompiledModel model, source_->Compile(choice_.route()));
+  ASSIGN_OR_RETURN(CompiledModel model, draft_.Compile(choice_.route()));
   if (!source_->compiled()) info.compile_seconds += watch.seconds();
   const Program& program = model.program;
   const RunOptions& run = source_->options().run;
   if (const absl::Status host = CheckHost(program, model.weights); !host.ok()) {
     return absl::FailedPreconditionError(Cat(host.message(), ", or with --emulate"));
   }
-  const Budget budget = BudgetFor(model, weights);
-  ASSIGN_OR_RETURN(Footprint plan, PlanFootprint(program, run, budget));
+  Budget budget = BudgetFor(model, weights);
+  ASSIGN_OR_RETURN(Footprint plan, draft_.Plan(program, budget));
 
   const auto device = [&](const Phase& phase) {
     const int64_t gpu = DeviceOf(program, phase);
@@ -131,9 +137,14 @@ absl::Status ModelState::TryRoute(bool weights) {
   if (source_->options().strict) RETURN_IF_ERROR(source_->ReportFallbacks(decisions));
   if (weights) {
     ASSIGN_OR_RETURN(std::unique_ptr<Engine> started, StartEngine(std::move(model), run, budget));
+    ASSIGN_OR_RETURN(std::unique_ptr<Drafter> drafter, draft_.Start(*started));
     RETURN_IF_ERROR(CheckPeak(plan));
+    Append(decisions, draft_.Explain(drafter.get()));
+    Append(decisions, started->evidence());
+    speculator.Load(std::move(drafter), run.draft_tokens);
     engine = std::move(started);
-    Append(decisions, engine->evidence());
+  } else {
+    Append(decisions, draft_.Explain(nullptr));
   }
   info.vocabulary = vocabulary;
   info.context = plan.context;
@@ -175,6 +186,7 @@ absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
     if (status.ok() || std::ranges::any_of(choice_.route().Gpus(), &Site::named)) return status;
     RETURN_IF_ERROR(Reject(status));
     // The next route may need its memory. If none loads, the next call tries the last one again.
+    speculator.Load(nullptr, 0);
     engine.reset();
     cached_.clear();
     earlier_peak_ = ReadMemoryUse().peak_bytes;
@@ -224,18 +236,31 @@ absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) 
   return absl::OkStatus();
 }
 
+absl::Status ModelState::Commit(Sequence& sequence, int64_t rows, int64_t kept) {
+  sequence.tokens_.resize(sequence.length() - rows + kept);
+  sequence.generated_.resize(sequence.tokens_.size());
+  return WithFallback([&] {
+    // A new engine holds nothing, and will replay the tokens.
+    const auto cached = cached_.find(sequence.id_);
+    return cached == cached_.end() ? absl::OkStatus() : engine->Commit(cached->second, kept);
+  });
+}
+
 int64_t ModelState::Fork(int64_t sequence) {
   if (cached_.contains(sequence))
     cached_.emplace(next_sequence, engine->Fork(cached_.at(sequence)));
+  speculator.Fork(sequence, next_sequence);
   return next_sequence++;
 }
 
 void ModelState::Truncate(int64_t sequence, int64_t length) {
   if (cached_.contains(sequence)) engine->Truncate(cached_.at(sequence), length);
+  speculator.Truncate(sequence, length);
 }
 
 void ModelState::Drop(int64_t sequence) {
   if (const auto entry = cached_.extract(sequence)) engine->Drop(entry.mapped());
+  speculator.Drop(sequence);
 }
 
 absl::Status ModelState::CheckFits(std::string_view what, int64_t tokens) const {

@@ -8,10 +8,12 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "api/device_choice.h"
+#include "api/drafter_choice.h"
 #include "api/model_source.h"
 #include "api/model_text.h"
 #include "lathe/model.h"
 #include "runtime/engine.h"
+#include "runtime/generation/speculator.h"
 
 namespace lathe {
 
@@ -40,6 +42,9 @@ struct ModelState {
                                           Company company);
   // Reads the text while it compiles and loads the weights.
   static absl::StatusOr<Model> Load(const std::shared_ptr<ModelSource>& source);
+  // For a tool that needs both the engine and Generate.
+  static Model AsModel(std::shared_ptr<ModelState> state) { return Model(std::move(state)); }
+  static ModelState& Of(Model& model) { return *model.state_; }
 
   // Fails, with both counts, if `what` has more tokens than the context holds.
   absl::Status CheckFits(std::string_view what, int64_t tokens) const;
@@ -51,6 +56,8 @@ struct ModelState {
   // Extends the sequences through one of the engine's steps, with fallback.
   using Stepper = absl::FunctionRef<absl::Status(std::span<const Extension>)>;
   absl::Status Extend(std::span<const StepInput> batch, Stepper step);
+  // Keeps the first `kept` of the `rows` tokens that the last step left tentative.
+  absl::Status Commit(Sequence& sequence, int64_t rows, int64_t kept);
 
   // How many of its tokens the engine holds. Truncating or a fallback may have lost the others.
   int64_t Held(const Sequence& sequence) const;
@@ -61,6 +68,7 @@ struct ModelState {
   void Drop(int64_t sequence);
 
   std::unique_ptr<Engine> engine;  // Null after a fallback that failed.
+  Speculator speculator;           // Its drafter ends before the engine does.
   Outline outline;
   ModelText text;
   ModelInfo info;
@@ -78,6 +86,7 @@ struct ModelState {
 
   std::shared_ptr<ModelSource> source_;
   DeviceChoice choice_;
+  DrafterChoice draft_;
   Company company_;
   int64_t earlier_peak_ = 0;                         // Of the process, before this model.
   absl::flat_hash_map<int64_t, SequenceId> cached_;  // The ids that the present engine knows.

@@ -21,12 +21,17 @@ class WithoutTwins : public ModelSource {
   explicit WithoutTwins(std::shared_ptr<ModelSource> source)
       : ModelSource(source->path(), source->options()), source_(std::move(source)) {}
 
-  absl::StatusOr<CompiledModel> Compile(const Route& route) const override {
-    ASSIGN_OR_RETURN(CompiledModel model, source_->Compile(route));
+  absl::StatusOr<CompiledModel> Compile(const Route& route,
+                                        std::span<const int64_t> taps) const override {
+    ASSIGN_OR_RETURN(CompiledModel model, source_->Compile(route, taps));
     for (Kernel& kernel : model.program.kernels) kernel.twin.clear();
     return model;
   }
   absl::StatusOr<TextAssets> ReadAssets() const override { return source_->ReadAssets(); }
+  absl::StatusOr<int64_t> ReadVocabulary() const override { return source_->ReadVocabulary(); }
+  absl::StatusOr<DrafterSource> FindDrafter(const DrafterRequest& request) const override {
+    return source_->FindDrafter(request);
+  }
 
  private:
   std::shared_ptr<ModelSource> source_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <string>
 #include <utility>
 
@@ -28,8 +29,9 @@ constexpr int64_t kWeightAlignment = MappedFile::kBlockBytes;
 // Adds the table of variants. A file without them keeps the version that older releases read.
 constexpr uint64_t kVariantsVersion = 2;
 static_assert(kFormatVersion < kVariantsVersion);
-// Stores streamed weights expert by expert. Likewise only for a file that has some.
-constexpr uint64_t kExpertsVersion = 3;
+// Stores streamed weights expert by expert, and a drafter. Likewise only for a file that has
+// either.
+constexpr uint64_t kLatestVersion = 3;
 
 template <typename... Parts>
 absl::Status Damaged(const Parts&... cause) {
@@ -38,19 +40,28 @@ absl::Status Damaged(const Parts&... cause) {
 }
 
 uint64_t VersionFor(std::span<const ArtifactPart> parts) {
-  const auto streams = [](const ArtifactPart& part) {
-    return !part.programs[0].expert_layers.empty();
+  const auto needs_latest = [](const ArtifactPart& part) {
+    return !part.programs[0].expert_layers.empty() || !part.drafter.empty();
   };
-  if (std::ranges::any_of(parts, streams)) return kExpertsVersion;
+  if (std::ranges::any_of(parts, needs_latest)) return kLatestVersion;
   return parts[0].variant ? kVariantsVersion : kFormatVersion;
+}
+
+size_t ModelParts(std::span<const ArtifactPart> parts) {
+  return std::ranges::count(parts, std::string(), &ArtifactPart::drafter);
+}
+
+// Whether the weight has a place of its own among the part's plain ones.
+bool IsStoredPlainly(const ArtifactPart& part, size_t weight) {
+  return !part.programs[0].weights[weight].streamed && !part.weights.borrowed.contains(weight);
 }
 
 int64_t WeightBytes(std::span<const ArtifactPart> parts) {
   int64_t total = 0;
   for (const ArtifactPart& part : parts) {
     const Program& program = part.programs[0];
-    for (const Weight& weight : program.weights) {
-      if (!weight.streamed) total += RoundUp(weight.bytes, kAlignment);
+    for (size_t i = 0; i < program.weights.size(); ++i) {
+      if (IsStoredPlainly(part, i)) total += RoundUp(program.weights[i].bytes, kAlignment);
     }
     for (const ExpertLayer& layer : program.expert_layers) {
       total = RoundUp(total, kWeightAlignment) + layer.experts * ExpertLayout(program, layer).bytes;
@@ -83,9 +94,17 @@ std::string Contents(std::span<const ArtifactPart> parts, std::string_view text_
   std::string contents;
   AppendBlock(contents, text_assets);
   if (VersionFor(parts) >= kVariantsVersion) {
-    AppendInteger(contents, parts[0].variant ? parts.size() : 0);
+    AppendInteger(contents, parts[0].variant ? ModelParts(parts) : 0);
   }
-  for (const auto& [programs, weights, packer, variant] : parts) {
+  for (const auto& [programs, weights, packer, variant, drafter] : parts) {
+    if (!drafter.empty()) {
+      AppendBlock(contents, drafter);
+      AppendInteger(contents, weights.borrowed.size());
+      for (const auto& [own, lender] : weights.borrowed) {
+        AppendInteger(contents, own);
+        AppendInteger(contents, lender);
+      }
+    }
     if (variant) {
       AppendBlock(contents, variant->precision);
       AppendInteger(contents, std::bit_cast<uint64_t>(variant->kl.value_or(-1.0)));
@@ -94,6 +113,8 @@ std::string Contents(std::span<const ArtifactPart> parts, std::string_view text_
     AppendInteger(contents, programs.size());
     for (const Program& program : programs) AppendBlock(contents, SerializeProgram(program));
   }
+  const bool no_drafter = VersionFor(parts) == kLatestVersion && parts.back().drafter.empty();
+  if (no_drafter) AppendBlock(contents, "");
   contents.resize(RoundUp(kHeaderBytes + std::ssize(contents), kWeightAlignment) - kHeaderBytes);
   return contents;
 }
@@ -115,11 +136,11 @@ absl::StatusOr<uint64_t> TakeVersion(RecordReader& file) {
     return Invalid("not a .lathe artifact; make one with `lathe compile`");
   }
   const uint64_t version = file.TakeInteger();
-  if (!file.ok() || (version >= kFormatVersion && version <= kExpertsVersion)) return version;
+  if (!file.ok() || (version >= kFormatVersion && version <= kLatestVersion)) return version;
   return absl::FailedPreconditionError(
       Cat("the artifact has format version ", version, " and this lathe reads versions ",
-          kFormatVersion, " to ", kExpertsVersion, "; ",
-          version > kExpertsVersion ? "upgrade lathe, or " : "", "run `lathe compile` again"));
+          kFormatVersion, " to ", kLatestVersion, "; ",
+          version > kLatestVersion ? "upgrade lathe, or " : "", "run `lathe compile` again"));
 }
 
 // Verifies the header, and returns the contents. It leaves `file` at the weights.
@@ -144,12 +165,34 @@ Variant TakeVariant(RecordReader& contents) {
   return variant;
 }
 
+// By index, the weights of a drafter's first program that lie among the model's.
+using Loans = std::map<size_t, FileSlice>;
+
+absl::StatusOr<Loans> TakeLoans(RecordReader& contents, const Artifact::Target& model) {
+  Loans loans;
+  for (uint64_t count = contents.TakeInteger(); count > 0; --count) {
+    const uint64_t own = contents.TakeInteger();
+    const uint64_t lender = contents.TakeInteger();
+    if (!contents.ok() || lender >= model.weights.slices.size())
+      return Damaged("its drafter shares a weight that the model lacks");
+    loans[own] = model.weights.slices[lender];
+  }
+  return loans;
+}
+
 absl::StatusOr<WeightSources> TakeWeights(const std::shared_ptr<const MappedFile>& file,
-                                          const Program& program, RecordReader& rest) {
+                                          const Program& program, const Loans& loans,
+                                          RecordReader& rest) {
   WeightSources stored = {std::vector<FileSlice>(program.weights.size()), /*loaded=*/true};
   for (size_t i = 0; i < program.weights.size(); ++i) {
     const Weight& weight = program.weights[i];
     if (weight.streamed) continue;
+    if (const auto loan = loans.find(i); loan != loans.end()) {
+      if (std::ssize(loan->second.bytes) != weight.bytes)
+        return Damaged("the model's ", weight.source, " has another size than its drafter's");
+      stored.slices[i] = loan->second;
+      continue;
+    }
     const std::string_view padded = rest.Take(RoundUp(weight.bytes, kAlignment));
     if (!rest.ok()) return Damaged("weight ", weight.source, " lies past the end");
     stored.slices[i] = {file, AsBytes(padded).first(weight.bytes)};
@@ -173,7 +216,8 @@ absl::StatusOr<WeightSources> TakeWeights(const std::shared_ptr<const MappedFile
 
 // Takes one part's programs from `contents`, and its weights from `rest`.
 absl::StatusOr<std::vector<Artifact::Target>> TakePart(
-    const std::shared_ptr<const MappedFile>& file, RecordReader& contents, RecordReader& rest) {
+    const std::shared_ptr<const MappedFile>& file, RecordReader& contents, RecordReader& rest,
+    const Loans& loans = {}) {
   std::vector<Artifact::Target> targets;
   for (uint64_t programs = contents.TakeInteger(); programs > 0; --programs) {
     absl::StatusOr<Program> program = ParseProgram(contents.TakeBlock());
@@ -184,7 +228,7 @@ absl::StatusOr<std::vector<Artifact::Target>> TakePart(
 
   const Program& first = targets.front().program;
   WeightSources& stored = targets.front().weights;
-  ASSIGN_OR_RETURN(stored, TakeWeights(file, first, rest));
+  ASSIGN_OR_RETURN(stored, TakeWeights(file, first, loans, rest));
   for (Artifact::Target& later : std::span(targets).subspan(1)) {
     const absl::StatusOr<std::vector<size_t>> sources = FindSources(later.program, first);
     if (!sources.ok()) return Damaged(sources.status().message());
@@ -216,6 +260,10 @@ absl::StatusOr<Artifact> Parse(const std::shared_ptr<const MappedFile>& file) {
       artifact.targets.push_back(std::move(target));
     }
   }
+  if (version == kLatestVersion) artifact.drafter = contents.TakeBlock();
+  if (artifact.drafter.empty()) return artifact;
+  ASSIGN_OR_RETURN(const Loans loans, TakeLoans(contents, artifact.targets[0]));
+  ASSIGN_OR_RETURN(artifact.drafter_targets, TakePart(file, contents, whole, loans));
   return artifact;
 }
 
@@ -245,7 +293,7 @@ absl::Status AppendWeights(const ArtifactPart& part, int threads, AtomicFile& fi
   };
   PackingRoom room;
   for (size_t i = 0; i < packer.weights.size(); ++i) {
-    if (packer.weights[i].streamed) continue;
+    if (!IsStoredPlainly(part, i)) continue;
     RETURN_IF_ERROR(Packer(packer, part.weights, i).Stream(*device, room, append));
     RETURN_IF_ERROR(pad_to(RoundUp(file.size(), kAlignment)));
   }
@@ -285,9 +333,13 @@ int64_t ArtifactBytes(std::span<const ArtifactPart> parts, std::string_view text
 
 absl::Status WriteArtifact(const std::filesystem::path& path, std::span<const ArtifactPart> parts,
                            std::string_view text_assets, int threads) {
-  if (parts.empty()) return Invalid("an artifact needs at least one program");
+  const size_t models = ModelParts(parts);
+  if (models == 0) return Invalid("an artifact needs at least one program");
   for (const ArtifactPart& part : parts) {
-    if (parts.size() > 1 && !part.variant) return Invalid("each of several parts needs a variant");
+    const bool drafts = !part.drafter.empty();
+    if (drafts && &part != &parts.back()) return Invalid("only the last part can be a drafter");
+    if (!drafts && models > 1 && !part.variant)
+      return Invalid("each of several parts needs a variant");
     RETURN_IF_ERROR(Check(part));
   }
   ASSIGN_OR_RETURN(const ThreadCount chosen, ChooseThreadCount(threads));

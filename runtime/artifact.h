@@ -28,9 +28,11 @@ struct Artifact {
     WeightSources weights;
     size_t variant = 0;
   };
-  std::vector<Target> targets;    // At least one, whether or not this machine can run any.
-  std::vector<Variant> variants;  // None if it was compiled without --precision.
-  FileSlice text_assets;          // For ParseTextAssets.
+  std::vector<Target> targets;          // At least one, whether or not this machine can run any.
+  std::vector<Variant> variants;        // None if it was compiled without --precision.
+  FileSlice text_assets;                // For ParseTextAssets.
+  std::string drafter;                  // Such as "mtp", or empty if it holds none.
+  std::vector<Target> drafter_targets;  // These serve every variant.
 };
 
 // Whether a file starts as an artifact does, whatever its name.
@@ -47,7 +49,10 @@ struct ArtifactPart {
   WeightSources weights;
   // If the first program is for another architecture: the same, compiled for this one.
   std::optional<Program> packer;
-  std::optional<Variant> variant;  // Only an artifact's sole part may have none.
+  std::optional<Variant> variant;  // Only the model's sole part may have none.
+  // Not empty for a drafter, whose part comes last. Its weights that `weights.borrowed` finds among
+  // the first part's are not stored again.
+  std::string drafter;
 };
 
 // The size of the file that WriteArtifact makes of these. It needs only their programs.

@@ -43,7 +43,17 @@ def test_every_option_is_documented(lathe, command):
         ("run", "MODEL"),
         ("run m hi --bogus", "--bogus"),
         ("run m hi there", "there"),
-        ("run m hi --draft ngram", "--draft"),
+        ("run m hi --draft medusa", "auto, off, ngram, mtp, dflash:PATH, model:PATH"),
+        ("run m hi --draft model:", "path"),
+        ("run m hi --draft mtp:file", "--draft"),
+        ("run m hi --draft mtp --draft ngram", "two drafters at once"),
+        ("run m hi --draft model:small,dflash:block", "two drafters at once"),
+        ("bench m --draft perfect --draft ngram", "two drafters at once"),
+        ("run m hi --draft perfect", "--draft"),
+        ("run m hi --draft-tokens 1000", "--draft-tokens"),
+        ("bench m --draft-tokens 3", "--draft off"),
+        ("bench m --draft ngram -n 0", "-n 0"),
+        ("logits m --tokens 1 -o x --draft ngram", "--draft"),
         ("run m hi -p ho", "--prompt"),
         ("run m -p hi -p ho", "--prompt"),
         ("run m -p hi -f file", "--file"),
@@ -154,6 +164,8 @@ def test_a_terminal_is_not_waited_on_for_a_prompt(lathe):
     [
         ("-t 5", "LATHE_THREADS", "5"),
         ("-c 99", "LATHE_CONTEXT", "99"),
+        ("--draft off", "LATHE_DRAFT", "OFF"),
+        ("--draft-tokens 3", "LATHE_DRAFT_TOKENS", "3"),
         ("--chunk 1", "LATHE_CHUNK", "OFF"),
         ("--kv f32", "LATHE_KV", "F32"),
         ("--quantize q8_0", "LATHE_QUANTIZE", "Q8-0"),
@@ -171,10 +183,14 @@ def test_a_terminal_is_not_waited_on_for_a_prompt(lathe):
     ],
 )
 def test_a_variable_means_what_its_flag_does(lathe, bare_model, flag, variable, value):
-    flagged = lathe.json("explain", bare_model, *flag.split())
-    assert flagged != lathe.json("explain", bare_model, env={variable: ""})
-    assert flagged == lathe.json("explain", bare_model, env={variable: value})
-    assert flagged == lathe.json("explain", bare_model, *flag.split(), env={variable: "bad"})
+    def explained(*flags, **env):
+        """The budget is measured, so it differs from run to run."""
+        return lathe.json("explain", bare_model, *flags, env=env) | {"budget": None}
+
+    flagged = explained(*flag.split())
+    assert flagged != explained(**{variable: ""})
+    assert flagged == explained(**{variable: value})
+    assert flagged == explained(*flag.split(), **{variable: "bad"})
 
 
 @pytest.mark.parametrize(

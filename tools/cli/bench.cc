@@ -13,6 +13,8 @@
 #include "tools/cli/ceilings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/drafts.h"
+#include "tools/cli/median.h"
 #include "tools/cli/parsers.h"
 #include "tools/cli/profile.h"
 #include "tools/cli/telemetry.h"
@@ -46,11 +48,6 @@ struct Workload {
   bool generated = false;
 };
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 // What a token at that position needs of the caches. A state is read, and the next one written.
 double CacheBytes(const Program& program, double position) {
   double bytes = 0;
@@ -67,7 +64,8 @@ struct Results {
   std::string arithmetic;
   Speed depth;  // Filling the cache, once and with no warm-up.
   Speed prefill;
-  Speed decode;
+  Speed decode;  // Plain.
+  std::optional<DraftSpeed> drafted;
   std::map<int64_t, double> step_seconds;  // By the rows in a step.
   std::vector<std::string> devices;
   std::vector<ProfileReport> profiles;
@@ -107,6 +105,22 @@ class Bench : public ModelCommand {
          {"--trace", "FILE", "Write every step and launch as a trace that Perfetto opens",
           Path(trace_)}});
     DeclareRunOptions(options);
+    Option draft = DraftOption("off");
+    draft.help = "Also time decode with a drafter, as `run` names it, or with a perfect one";
+    draft.parse = [this, usual = draft.parse](std::string_view text) {
+      const bool perfect = NormalizeName(text) == kPerfectDrafter;
+      if (perfect_ != perfect && load_.run.draft != "off")
+        return TwoDrafters(perfect_ ? kPerfectDrafter : load_.run.draft, text);
+      perfect_ = perfect;
+      return usual(perfect ? "ngram" : text);  // Lookup keeps its place, and loads nothing.
+    };
+    options.insert(options.end(), {draft, DraftTokensOption()});
+  }
+
+  absl::Status Check() const override {
+    if (drafts() && generated_ == 0)
+      return Invalid("--draft has nothing to do with -n 0; drop one");
+    return ModelCommand::Check();
   }
 
   absl::Status Run() override {
@@ -180,7 +194,9 @@ class Bench : public ModelCommand {
       // A path that cannot be written fails before the run, and not after it.
       RETURN_IF_ERROR(WithContext(AtomicFile::Create(trace_).status(), "--trace"));
     }
-    ASSIGN_OR_RETURN(ModelState model, ModelState::Start(source));
+    ASSIGN_OR_RETURN(ModelState started, ModelState::Start(source));
+    const auto state = std::make_shared<ModelState>(std::move(started));
+    ModelState& model = *state;
     if (brief_) {
       prompt_ = std::min<int64_t>(128, model.info.context);
       generated_ = std::min<int64_t>(16, model.info.context);
@@ -188,11 +204,25 @@ class Bench : public ModelCommand {
     RETURN_IF_ERROR(model.CheckFits("the run (-d with -p or -n)", longest()));
     absl::StatusOr<Results> results;
     RETURN_IF_ERROR(model.WithFallback([&] { return (results = Time(model)).status(); }));
+    if (!drafts()) return results;
+    Model generator = ModelState::AsModel(state);
+    ASSIGN_OR_RETURN(results->drafted,
+                     TimeDrafts(generator, {depth_, generated_, repeats_, perfect_}));
+    RETURN_IF_ERROR(CheckDrafter(results->drafted->report, load_.strict));
+    results->info = model.info;
+    for (Decision& decision : results->info.decisions) {
+      if (perfect_ && decision.what == "drafter") decision.choice = kPerfectDrafter;
+    }
+    results->peak_rss_bytes = ReadMemoryUse().peak_bytes;
     return results;
   }
 
+  bool drafts() const { return NormalizeName(load_.run.draft) != "off"; }
+
   int64_t longest() const {
-    return depth_ + std::max({prompt_, generated_, rows_.empty() ? 0 : std::ranges::max(rows_)});
+    // A reply has a prompt's last token before it, and a token of its own from that.
+    const int64_t decoded = generated_ + (drafts() ? 2 : 0);
+    return depth_ + std::max({prompt_, decoded, rows_.empty() ? 0 : std::ranges::max(rows_)});
   }
 
   absl::StatusOr<Results> Time(const ModelState& model) {
@@ -233,6 +263,7 @@ class Bench : public ModelCommand {
           program.streamed_weight_bytes + CacheBytes(program, depth_ + (generated_ + 1) / 2.0);
     }
     RETURN_IF_ERROR(TimeRows(engine, sequence, results));
+    engine.Drop(sequence);
     results.weight_bytes = engine.footprint().Total().weight_bytes;
     results.kv_bytes = CacheBytes(program, longest());
     results.peak_rss_bytes = ReadMemoryUse().peak_bytes;
@@ -361,6 +392,12 @@ class Bench : public ModelCommand {
                    {"prefill_device", results.info.prefill_device},
                    {"decisions", DecisionsAsJson(results.info.decisions)}};
     result.update(TelemetryAsJson(decode.telemetry));
+    if (const auto& drafted = results.drafted) {
+      result["decode_tok_s"] = drafted->tokens_per_second;
+      result["draft"] = DraftsAsJson(drafted->report);
+      result["draft"]["plain_tok_s"] = drafted->plain_tokens_per_second;
+      result["draft"]["speedup"] = drafted->speedup();
+    }
     if (prefill.telemetry.experts) {
       result["prefill_experts"] = TelemetryAsJson(prefill.telemetry)["experts"];
     }
@@ -387,6 +424,12 @@ class Bench : public ModelCommand {
     };
     add("prefill", results.prefill, results.cpu_alone ? results.arithmetic + " GOPS" : "GOPS");
     add("decode", results.decode, "GB/s");
+    if (const auto& drafted = results.drafted) {
+      table.emplace_back(
+          "with drafts",
+          absl::StrFormat("%.1f tokens/s, %.2f times plain; %s", drafted->tokens_per_second,
+                          drafted->speedup(), DraftsAsText(drafted->report)));
+    }
     for (const auto& [rows, seconds] : results.step_seconds) {
       const auto& [fewest, least] = *results.step_seconds.begin();
       table.emplace_back(Cat("step of ", rows),
@@ -408,6 +451,7 @@ class Bench : public ModelCommand {
   std::vector<int64_t> rows_;
   bool profile_ = false;
   bool brief_ = false;
+  bool perfect_ = false;
   std::string trace_;
   // Every run draws fresh tokens, as the experts of repeated ones would still be in their slots.
   std::minstd_rand random_{std::minstd_rand::default_seed};

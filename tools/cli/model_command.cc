@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "api/precision.h"
 #include "passes/pipeline.h"
+#include "runtime/generation/draft_controller.h"
 #include "support/files.h"
 #include "support/quantize_request.h"
 #include "tools/cli/console.h"
@@ -50,6 +51,9 @@ ModelCommand::ModelCommand(ModelOpener opener)
       opener_(opener) {}
 
 absl::Status ModelCommand::Check() const {
+  if (load_.run.draft_tokens > 0 && NormalizeName(load_.run.draft) == "off") {
+    return Invalid("--draft-tokens has nothing to do with --draft off; name a drafter, or drop it");
+  }
   return PhaseRequests::Parse(load_.compile, load_.run).status();
 }
 
@@ -186,6 +190,21 @@ void ModelCommand::DeclareRunOptions(Options& options) {
         Path(run.int6_report), "LATHE_INT6_REPORT"},
        MinTopsOption(run.min_tops)});
   DeclareStreaming(options);
+}
+
+Option ModelCommand::DraftOption(std::string usual) {
+  std::string& draft = load_.run.draft = std::move(usual);
+  const auto parse = [this, &draft](std::string_view text) {
+    if (std::exchange(has_draft_, true) && text != draft) return TwoDrafters(draft, text);
+    return Checked(draft, DrafterRequest::Parse)(text);
+  };
+  return {"--draft", "NAME", "The drafter: auto, off, ngram, mtp, dflash:PATH or model:PATH", parse,
+          "LATHE_DRAFT"};
+}
+
+Option ModelCommand::DraftTokensOption() {
+  return {"--draft-tokens", "N", "Drafts in each round, or auto for as many as pay",
+          AutoOrCount(load_.run.draft_tokens, kMostDrafts), "LATHE_DRAFT_TOKENS"};
 }
 
 void ModelCommand::DeclareStreaming(Options& options) {

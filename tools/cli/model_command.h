@@ -13,7 +13,7 @@ namespace lathe::cli {
 
 // All that differs between `lathe` and `lathe-run`.
 struct ModelOpener {
-  absl::StatusOr<std::shared_ptr<ModelSource>> (*open)(std::string_view, const LoadOptions&);
+  SourceOpener open;
   bool compiles = true;
 };
 
@@ -39,6 +39,9 @@ class ModelCommand : public Command {
   void DeclareThreads(Options& options);
   // The code options, and those of running.
   void DeclareRunOptions(Options& options);
+  // Only for commands that generate, or say what that takes. The others load no drafter.
+  Option DraftOption(std::string usual);
+  Option DraftTokensOption();
 
   absl::StatusOr<std::shared_ptr<ModelSource>> Open() const { return Open(model_, load_); }
   absl::StatusOr<std::shared_ptr<ModelSource>> Open(std::string_view model,
@@ -54,6 +57,7 @@ class ModelCommand : public Command {
 
   ModelOpener opener_;
   bool has_target_ = false;
+  bool has_draft_ = false;
   std::string ir_path_;
 };
 

@@ -5,6 +5,7 @@
 #include "runtime/generation/stop_strings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/drafts.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/parsers.h"
 #include "tools/cli/telemetry.h"
@@ -19,7 +20,7 @@ std::string AtRate(int64_t tokens, double seconds) {
   return tokens > 0 ? absl::StrFormat(" at %.1f/s", tokens / seconds) : "";
 }
 
-class Generation : public ModelCommand {
+class Answer : public ModelCommand {
  public:
   using ModelCommand::ModelCommand;
 
@@ -42,6 +43,7 @@ class Generation : public ModelCommand {
                        }});
     DeclareSampling(options);
     DeclareRunOptions(options);
+    options.insert(options.end(), {DraftOption("auto"), DraftTokensOption()});
   }
 
   absl::Status Check() const override {
@@ -118,6 +120,7 @@ class Generation : public ModelCommand {
     ASSIGN_OR_RETURN(const Reply reply, model.Generate(prompt, generate_, print));
     RETURN_IF_ERROR(printed);
     RETURN_IF_ERROR(Print("\n"));
+    RETURN_IF_ERROR(CheckDrafter(reply.draft, load_.strict));
     if (reply.finish_reason == FinishReason::kLength &&
         std::ssize(prompt) + std::ssize(reply.tokens) == info.context) {
       Notify(Cat("the reply ended at the context's ", info.context, " tokens (-c)"));
@@ -126,6 +129,7 @@ class Generation : public ModelCommand {
                            info.compile_seconds, info.load_seconds, info.device, prompt.size(),
                            AtRate(reply.prefill_tokens, reply.prefill_seconds), reply.tokens.size(),
                            AtRate(reply.decode_tokens, reply.decode_seconds)));
+    if (reply.draft.proposed > 0) Notify(Cat("drafts: ", DraftsAsText(reply.draft)));
     for (const auto& [what, counts] : TelemetryAsTable(model.DrainTelemetry())) {
       Notify(Cat(what, ": ", counts));
     }
@@ -134,6 +138,7 @@ class Generation : public ModelCommand {
 
   absl::Status Report(Model& model, std::span<const int32_t> prompt) const {
     ASSIGN_OR_RETURN(const Reply reply, model.Generate(prompt, generate_));
+    RETURN_IF_ERROR(CheckDrafter(reply.draft, load_.strict));
     const Json timings = {{"compile_s", model.info().compile_seconds},
                           {"load_s", model.info().load_seconds},
                           {"prefill_tok_s", Rate(reply.prefill_tokens, reply.prefill_seconds)},
@@ -148,6 +153,7 @@ class Generation : public ModelCommand {
         {"device", model.info().device},
         {"prefill_device", model.info().prefill_device},
         {"decisions", DecisionsAsJson(model.info().decisions)}};
+    if (!reply.draft.drafter.empty()) result["draft"] = DraftsAsJson(reply.draft);
     result.update(TelemetryAsJson(model.DrainTelemetry()));
     return PrintJson(result);
   }
@@ -164,7 +170,7 @@ class Generation : public ModelCommand {
 }  // namespace
 
 NamedCommand RunCommand(ModelOpener opener) {
-  return {"run", "Stream an answer", std::make_shared<Generation>(opener)};
+  return {"run", "Stream an answer", std::make_shared<Answer>(opener)};
 }
 
 }  // namespace lathe::cli

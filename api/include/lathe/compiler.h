@@ -34,7 +34,7 @@ absl::StatusOr<Model> Load(std::string_view model, const LoadOptions& options = 
 
 // Writes an artifact for Model::Open: whole, or not at all, and never over the model's own files.
 // It holds a program for `compile.target` and for each of `compile.more_targets`, in each of
-// `compile.precisions`.
+// `compile.precisions`, and the drafter that `run.draft` names.
 absl::Status Compile(std::string_view model, const std::filesystem::path& artifact,
                      const LoadOptions& options = {});
 

@@ -73,6 +73,12 @@ struct RunOptions {
   std::string pilot = "auto";
   int64_t pilot_k = 0;         // How many ranks of a guess are prefetched.
   int64_t pilot_max_rows = 8;  // Wider steps make no guess.
+
+  // What proposes tokens for Generate to verify, which changes only its speed: "off", "auto",
+  // "ngram", "mtp", "dflash:PATH" or "model:PATH". Compile stores that drafter in the artifact,
+  // where its name needs no path. See docs/speculation.md.
+  std::string draft = "off";
+  int64_t draft_tokens = 0;  // How many in a round. Automatic follows what pays, down to none.
 };
 
 // One choice that lathe made, and its reason.

@@ -36,6 +36,8 @@ class AheadOfTime : public ModelCommand {
     options.push_back({"--precision", "LIST",
                        "The variants to store, of bf16, int4-sparse and int6-bridge", precisions,
                        "LATHE_PRECISION"});
+    options.push_back(DraftOption("auto"));
+    options.back().help = "The drafter to store: auto, off, mtp, dflash:PATH or model:PATH";
     DeclareContext(options);
     DeclareThreads(options);
   }
@@ -48,9 +50,15 @@ class AheadOfTime : public ModelCommand {
   absl::Status Run() override {
     RETURN_IF_ERROR(Compile(model_, output_, load_));
     const int64_t bytes = std::filesystem::file_size(output_);
-    if (json) return PrintJson({{"output", output_}, {"bytes", bytes}});
-    std::string line = Cat("wrote ", output_, " (", FormatBytes(bytes), ")");
     ASSIGN_OR_RETURN(const Artifact artifact, OpenArtifact(output_));
+    const std::string& drafter = artifact.drafter;
+    if (json) {
+      Json result = {{"output", output_}, {"bytes", bytes}};
+      if (!drafter.empty()) result["drafter"] = drafter;
+      return PrintJson(result);
+    }
+    std::string line = Cat("wrote ", output_, " (", FormatBytes(bytes), ")",
+                           drafter.empty() ? "" : ", with the drafter " + drafter);
     for (size_t next = 0; const auto& [program, weights, variant] : artifact.targets) {
       if (variant != next) continue;  // A variant's other targets say the same.
       ++next;

@@ -14,7 +14,8 @@ Json AsJson(const Footprint::Memory& memory) {
   return {{"total_bytes", memory.bytes()},         {"weight_bytes", memory.weight_bytes},
           {"slot_bytes", memory.slot_bytes},       {"kv_bytes", memory.kv_bytes},
           {"scratch_bytes", memory.scratch_bytes}, {"ring_bytes", memory.ring_bytes},
-          {"state_bytes", memory.state_bytes},     {"snapshot_bytes", memory.snapshot_bytes}};
+          {"state_bytes", memory.state_bytes},     {"snapshot_bytes", memory.snapshot_bytes},
+          {"draft_bytes", memory.draft_bytes}};
 }
 
 std::string ForPeople(const Footprint::Memory& memory) {
@@ -26,6 +27,7 @@ std::string ForPeople(const Footprint::Memory& memory) {
   }
   return Cat(FormatBytes(memory.bytes()), ": weights ", FormatBytes(memory.weight_bytes),
              memory.slot_bytes > 0 ? ", expert slots " + FormatBytes(memory.slot_bytes) : "",
+             memory.draft_bytes > 0 ? ", drafter " + FormatBytes(memory.draft_bytes) : "",
              ", scratch ", FormatBytes(memory.scratch_bytes), ", and up to ",
              FormatBytes(memory.kv_bytes), " of KV cache as it fills", parts);
 }
@@ -69,6 +71,7 @@ class Explain : public ModelCommand {
     options.push_back({"--load", "", "Also load the model, to add what its devices' checks find",
                        Switch(weights_)});
     DeclareRunOptions(options);
+    options.insert(options.end(), {DraftOption("auto"), DraftTokensOption()});
   }
 
   absl::Status Run() override {

@@ -159,6 +159,7 @@ class Inspect : public ModelCommand {
       for (const Variant& variant : artifact.variants) {
         result["variants"].push_back(variant.precision);
       }
+      if (!artifact.drafter.empty()) result["drafter"] = artifact.drafter;
       for (const auto& target : artifact.targets) {
         if (target.variant == 0) result["targets"].push_back(target.program.target);
         if (shown == nullptr) continue;
