@@ -84,6 +84,10 @@ Run SequenceOf(const Task& task, Val row) {
           Entry(I64, task.pages, row, IndexOf(task, TableEntry::kEndRow))};
 }
 
+Val VisibleEnd(const Task& task, Val row, Val position, bool ahead) {
+  return ahead ? position + (SequenceOf(task, row).end - row) : position + 1;
+}
+
 void ForSequences(const Task& task, llvm::function_ref<void(const Run&, Val)> body) {
   Vals seen = {Val(0).As(I64)};
   For(task.first_row, task.end_row, 1, seen, [&](Val row) {

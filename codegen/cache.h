@@ -71,6 +71,9 @@ struct Run {
 // All of the launch's rows of that row's sequence, whichever tasks they fall to.
 Run SequenceOf(const Task& task, Val row);
 
+// One past the last position that a row sees: its own, or with `ahead` that of its sequence's last.
+Val VisibleEnd(const Task& task, Val row, Val position, bool ahead);
+
 // The task's own rows, sequence by sequence. `number` counts them from 0.
 void ForSequences(const Task& task, llvm::function_ref<void(const Run& run, Val number)> body);
 

@@ -39,13 +39,14 @@ class Head {
     const Val query = task_.RowAddress(op.getQueries(), row_) + task_.unit * (4 * size);
     const Val position = task_.Index(op.getPositions(), row_);
     const Val begin = CacheView(task_, op.getKeys()).Oldest(position);
+    const Val end = VisibleEnd(task_, row_, position, op.getAhead());
     For(begin, [&](Val j) { Store(Scores(op, j), 0.0); });
-    For(begin, position + 1, 1, [&](Val j) {
+    For(begin, end, 1, [&](Val j) {
       Store(Scores(op, j), Total(size, 1, F32, [&](Val i) {
               return Load(F32, query + i * 4) * Cached(op.getKeys(), Width(op.getType()), j, i);
             }));
     });
-    For(position + 1, task_.span, 1, [&](Val j) { Store(Scores(op, j), 0.0); });
+    For(end, task_.span, 1, [&](Val j) { Store(Scores(op, j), 0.0); });
   }
 
   void Define(graph::ScaleOp op) {
@@ -54,9 +55,11 @@ class Head {
 
   void Define(graph::MaskOp op) {
     const Val position = task_.Index(op.getPositions(), row_);
+    const Val end = VisibleEnd(task_, row_, position, op.getAhead());
     Map(op, [&](Val x, Val j) {
+      const Val reached = Iota(I32[kRowLanes]) < Convert(end - j, I32);
       const Val age = Convert(position - j, I32) - Iota(I32[kRowLanes]);
-      const Val visible = op.getWindow() == 0 ? age >= 0 : (age >= 0) & (age < op.getWindow());
+      const Val visible = op.getWindow() == 0 ? reached : reached & (age < op.getWindow());
       return Select(visible, x, kMinusInfinity);
     });
   }
@@ -78,8 +81,9 @@ class Head {
     const Val out = task_.RowAddress(op, row_) + task_.unit * (4 * size);
     const Val position = task_.Index(op.getPositions(), row_);
     const Val begin = CacheView(task_, op.getValues()).Oldest(position);
+    const Val end = VisibleEnd(task_, row_, position, op.getAhead());
     For(size, [&](Val i) {
-      Store(out + i * 4, Total(position + 1 - begin, 1, F32, [&](Val n) {
+      Store(out + i * 4, Total(end - begin, 1, F32, [&](Val n) {
               const Val j = begin + n;
               const Val value = Cached(op.getValues(), Width(op.getShares()), j, i);
               return Load(F32, Scores(op.getShares(), j)) * value;

@@ -76,6 +76,7 @@ int64_t Seam(mlir::Operation* op) {
                         static_cast<int64_t>(std::gcd(rope.getBefore(), rope.getAfter())));
       })
       .Case([](graph::AppendOp append) { return append.getType().getHeadSize(); })
+      .Case([](graph::FilterOp filter) { return filter.groupSize(); })
       .Case<graph::SlotAddOp, graph::SlotMulOp>(SlotSize)
       .Case([](graph::CombineOp combine) { return Width(combine.getType()); })
       .Default([](mlir::Operation*) { return 0; });
@@ -258,6 +259,21 @@ Val Row::Concat(graph::ConcatOp concat, Val column, int lanes) {
   return Select(InLanes(within, lanes) < left, a, b);
 }
 
+Val Row::Filter(graph::FilterOp filter, Val column, int lanes) {
+  const Val first_row = SequenceOf(task_, row_).first;
+  Val sum = Val(0).As(F32[lanes]);
+  for (int64_t back = 0; std::cmp_less(back, filter.getCount()); ++back) {
+    const int64_t tap = static_cast<int64_t>(filter.getFirst()) + back;
+    const Val at = column + tap * Width(filter.getInput());
+    const Val change = At(filter.getChanges(), at / filter.groupSize(), 1).As(F32[lanes]);
+    const Val row = task_.RowAddress(filter.getInput(), Max(row_ - back, first_row));
+    const Val x = Load(F32[lanes], row + column * 4);
+    sum =
+        Select(row_ - back < first_row, sum, Fma(x, At(filter.getTaps(), at, lanes) + change, sum));
+  }
+  return sum;
+}
+
 Val Row::SlotEntry(mlir::Operation* op, Val column, int lanes) {
   const mlir::Value table = op->getOperand(1);
   const auto type = mlir::cast<graph::WeightType>(table.getType());
@@ -304,6 +320,7 @@ Val Row::At(mlir::Value value, Val column, int lanes) {
       })
       .Case([&](graph::RopeOp rope) { return Rope(rope, column, lanes); })
       .Case([&](graph::ConcatOp concat) { return Concat(concat, column, lanes); })
+      .Case([&](graph::FilterOp filter) { return Filter(filter, column, lanes); })
       .Case([&](graph::SliceOp slice) {
         const int64_t size = GroupSize(slice, slice);
         const Val start = column / size * GroupSize(slice, slice.getInput()) + column % size;

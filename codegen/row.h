@@ -50,6 +50,7 @@ class Row {
   Val Operand(mlir::Operation* op, int index, Val column, int lanes);
   Val Rope(graph::RopeOp rope, Val column, int lanes);
   Val Concat(graph::ConcatOp concat, Val column, int lanes);
+  Val Filter(graph::FilterOp filter, Val column, int lanes);
   Val SlotEntry(mlir::Operation* op, Val column, int lanes);
 
   const Task& task_;

@@ -32,6 +32,7 @@ struct AttentionConfig {
   int64_t window = 0;     // 0 is none.
   float scale = 0;        // Multiplies the scores. Includes YaRN's share in latent attention.
   RopeConfig rope;        // No frequencies if positions are learned.
+  bool ahead = false;     // A row of a block also sees the block's later rows.
 };
 
 struct LayerConfig {
@@ -91,6 +92,17 @@ struct LayerEmbeddingConfig {
   int64_t vocabulary = 0;  // The table's rows: at least the model's vocabulary.
 };
 
+// A DFlash drafter, which fills a block of masked rows at once.
+struct BlockConfig {
+  int64_t rows = 0;  // The last token and the masks. 0 in any other model.
+  int64_t mask_token = 0;
+  int64_t feature_width = 0;
+  int64_t taps = 0;        // Of the convolutions along the block; 0 if there are none.
+  int64_t group_size = 0;  // The columns that share a change to a tap.
+  int64_t rank = 0;        // Of the selector; 0 if there is none.
+  int64_t candidates = 0;
+};
+
 // Each one multiplies.
 struct Scales {
   float embedding = 1;
@@ -122,6 +134,7 @@ struct ModelConfig {
   IndexerConfig indexer;
   LayerEmbeddingConfig layer_embedding;
   Scales scales;
+  BlockConfig block;
 };
 
 }  // namespace lathe

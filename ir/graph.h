@@ -13,6 +13,10 @@ namespace lathe::graph {
 
 // The module's attribute that gives the longest sequence that the model was trained for.
 inline constexpr llvm::StringLiteral kMaxContext = "graph.max_context";
+// A block drafter's: a dictionary of `rows`, `mask_token` and `candidates`, as in Program::block.
+inline constexpr llvm::StringLiteral kBlock = "graph.block";
+// Likewise, the types of the weights that the host reads, by name.
+inline constexpr llvm::StringLiteral kCodebooks = "graph.codebooks";
 
 // tensor<?xWIDTHxf32>: one row per token of the step.
 mlir::Type RowsType(mlir::MLIRContext* context, int64_t width);
@@ -56,7 +60,9 @@ namespace lathe::graph {
 inline bool IsResource(mlir::Operation* op) { return mlir::isa<WeightOp, ConvertOp, CacheOp>(op); }
 
 // Whether the host does it, so that it needs neither a kernel nor a device.
-inline bool IsTask(mlir::Operation* op) { return mlir::isa<FetchOp, GuessOp>(op); }
+inline bool IsTask(mlir::Operation* op) {
+  return mlir::isa<FetchOp, GuessOp, FeaturesOp, TapOp>(op);
+}
 
 // Whether the op stays within a row. A scale of scores does not.
 inline bool IsRowOp(mlir::Operation* op) {
@@ -67,8 +73,14 @@ inline bool IsRowOp(mlir::Operation* op) {
 // group, and not as a slice or a repetition does.
 bool KeepsColumns(mlir::OpOperand& use);
 
+// Whether the op is or holds an append of the wanted rows.
+bool AppendsWanted(mlir::Operation* op);
+
 // The tensor of the model's files that a weight is, or was converted from.
 WeightOp StoredWeight(mlir::Value weight);
+
+// A function's taps, in the order in which the host gets them.
+llvm::SmallVector<TapOp> TapsOf(mlir::Block& body);
 
 // Checks that the kernels of other dialects share.
 mlir::LogicalResult VerifyConversion(mlir::Operation* op, WeightType from, WeightType to);

@@ -116,6 +116,19 @@ def EmbedOp : GraphOp<"embed"> {
   let hasVerifier = 1;
 }
 
+def FeaturesOp : GraphOp<"features"> {
+  let summary = "The rows that the host gives beside the tokens; a function has at most one";
+  let results = (outs Rows:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def TapOp : Op<GraphDialect, "tap"> {
+  let summary = "Gives the host these rows, for every row of the step";
+  let description = "The host gets a row's taps side by side, in the order of their numbers.";
+  let arguments = (ins Rows:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$number);
+  let assemblyFormat = "$number `of` $input attr-dict `:` type($input)";
+}
+
 def MatmulOp : GraphOp<"matmul", [AttrSizedOperandSegments]> {
   let summary = "The input times the transpose of each weight";
   let description = [{
@@ -254,7 +267,11 @@ def RopeOp : GraphOp<"rope", [RowLocal, ColumnLocal, AllTypesMatch<["input", "re
 
 def AppendOp : GraphOp<"append", [ColumnLocal, AllTypesMatch<["cache", "result"]>]> {
   let summary = "The cache with each row stored in its sequence, at its position";
-  let arguments = (ins Rows:$input, Cache:$cache, Indices:$positions);
+  let description = [{
+    With `wanted` it stores only the rows that want logits, over what an earlier append has put at
+    their positions. A sequence's wanted rows are then a block: see ir/block.td.
+  }];
+  let arguments = (ins Rows:$input, Cache:$cache, Indices:$positions, UnitAttr:$wanted);
   let results = (outs Cache:$result);
   let assemblyFormat = "operands attr-dict `:` type($input) `,` qualified(type($cache))";
   let hasVerifier = 1;
@@ -269,7 +286,7 @@ def ArgmaxOp : GraphOp<"argmax"> {
 
 def ScoresOp : GraphOp<"scores"> {
   let summary = "Each query head times its sequence's keys; zero where the cache holds none";
-  let arguments = (ins Rows:$queries, Cache:$keys, Indices:$positions);
+  let arguments = (ins Rows:$queries, Cache:$keys, Indices:$positions, UnitAttr:$ahead);
   let results = (outs Scores:$result);
   let assemblyFormat =
       "operands attr-dict `:` type($queries) `,` qualified(type($keys)) `->` type($result)";
@@ -278,8 +295,12 @@ def ScoresOp : GraphOp<"scores"> {
 
 def MaskOp : GraphOp<"mask", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Minus infinity past the row's position, and before its window unless that is 0";
+  let description = [{
+    With `ahead`, here and on the scores and the mix, a row also sees its sequence's later rows.
+  }];
   let arguments = (ins Scores:$input, Indices:$positions,
-                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window);
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window,
+                       UnitAttr:$ahead);
   let results = (outs Scores:$result);
   let assemblyFormat = "operands attr-dict `:` type($result)";
 }
@@ -298,7 +319,7 @@ def SoftmaxOp : UnaryOp<"softmax", "Softmax over positions", []> {
 
 def MixOp : GraphOp<"mix"> {
   let summary = "Each head's shares times its sequence's values, where the cache holds them";
-  let arguments = (ins Scores:$shares, Cache:$values, Indices:$positions);
+  let arguments = (ins Scores:$shares, Cache:$values, Indices:$positions, UnitAttr:$ahead);
   let results = (outs Rows:$result);
   let assemblyFormat =
       "operands attr-dict `:` type($shares) `,` qualified(type($values)) `->` type($result)";

@@ -66,10 +66,11 @@ def FusedRowsOp : KernelOp<"rows", [Pure, SingleBlock]> {
 }
 
 def AttentionOp : KernelOp<"attention", [Pure, AllTypesMatch<["queries", "result"]>]> {
-  let summary = "Causal attention by blockwise softmax, with no score matrix";
+  let summary = "Attention by blockwise softmax, with no score matrix; causal unless `ahead`";
   let arguments = (ins Rows:$queries, Cache:$keys, Cache:$values, Indices:$positions,
                        Optional<Weight>:$sinks, F32Attr:$scale,
-                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window);
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$window,
+                       UnitAttr:$ahead);
   let results = (outs Rows:$result);
   let assemblyFormat = [{
     $queries `,` $keys `,` $values `,` $positions

@@ -101,7 +101,10 @@ class Flow {
       facts_[port] = {.source = port, .rows = port.getArgNumber() == 2 ? kWanted : kAll};
     }
     for (mlir::Operation& op : function.front().without_terminator()) {
-      if (failed(graph::IsResource(&op) ? Resource(&op) : Launch(&op))) return mlir::failure();
+      const bool port = mlir::isa<graph::FeaturesOp, graph::TapOp>(op);
+      if (failed(port ? Port(&op) : graph::IsResource(&op) ? Resource(&op) : Launch(&op))) {
+        return mlir::failure();
+      }
     }
     mlir::Operation* end = function.front().getTerminator();
     const mlir::Value result = end->getOperand(0);
@@ -143,6 +146,21 @@ class Flow {
     return op->emitOpError("needs a panel of 1, 8, 16 or 32");
   }
 
+  LogicalResult Port(mlir::Operation* op) {
+    if (auto tap = mlir::dyn_cast<graph::TapOp>(op)) {
+      if (!graph::IsTask(tap.getInput().getDefiningOp()) &&
+          facts_[tap.getInput()].rows != kWanted) {
+        return mlir::success();
+      }
+      return op->emitOpError("needs rows that an op computes, and not only the wanted ones");
+    }
+    if (!llvm::hasSingleElement(op->getBlock()->getOps<graph::FeaturesOp>()) || op->use_empty()) {
+      return op->emitOpError("must be the function's only one, and have a use");
+    }
+    facts_[op->getResult(0)] = {.source = op->getResult(0), .rows = kAll};
+    return mlir::success();
+  }
+
   LogicalResult Launch(mlir::Operation* op) {
     const llvm::SmallVector<mlir::Value> inputs = kernel::UsedValues(op);
     mlir::Operation* core = op;
@@ -166,6 +184,10 @@ class Flow {
     for (const mlir::Value input : inputs) rows = std::max(rows, facts_[input].rows);
     for (const mlir::Value input : inputs) {
       if (failed(Input(op, core, input, rows, device))) return mlir::failure();
+    }
+    if (rows != kWanted && op->getParentOfType<FuncOp>().getName() == "prefill" &&
+        (mlir::isa<graph::FilterOp>(core) || graph::AppendsWanted(core))) {
+      return op->emitOpError("works on a block, so it needs the rows that graph.take_rows picks");
     }
     if (failed(Visit(core, op))) return mlir::failure();
     for (auto [inner, outer] : llvm::zip(core->getResults(), op->getResults())) {
@@ -193,7 +215,8 @@ class Flow {
       return op->emitOpError() << "must be on device " << fact.device << ", where its input is";
     }
     if (!fact.cache) return mlir::success();
-    if (rows == kWanted && !mlir::isa<kernel::AttentionOp>(core)) {
+    if (rows == kWanted && !mlir::isa<kernel::AttentionOp>(core) &&
+        !overwritten_.contains(fact.cache) && !graph::AppendsWanted(core)) {
       return op->emitOpError("uses a cache, so it needs all rows and not only the wanted ones");
     }
     const llvm::StringRef name = fact.cache.getName();
@@ -263,6 +286,10 @@ class Flow {
     if (graph::IsIndices(type)) return PortFault(op, mlir::cast<mlir::BlockArgument>(fact.source));
     if (fact.cache) {
       const std::string name = fact.cache.getName().str();
+      if (graph::AppendsWanted(op)) {
+        if (maker != fact.cache && overwritten_.insert(fact.cache).second) return "";
+        return "with `wanted` must be the second append to " + name;
+      }
       if (!mlir::isa<graph::AppendOp, graph::ConvolveOp, graph::DeltaRuleOp>(op)) {
         return maker == fact.cache ? "reads " + name + " before graph.append has added to it" : "";
       }
@@ -324,7 +351,20 @@ class Flow {
   llvm::DenseMap<mlir::Value, Fact> facts_;
   std::map<llvm::StringRef, CacheUse> caches_;
   llvm::DenseSet<mlir::Operation*> changed_;
+  llvm::DenseSet<mlir::Operation*> overwritten_;  // By a block.
 };
+
+// The width of the features or 0, and then those of the taps.
+llvm::SmallVector<int64_t> PortWidths(FuncOp function) {
+  llvm::SmallVector<int64_t> widths = {0};
+  for (graph::FeaturesOp features : function.getOps<graph::FeaturesOp>()) {
+    widths[0] = graph::Width(features.getResult());
+  }
+  for (graph::TapOp tap : graph::TapsOf(function.front())) {
+    widths.push_back(graph::Width(tap.getInput()));
+  }
+  return widths;
+}
 
 // Any phase may continue a sequence that another began. Only prefill has places of its own.
 LogicalResult CheckAlike(FuncOp function, const Flow& flow, FuncOp other, const Flow& others) {
@@ -337,6 +377,9 @@ LogicalResult CheckAlike(FuncOp function, const Flow& flow, FuncOp other, const 
       return use.op.emitError() << "@" << other.getName() << " must use the cache " << name
                                 << " too, with this type" << (same_places ? " and device" : "");
     }
+  }
+  if (PortWidths(function) != PortWidths(other)) {
+    return function.emitError() << "its features and taps must be those of @" << other.getName();
   }
   if (function.getName() == "greedy" || other.getName() == "greedy" ||
       function.getResultTypes() == other.getResultTypes()) {

@@ -37,8 +37,9 @@ bool FuseLatent(graph::MixOp mix) {
   auto scale = PrivateProducer<graph::ScaleOp>(hide->getOperand(0));
   auto scores = PrivateProducer<graph::ScoresOp>(scale ? scale.getInput() : hide->getOperand(0));
   auto queries = scores ? PrivateProducer<graph::ConcatOp>(scores.getQueries()) : nullptr;
-  if (!queries || scores.getKeys() != mix.getValues() ||
-      scores.getPositions() != mix.getPositions() || queries.getLhs().getType() != mix.getType() ||
+  if (!queries || mix.getAhead() || scores.getAhead() || (mask && mask.getAhead()) ||
+      scores.getKeys() != mix.getValues() || scores.getPositions() != mix.getPositions() ||
+      queries.getLhs().getType() != mix.getType() ||
       std::cmp_not_equal(queries.getGroups(), graph::Width(scores.getType()))) {
     return false;
   }
@@ -56,7 +57,7 @@ bool FuseLatent(graph::MixOp mix) {
 void FuseIndexer(graph::TopPositionsOp top) {
   auto relevance = PrivateProducer<graph::RelevanceOp>(top.getInput());
   auto scores = relevance ? PrivateProducer<graph::ScoresOp>(relevance.getInput()) : nullptr;
-  if (!scores || scores.getPositions() != top.getPositions() ||
+  if (!scores || scores.getAhead() || scores.getPositions() != top.getPositions() ||
       !scores.getKeys().getType().holdsKeys() || !IsShared(scores.getKeys().getType())) {
     return;
   }
@@ -77,6 +78,7 @@ bool Fuse(graph::MixOp mix) {
   auto scores = PrivateProducer<graph::ScoresOp>(scale ? scale.getInput() : mask.getInput());
   if (!scores || !scores.getKeys().getType().holdsKeys() ||
       scores.getPositions() != mix.getPositions() || mask.getPositions() != mix.getPositions() ||
+      scores.getAhead() != mix.getAhead() || mask.getAhead() != mix.getAhead() ||
       scores.getQueries().getType() != mix.getType() ||
       graph::Width(scores.getKeys()) != graph::Width(mix.getValues()) ||
       scores.getKeys().getType().getHeads() != mix.getValues().getType().getHeads() ||
@@ -85,12 +87,12 @@ bool Fuse(graph::MixOp mix) {
     return false;
   }
   mlir::OpBuilder builder(mix);
-  mix.replaceAllUsesWith(
-      kernel::AttentionOp::create(builder, mix.getLoc(), mix.getType(), scores.getQueries(),
-                                  scores.getKeys(), mix.getValues(), mix.getPositions(),
-                                  softmax.getSinks(),
-                                  scale ? scale.getFactor() : llvm::APFloat(1.0F), mask.getWindow())
-          .getResult());
+  mix.replaceAllUsesWith(kernel::AttentionOp::create(
+                             builder, mix.getLoc(), mix.getType(), scores.getQueries(),
+                             scores.getKeys(), mix.getValues(), mix.getPositions(),
+                             softmax.getSinks(), scale ? scale.getFactor() : llvm::APFloat(1.0F),
+                             mask.getWindow(), mix.getAhead())
+                             .getResult());
   Erase({mix, softmax, mask, scale, scores});
   return true;
 }

@@ -17,8 +17,9 @@ class Waiting {
  public:
   void Visit(mlir::Operation* op) {
     const bool joins = graph::IsRowOp(op) || mlir::isa<graph::AppendOp>(op);
-    if (joins ? NeedsStored(op) || Results().size() >= kMaxResults
-              : llvm::any_of(kernel::UsedValues(op), [&](mlir::Value v) { return Holds(v); })) {
+    if (EndsContext() ||
+        (joins ? NeedsStored(op) || Results().size() >= kMaxResults
+               : llvm::any_of(kernel::UsedValues(op), [&](mlir::Value v) { return Holds(v); }))) {
       FuseBefore(op);
     }
     if (joins) ops_.insert(op);
@@ -27,6 +28,12 @@ class Waiting {
  private:
   bool Holds(mlir::Value value) const { return ops_.contains(value.getDefiningOp()); }
   bool Outside(mlir::Operation* op) const { return !ops_.contains(op); }
+
+  // An append that a block overwrites takes all rows, and what follows it may take only the block.
+  bool EndsContext() const {
+    return !ops_.empty() && mlir::isa<graph::AppendOp>(ops_.back()) &&
+           llvm::any_of(ops_.back()->getUsers(), graph::AppendsWanted);
+  }
 
   // What several ops read at other columns than their own, as every head reads rope's cosines, is
   // stored once and not computed again for each reading.

@@ -11,7 +11,7 @@ namespace {
 
 bool ReadsFloats(mlir::Operation* op) {
   return op->hasTrait<graph::RowLocal>() ||
-         mlir::isa<graph::RouteOp, graph::SoftmaxOp, kernel::AttentionOp>(op);
+         mlir::isa<graph::FilterOp, graph::RouteOp, graph::SoftmaxOp, kernel::AttentionOp>(op);
 }
 
 bool FollowsFetch(const mlir::OpOperand* use) {

@@ -10,12 +10,24 @@ namespace {
 
 // Whether to leave the rows that nobody wants out of the op. One that touches a cache or reads
 // tokens or positions works on the whole step, but for attention over a cache that layers share:
-// those layers write nothing, so all of them can follow.
+// those layers write nothing, so all of them can follow. Features and taps have every row.
 bool TreatsRowsAlike(mlir::Operation* op) {
+  if (mlir::isa<graph::FeaturesOp, graph::TapOp>(op)) return false;
   if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(op)) {
     return !attention.getKeys().hasOneUse();
   }
   return !IsResource(op) && llvm::all_of(kernel::UsedValues(op), IsRowsOrWeight);
+}
+
+// Where the wanted rows are a block, only its context needs the others. That ends in the appends
+// which the block overwrites.
+bool ServesBlock(mlir::Operation* op) {
+  const auto is_cache = llvm::IsaPred<graph::CacheType>;
+  const auto has_rows = [](mlir::Value value) {
+    return graph::IsRows(value.getType()) || graph::IsScores(value.getType());
+  };
+  return !graph::IsTask(op) && llvm::any_of(kernel::UsedValues(op), has_rows) &&
+         (graph::AppendsWanted(op) || llvm::none_of(op->getResultTypes(), is_cache));
 }
 
 // The ops that lead only to logits, last first, but for those that must take the `whole` step.
@@ -24,8 +36,9 @@ llvm::SetVector<mlir::Operation*> Tail(mlir::Block& body, llvm::DenseSet<mlir::O
   const auto in_tail = [&](mlir::Operation* op) {
     return tail.contains(body.findAncestorOpInBlock(*op));
   };
+  const auto can_follow = graph::AppendsWanted(body.getParentOp()) ? ServesBlock : TreatsRowsAlike;
   for (mlir::Operation& op : llvm::reverse(body)) {
-    if (TreatsRowsAlike(&op) && !whole.contains(&op) && llvm::all_of(op.getUsers(), in_tail)) {
+    if (can_follow(&op) && !whole.contains(&op) && llvm::all_of(op.getUsers(), in_tail)) {
       tail.insert(&op);
     }
   }

@@ -203,6 +203,7 @@ absl::StatusOr<TrustedKernels> LoadKernels(const Program& program, DeviceSet& de
   Examiner examiner(program, devices, weights, slots, verdicts);
   std::vector<LoadedKernel> kernels(program.kernels.size());
   for (const Phase* phase : PhasesOf(program)) {
+    if (program.block.rows > 0 && phase != &program.prefill) continue;  // It never runs.
     for (const Launch& launch : phase->launches) {
       if (!kernels[launch.kernel].stages.empty()) continue;
       absl::StatusOr<LoadedKernel> chosen = examiner.Choose(*phase, launch);

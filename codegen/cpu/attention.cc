@@ -78,14 +78,16 @@ class Attention {
     Val count;
     Val position;  // Of the first.
     Val number;    // Counts the task's sequences, from the number of its group of rows.
+    Val end;       // Of the positions that any of them sees.
 
-    Val end_block() const { return (position + count + (kBlock - 1)) / kBlock; }
+    Val end_block() const { return (end + (kBlock - 1)) / kBlock; }
   };
 
   void ForRows(const Task& task, Val head, llvm::function_ref<void(const Rows&)> body) {
     ForSequences(task, [&](const Run& run, Val number) {
       const Val position = task.Index(op_.getPositions(), run.first);
-      body({head, run.first, run.count(), position, task.first_row / task_rows_ + number});
+      const Val end = VisibleEnd(task, run.end - 1, position + run.count() - 1, op_.getAhead());
+      body({head, run.first, run.count(), position, task.first_row / task_rows_ + number, end});
     });
   }
 
@@ -151,12 +153,15 @@ class Attention {
       };
       // The rows that see all of the block go in tiles, and the others one by one.
       const Val age = rows.position - number * kBlock;  // Of slot 0, for the first row.
-      const Val skipped = Max((kBlock - 1) - age, 0);
+      const Val filled = rows.end - number * kBlock;
+      const Val skipped =
+          op_.getAhead() ? Select(filled < kBlock, rows.count, 0) : Max((kBlock - 1) - age, 0);
       const Val tiled = Max(Min(window_ - age, rows.count) - skipped, 0) / kBlockTile * kBlockTile;
       If(tiled > 0, [&] { AttendInTiles(heads_, keys, values, block_for(skipped), tiled); });
       For(rows.count - tiled, [&](Val i) {
         const Val row = Select(i < skipped, i, i + tiled);
-        const Slots slots = {Max(age + row + (1 - window_), 0), Min(age + row + 1, kBlock)};
+        const Slots slots = {Max(age + row + (1 - window_), 0),
+                             Min(op_.getAhead() ? filled : age + row + 1, kBlock)};
         If(slots.begin < slots.end,
            [&] { AttendOneRow(heads_, keys, values, block_for(row), slots); });
       });

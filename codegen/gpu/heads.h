@@ -1,6 +1,7 @@
 // What a GPU's attention schedules share: the heads' sizes, and the terms of a running softmax.
 #pragma once
 
+#include "codegen/cache.h"
 #include "codegen/gpu/threads.h"
 #include "codegen/math.h"
 
@@ -22,7 +23,8 @@ struct Heads {
         count(graph::Width(queries) / size),
         sharing(graph::Width(queries) / graph::Width(keys)),
         window(static_cast<int64_t>(op.getWindow())),
-        scale(op.getScale().convertToFloat()) {}
+        scale(op.getScale().convertToFloat()),
+        ahead(op.getAhead()) {}
 
   // The positions that a row sees.
   struct Range {
@@ -38,8 +40,9 @@ struct Heads {
     }
   };
   Range Visible(const Task& task, Val row) const {
-    const Val end = task.Index(positions, row) + 1;
-    return {window == 0 ? Val(0).As(I64) : Max(end - window, 0), end};
+    const Val position = task.Index(positions, row);
+    const Val end = VisibleEnd(task, row, position, ahead);
+    return {window == 0 ? Val(0).As(I64) : Max(position + (1 - window), 0), end};
   }
 
   // A softmax starts from the head's sink, which is a score that has no value.
@@ -59,6 +62,7 @@ struct Heads {
   int64_t sharing;  // Query heads per cached head.
   int64_t window;
   float scale;
+  bool ahead;
 };
 
 // Raises the running maximum, and gives the factor for what has been summed so far.

@@ -15,7 +15,6 @@ void CheckFixedSettings(const Hyperparameters& h) {
                                       ? Values{"'silu'", "'swish'"}
                                       : Values{"'gelu_pytorch_tanh'", "'gelu_new'", "'gelu_fast'"});
   const std::pair<std::string_view, Values> fixed[] = {
-      {"is_causal", {"true"}},
       {"use_bidirectional_attention", {"false", "'vision'"}},
       {"add_cross_attention", {"false"}},
       {"scale_attn_by_inverse_layer_idx", {"false"}},
@@ -29,6 +28,7 @@ void CheckFixedSettings(const Hyperparameters& h) {
       {"attn_output_gate", {h.architecture().gated_attention ? "true" : "false"}},
   };
   for (const auto& [key, values] : fixed) h.Allow(key, values);
+  if (!h.stated().Has(kDFlashKey)) h.Allow("is_causal", {"true"});
 }
 
 // Where one kind of layer's rope settings may be, in order of precedence.

@@ -12,6 +12,7 @@
 namespace lathe {
 
 inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kDFlashKey = "dflash_config";  // Only such a drafter's config has it.
 inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 // What ReadFolderTextAssets may read, beside the config and that folder.
 inline constexpr std::string_view kTextFiles[] = {

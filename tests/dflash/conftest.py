@@ -1,0 +1,1 @@
+from tests.gpu.conftest import cuda, metal, vulkan, vulkan_matrix  # noqa: F401
