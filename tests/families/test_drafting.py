@@ -175,3 +175,11 @@ def test_a_gpu_runs_the_drafter_if_it_has_room(lathe, cuda, dense, dflash, tmp_p
     targets = "--target", "host", "--target", "cuda:sm_80"
     lathe("compile", dense, "-o", artifact, "--draft", drafter, *targets)
     assert drafted(cuda, artifact, plain, "auto", *context)["device"] == "cuda:0"
+
+
+def test_the_drafter_moves_on_with_the_model_when_a_gpu_is_lost(cuda, dense, dflash):
+    options = "--draft", f"dflash:{dflash}", "--draft-tokens", 3, "-c", 64
+    lost = {"STAND_IN_CUDA_FAULT": "fail:cuGraphLaunch:3:719"}
+    report = cuda.json("run", dense, *PROMPT, "-n", 12, "--ignore-eos", *options, env=lost)
+    assert report["device"] == "cpu" and len(report["tokens"]) == 12
+    assert report["draft"]["switched_off"] is None and report["draft"]["proposed"] > 3 * 6

@@ -121,9 +121,8 @@ def test_an_artifact_streams_into_a_gpu_that_is_too_small(cuda, case, tmp_path):
 
 def run(lathe, model, *options, prompt=20, **kwargs):
     ids = ",".join(map(str, TOKENS[:prompt]))
-    return lathe.json(
-        "run", model, "--tokens", ids, "--temp", 0, "--ignore-eos", *options, **kwargs
-    )
+    plain = "--temp", 0, "--ignore-eos", "--draft", "off"  # Drafts would add rows to the counts.
+    return lathe.json("run", model, "--tokens", ids, *plain, *options, **kwargs)
 
 
 @each(GEMMA)

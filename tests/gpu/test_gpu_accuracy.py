@@ -185,7 +185,7 @@ def test_a_decode_step_is_one_graph_launch_and_no_logits_leave_the_gpu(cuda, sma
         log = tmp_path / "calls"
         log.write_text("")
         run = "run", small.path, "--tokens", "1,2", "-n", tokens, "--temp", 0, "--ignore-eos"
-        cuda(*run, *cuda.options, *options, env={"STAND_IN_CUDA_LOG": log})
+        cuda(*run, "--draft", "off", *cuda.options, *options, env={"STAND_IN_CUDA_LOG": log})
         return log.read_text().splitlines()
 
     calls(1)  # The checks launch kernels too, until their verdicts are cached.

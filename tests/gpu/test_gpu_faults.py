@@ -8,7 +8,8 @@ from tests.gpu.gpus import Rounding, decided, notices
 from tests.helpers import vulkan as lavapipe
 from tests.models.oracle import assert_same_bits
 
-GREEDY = "--tokens", "3,4,5", "-n", 8, "--temp", 0, "--ignore-eos"
+# With no drafts, each token is one step, so a fault can be placed by counting.
+GREEDY = "--tokens", "3,4,5", "-n", 8, "--temp", 0, "--ignore-eos", "--draft", "off"
 VARIABLES = {api: f"STAND_IN_{api.upper()}_FAULT" for api in ("cuda", "vulkan", "metal")}
 
 

@@ -104,3 +104,11 @@ def test_a_dense_model_has_a_least_budget_too(lathe, chat_model):
     assert "experts" not in within(least(lathe, *command) * MIB, lathe, *command)
     assert "--verify" in lathe.error("inspect", chat_model, "--verify", "--memory", "1GiB")
     assert "no experts" in lathe.error(*command, "--expert-slots", 8)
+
+
+def test_the_least_budget_covers_a_drafter(lathe, chat_model, mixture):
+    command = "run", chat_model, *ids(1000), "-n", 16, "--ignore-eos"
+    drafter = "--draft", f"model:{mixture}", "--draft-tokens", 3
+    memory = least(lathe, *command, *drafter) * MIB
+    assert memory > 288 * MIB
+    assert within(memory, lathe, *command, *drafter)["draft"]["proposed"] > 0
