@@ -67,7 +67,7 @@ absl::StatusOr<CompiledModel> DrafterChoice::Compile(const Route& route) {
 
 absl::Status DrafterChoice::Place(const CompiledModel& target, const Route& route) {
   absl::StatusOr<CompiledModel> drafter = CompileBeside(*target_, target, found_, route);
-  const absl::Status first = drafter.status();
+  absl::Status first = drafter.status();
   if (!route.Gpus().empty() && (absl::IsResourceExhausted(first) || absl::IsUnimplemented(first))) {
     drafter = CompileBeside(*target_, target, found_, Route());
     if (!drafter.ok()) return first;
