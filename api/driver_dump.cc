@@ -159,9 +159,9 @@ LogicalResult ReadSteps(Dump& dump) {
 bool UsesCpu(mlir::ModuleOp module) {
   return module
       .walk([](mlir::Operation* op) {
-        const bool computes =
-            mlir::isa<kernel::DefineOp>(op) || (op->getNumResults() > 0 && !graph::IsResource(op) &&
-                                                !mlir::isa<kernel::CallOp, graph::FetchOp>(op));
+        const bool computes = mlir::isa<kernel::DefineOp>(op) ||
+                              (op->getNumResults() > 0 && !graph::IsResource(op) &&
+                               !mlir::isa<kernel::CallOp>(op) && !graph::IsTask(op));
         return computes && kernel::DeviceOf(op) == 0 ? mlir::WalkResult::interrupt()
                                                      : mlir::WalkResult::advance();
       })

@@ -92,6 +92,9 @@ int64_t BufferBytes(mlir::func::FuncOp function, int64_t context, int64_t chunk)
   };
   llvm::DenseSet<mlir::Value> seen;
   int64_t live = 0;
+  for (graph::TapOp tap : function.getOps<graph::TapOp>()) {
+    if (seen.insert(tap.getInput()).second) live += bytes(tap.getInput());
+  }
   int64_t most = 0;
   int64_t decode_workspace = 0;
   for (mlir::Operation& op : llvm::reverse(function.front().without_terminator())) {

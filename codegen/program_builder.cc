@@ -1,6 +1,7 @@
 #include "codegen/program_builder.h"
 
 #include <numeric>
+#include <set>
 
 #include "codegen/cpu/dot.h"
 #include "codegen/cpu/kernels.h"
@@ -100,6 +101,29 @@ class ProgramBuilder {
     for (const auto& [kernel, labels] : loaded) program_.kernels[kernel].label = JoinLabels(labels);
   }
 
+  void ReadBlock() {
+    auto settings = plan_->getAttrOfType<mlir::DictionaryAttr>(graph::kBlock);
+    if (!settings) return;
+    const auto number = [&](llvm::StringRef name) {
+      auto found = settings.getAs<mlir::IntegerAttr>(name);
+      return found ? found.getValue().getSExtValue() : 0;
+    };
+    program_.block = {number("rows"), number("mask_token"), number("candidates")};
+    auto codebooks = plan_->getAttrOfType<mlir::DictionaryAttr>(graph::kCodebooks);
+    if (!codebooks) return;
+    for (const mlir::NamedAttribute codebook : codebooks) {
+      auto value = mlir::dyn_cast<mlir::TypeAttr>(codebook.getValue());
+      auto type = value ? mlir::dyn_cast<graph::WeightType>(value.getValue()) : nullptr;
+      if (!type) continue;
+      program_.block.codebooks.push_back(std::ssize(program_.weights));
+      program_.weights.push_back({.source = codebook.getName().str(),
+                                  .rows = type.getRows(),
+                                  .source_bytes = Layout::BytesOf(type),
+                                  .bytes = Layout::BytesOf(type),
+                                  .format = type.format().name});
+    }
+  }
+
   Phase ReadPhase(llvm::StringRef name) {
     auto op = symbols_.lookup<plan::PhaseOp>(name);
     if (!op) return {};
@@ -118,6 +142,7 @@ class ProgramBuilder {
       }
     }
     ReadTasks(op, phase);
+    ReadPorts(op, phase);
     Identify(op, symbols_, program_, phase);
     return phase;
   }
@@ -173,6 +198,25 @@ class ProgramBuilder {
       phase.guesses.push_back({ids, step.getTwoStep() ? GuessForm::kTwoStep : GuessForm::kOneStep});
     }
     std::ranges::sort(phase.guesses, {}, [](const Guess& guess) { return guess.ids.launch; });
+  }
+
+  void ReadPorts(plan::PhaseOp op, Phase& phase) {
+    const auto port = [&](int64_t device, mlir::Value buffer) {
+      return Port{device, Bind(buffer).value, plan::RowBytes(buffer.getType()),
+                  graph::Width(buffer)};
+    };
+    for (plan::PlanFeaturesOp step : op.getOps<plan::PlanFeaturesOp>()) {
+      std::set<int64_t> devices;
+      for (mlir::Operation* user : step.getBuffer().getUsers()) {
+        if (auto launch = mlir::dyn_cast<plan::LaunchOp>(user)) {
+          devices.insert(program_.kernels[indices_.at(launch.getCallee())].device);
+        }
+      }
+      for (const int64_t device : devices) phase.features.push_back(port(device, step.getBuffer()));
+    }
+    for (plan::PlanTapOp step : op.getOps<plan::PlanTapOp>()) {
+      phase.taps.push_back(port(step.getFromDeviceAttr().getInt(), step.getBuffer()));
+    }
   }
 
   int64_t LayerIndex(plan::PlanFetchOp fetch, llvm::ArrayRef<plan::LaunchOp> loop) {
@@ -382,6 +426,7 @@ Emitted EmitProgram(mlir::ModuleOp plan, const cpu::Target& cpu,
   program.prefill = builder.ReadPhase("prefill");
   program.decode = builder.ReadPhase("decode");
   program.greedy = builder.ReadPhase("greedy");
+  builder.ReadBlock();
   builder.CountWork();
   for (const GpuTarget& gpu : gpus) program.gpus.push_back(gpu.Name());
   program.target = gpus.empty() ? cpu.name : llvm::join(program.gpus, "+");

@@ -54,6 +54,14 @@ struct Checkpoint {
   std::shared_ptr<const Equations> equations;  // A program's own, in place of the family's.
   // What --quantize has done to `tensors`. If this is not empty, it has no more to do.
   std::vector<Decision> quantization;
+  // The layers whose raw outputs the graph taps, in this order. The number of layers stands for the
+  // output of the final norm.
+  std::vector<int64_t> taps;
+  // Of a drafter: the `taps` that its target needs. Side by side, they are its features.
+  std::vector<int64_t> target_taps;
+  // If it has a multi-token-prediction head, adds that one's tensors to a checkpoint whose last
+  // layer is the head's. Only mtp.h asks, so a faulty head does not keep the model from running.
+  std::function<absl::Status(Checkpoint&)> read_mtp_head;
 };
 
 // Takes a GGUF file, any part of a split one, a .safetensors file or a folder. Reads no weights

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "frontends/model_file.h"
+#include "frontends/mtp.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -94,17 +95,33 @@ absl::Status AddTensor(const ListedTensor& listed, const std::string& name,
   return absl::OkStatus();
 }
 
+void BorrowEmbeddingAndHead(const Checkpoint& target, Checkpoint& drafter) {
+  for (const auto& [name, tensor] : target.tensors) {
+    if (!name.starts_with("token_embd.") && !name.starts_with("output.")) continue;
+    drafter.tensors[name] = tensor;
+    for (const std::string& companion : {tensor.order, tensor.basis.signs}) {
+      if (!companion.empty()) drafter.tensors[companion] = target.tensors.at(companion);
+    }
+  }
+}
+
 StoredTensor VectorTensor(std::string name, std::vector<float> values) {
   return {std::move(name), {std::ssize(values)}, FindFormat("f32"), InMemory(std::move(values))};
 }
 
-void SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
-                    Checkpoint& checkpoint) {
+std::vector<ListedTensor> SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
+                                         Checkpoint& checkpoint) {
+  std::vector<ListedTensor> head;
   std::map<std::string_view, int64_t> skipped;
   std::erase_if(tensors, [&](const ListedTensor& tensor) {
     const std::string_view part =
         PartOf(tensor.name, std::ssize(checkpoint.config.layers), draft_layers);
-    if (!part.empty()) ++skipped[part];
+    if (part == "draft-head" && KnowsMtpHead(checkpoint.config) &&
+        tensor.name.find("medusa_head") == std::string::npos) {
+      head.push_back(tensor);
+    } else if (!part.empty()) {
+      ++skipped[part];
+    }
     return !part.empty();
   });
   for (const auto& [part, count] : skipped) {
@@ -112,6 +129,7 @@ void SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
                                      count == 1 ? " tensor" : " tensors",
                                      "; only the text model runs"));
   }
+  return head;
 }
 
 }  // namespace lathe

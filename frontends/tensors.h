@@ -25,9 +25,13 @@ struct ListedTensor {
 absl::Status AddTensor(const ListedTensor& listed, const std::string& name, Checkpoint& checkpoint);
 
 // Removes the tensors of vision, audio and draft parts, with a notice for each kind. Draft parts
-// include the `draft_layers` layers that follow the text model's.
-void SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
-                    Checkpoint& checkpoint);
+// include the `draft_layers` layers that follow the text model's. Those of a multi-token-prediction
+// head that lathe can run are returned instead.
+std::vector<ListedTensor> SkipOtherParts(std::vector<ListedTensor>& tensors, int64_t draft_layers,
+                                         Checkpoint& checkpoint);
+
+// Gives a drafter those of its target, with the orders and the signs that go with them.
+void BorrowEmbeddingAndHead(const Checkpoint& target, Checkpoint& drafter);
 
 // A slice that has no file, and keeps the values alive in its place.
 template <typename T>

@@ -44,6 +44,12 @@ bool KeepsColumns(mlir::OpOperand& use) {
          Width(use.get()) == Width(op->getResult(0));
 }
 
+llvm::SmallVector<TapOp> TapsOf(mlir::Block& body) {
+  auto taps = llvm::to_vector(body.getOps<TapOp>());
+  llvm::stable_sort(taps, [](TapOp a, TapOp b) { return a.getNumber() < b.getNumber(); });
+  return taps;
+}
+
 WeightOp StoredWeight(mlir::Value weight) {
   while (auto convert = weight.getDefiningOp<ConvertOp>()) weight = convert.getInput();
   return weight.getDefiningOp<WeightOp>();

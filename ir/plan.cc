@@ -11,7 +11,7 @@ using mlir::LogicalResult;
 
 void PlanDialect::initialize() {
   addOperations<LoadOp, PhaseOp, BufferOp, PlanWeightOp, PlanCacheOp, PortOp, TransferOp,
-                PlanFetchOp, PlanGuessOp, LaunchOp>();
+                PlanFetchOp, PlanGuessOp, PlanFeaturesOp, PlanTapOp, LaunchOp>();
 }
 
 int64_t RowBytes(mlir::Type type) {

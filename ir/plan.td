@@ -79,6 +79,18 @@ def PlanGuessOp : StepOp<"guess"> {
   let assemblyFormat = "$ids `for` $fetch attr-dict `:` type($ids)";
 }
 
+def PlanFeaturesOp : StepOp<"features"> {
+  let summary = "Before any launch, the host fills the buffer on each device that reads it";
+  let arguments = (ins Rows:$buffer);
+  let assemblyFormat = "$buffer attr-dict `:` type($buffer)";
+}
+
+def PlanTapOp : StepOp<"tap"> {
+  let summary = "After all launches, the host reads the buffer on this device";
+  let arguments = (ins Rows:$buffer, ByteCount:$from_device);
+  let assemblyFormat = "$buffer `from` $from_device attr-dict `:` type($buffer)";
+}
+
 def LaunchOp : StepOp<"launch", [AttrSizedOperandSegments,
                                  DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel over all rows, or over those that want logits";

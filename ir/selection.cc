@@ -12,7 +12,7 @@ using mlir::Operation;
 bool Serves(Operation* op) {
   return graph::IsResource(op) ||
          (mlir::isa<plan::PhaseOp>(op->getParentOp()) &&
-          !mlir::isa<plan::LaunchOp, plan::PlanFetchOp, plan::PlanGuessOp>(op));
+          !mlir::isa<plan::LaunchOp, plan::PlanFetchOp, plan::PlanGuessOp, plan::PlanTapOp>(op));
 }
 
 mlir::FlatSymbolRefAttr SymbolOf(Operation* op) {

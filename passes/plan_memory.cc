@@ -117,6 +117,13 @@ class PhasePlanner {
       places_.map(argument, plan::PortOp::create(builder_, location, argument.getType(), name));
       if (name == "wanted") on_wanted_rows_.insert(argument);
     }
+    // The host writes features before the first launch, and reads taps after the last.
+    for (graph::FeaturesOp features : function_.getOps<graph::FeaturesOp>()) {
+      plan::PlanFeaturesOp::create(builder_, features.getLoc(), Place(features.getResult()));
+    }
+    for (graph::TapOp tap : graph::TapsOf(function_.front())) {
+      tap->moveBefore(function_.front().getTerminator());
+    }
     // Both names of fetched ids are one buffer.
     for (graph::FetchOp fetch : function_.getOps<graph::FetchOp>()) {
       fetch.getResult().replaceAllUsesWith(fetch.getIds());
@@ -135,6 +142,11 @@ class PhasePlanner {
       } else if (auto guess = mlir::dyn_cast<graph::GuessOp>(op)) {
         plan::PlanGuessOp::create(builder_, op->getLoc(), Place(guess.getIds()), guess.getFetch(),
                                   guess.getTwoStep());
+      } else if (auto tap = mlir::dyn_cast<graph::TapOp>(op)) {
+        auto producer = tap.getInput().getDefiningOp<kernel::CallOp>();
+        if (!producer) return tap.emitOpError("needs rows that a kernel computes");
+        plan::PlanTapOp::create(builder_, op->getLoc(), Place(tap.getInput()),
+                                kernel::DeviceOf(resources_.Callee(producer)));
       }
       if (graph::IsTask(op)) FreeUnlessUsed(op->getOperands(), op);
     }

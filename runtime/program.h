@@ -194,6 +194,15 @@ struct Guess {
   GuessForm form = GuessForm::kOneStep;
 };
 
+// Rows that the host writes or reads, one for each of a step's rows: `width` floats, `stride` bytes
+// apart, from `offset` * capacity on in a device's row arena.
+struct Port {
+  int64_t device = 0;
+  int64_t offset = 0;
+  int64_t stride = 0;
+  int64_t width = 0;
+};
+
 // Prefill gives logits for the wanted rows, in their order; decode gives them for every row.
 struct Phase {
   int64_t row_bytes = 0;  // The row arena holds this much per row of capacity.
@@ -202,6 +211,8 @@ struct Phase {
   std::vector<Launch> launches;
   std::vector<Fetch> fetches;  // In order. Each loop ends before the next router runs.
   std::vector<Guess> guesses;  // In order, and outside the loops.
+  std::vector<Port> features;  // Written before the first launch: the same rows, on each device.
+  std::vector<Port> taps;      // Read after the last launch. A row's taps are joined in this order.
 };
 
 // How one tensor of the model's files becomes a weight.
@@ -262,8 +273,28 @@ struct CacheRegion {
   bool int8 = false;
 };
 
+// How a drafter fills a block. An extension's wanted rows are the last token and then masks, and
+// see each other. Its other rows only bring the target's states, as features. It never runs decode.
+struct DraftBlock {
+  int64_t rows = 0;  // The most. 0 in any other program.
+  int64_t mask_token = 0;
+  // If not 0, a selector chooses among so many of a row's largest logits. The row's state for it
+  // follows the logits, from Program::token_ids on.
+  int64_t candidates = 0;
+  // The selector's tables for the token before and for a candidate, in Program::weights. They have
+  // a row of floats for each token, and only the host reads them.
+  std::vector<int64_t> codebooks;
+};
+
 struct Program {
   int64_t token_ids() const { return token_limit > 0 ? token_limit : vocabulary; }
+  // The floats that a row takes beside its token, and those that it gives. All phases agree.
+  int64_t feature_width() const { return decode.features.empty() ? 0 : decode.features[0].width; }
+  int64_t tap_width() const {
+    int64_t width = 0;
+    for (const Port& tap : decode.taps) width += tap.width;
+    return width;
+  }
 
   std::string target;                     // Such as "x86-64-v3"; with GPUs, theirs joined by "+".
   std::vector<std::string> cpu_features;  // What the code needs, in LLVM's spelling.
@@ -295,6 +326,7 @@ struct Program {
   std::vector<Decision> decisions;
   Functions functions;                     // For debuggers and profilers.
   std::vector<ExpertLayer> expert_layers;  // Each streamed weight is in exactly one.
+  DraftBlock block;
 };
 
 }  // namespace lathe

@@ -222,6 +222,31 @@ absl::Status CheckTasks(const Program& program, const Phase& phase) {
   return absl::OkStatus();
 }
 
+absl::Status CheckPorts(const Program& program, const Phase& phase) {
+  for (const std::vector<Port>* ports : {&phase.features, &phase.taps}) {
+    for (const auto& [device, offset, stride, width] : *ports) {
+      // A device has a row arena only if it has a launch.
+      const auto runs_there = [&, on = device](const Launch& launch) {
+        return program.kernels[launch.kernel].device == on;
+      };
+      if (std::ranges::none_of(phase.launches, runs_there)) {
+        return Invalid("a port lies on device ", device, ", where nothing runs");
+      }
+      RETURN_IF_ERROR(WordsInRange("a port's offset", offset, 0, phase.row_bytes));
+      RETURN_IF_ERROR(WordsInRange("a port's stride", stride, 4, phase.row_bytes - offset));
+      RETURN_IF_ERROR(InRange("a port's width", width, 1, std::min(stride / 4, kMaxCount)));
+    }
+  }
+  const auto as_wide = [&](const Port& port) { return port.width == program.feature_width(); };
+  if (phase.launches.empty() ||
+      (phase.features.empty() == program.decode.features.empty() &&
+       std::ranges::all_of(phase.features, as_wide) &&
+       std::ranges::equal(phase.taps, program.decode.taps, {}, &Port::width, &Port::width))) {
+    return absl::OkStatus();
+  }
+  return Invalid("its features or taps are not as wide as decode's");
+}
+
 absl::Status CheckPhase(const Program& program, const Phase& phase) {
   RETURN_IF_ERROR(InRange("row_bytes", phase.row_bytes, 0, kMaxBytes));
   RETURN_IF_ERROR(InRange("score_bytes", phase.score_bytes, 0, kMaxBytes));
@@ -242,6 +267,7 @@ absl::Status CheckPhase(const Program& program, const Phase& phase) {
       RETURN_IF_ERROR(WordsInRange("a transfer's size", bytes, 4, phase.row_bytes - offset));
     }
   }
+  RETURN_IF_ERROR(CheckPorts(program, phase));
   return CheckTasks(program, phase);
 }
 
@@ -254,6 +280,19 @@ absl::Status CheckCache(const Program& program, const CacheRegion& region) {
   RETURN_IF_ERROR(IsBelow("a cache's pool", static_cast<int>(region.pool), kPools.size()));
   const bool ring = region.pool == Pool::kRing;
   return InRange("a cache's window", region.window, ring ? 1 : 0, ring ? kMaxBytes : 0);
+}
+
+absl::Status CheckBlock(const Program& program) {
+  const DraftBlock& block = program.block;
+  RETURN_IF_ERROR(InRange("a block's rows", block.rows, 0, kMaxTileRows));
+  RETURN_IF_ERROR(IsBelow("a block's mask token", block.mask_token, program.token_ids()));
+  RETURN_IF_ERROR(InRange("a selector's candidates", block.candidates, 0, program.token_ids()));
+  for (const int64_t index : block.codebooks) {
+    RETURN_IF_ERROR(IsBelow("a weight index", index, std::ssize(program.weights)));
+    const Weight& weight = program.weights[index];
+    if (weight.device != 0 || weight.streamed) return Invalid("a codebook must lie on the CPU");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckDevices(const Program& program) {
@@ -283,6 +322,7 @@ absl::Status CheckParts(const Program& program) {
     RETURN_IF_ERROR(WithContext(CheckWeight(program, weight), "weight ", weight.source));
   }
   RETURN_IF_ERROR(CheckExpertLayers(program));
+  RETURN_IF_ERROR(CheckBlock(program));
   RETURN_IF_ERROR(WithContext(CheckPhase(program, program.prefill), "prefill"));
   RETURN_IF_ERROR(WithContext(CheckPhase(program, program.decode), "decode"));
   return WithContext(CheckPhase(program, program.greedy), "greedy");

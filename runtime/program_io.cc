@@ -33,6 +33,7 @@ static bool IsSet(const Field& field) {
     return !field.empty();
   }
 }
+static bool IsSet(const DraftBlock& block) { return block.rows > 0; }
 
 LATHE_SERIALIZED_FIELDS(Decision, what, choice, why, fallback)
 LATHE_SERIALIZED_FIELDS(Stage, name, entry, units, rows_per_task, scratch_bytes, code, threads,
@@ -48,15 +49,17 @@ LATHE_GROWN_FIELDS(Launch, (guess), kernel, wanted_rows, bindings, transfers, la
 LATHE_SERIALIZED_FIELDS(ExpertIds, layer, launch, binding)
 LATHE_SERIALIZED_FIELDS(Fetch, ids, first, end)
 LATHE_SERIALIZED_FIELDS(Guess, ids, form)
-LATHE_GROWN_FIELDS(Phase, (fetches, guesses), row_bytes, score_bytes, launches)
+LATHE_SERIALIZED_FIELDS(Port, device, offset, stride, width)
+LATHE_GROWN_FIELDS(Phase, (fetches, guesses, features, taps), row_bytes, score_bytes, launches)
 LATHE_SERIALIZED_FIELDS(ExpertLayer, layer, device, experts, used, weights)
 LATHE_GROWN_FIELDS(Weight, (streamed), source, rows, source_bytes, bytes, kernel, task_bytes,
                    device, format, panel)
 LATHE_SERIALIZED_FIELDS(CacheRegion::Place, device, offset)
 LATHE_SERIALIZED_FIELDS(CacheRegion, bytes, f16, prefill, decode, pool, window, name, heads,
                         head_size, keys, int8)
-LATHE_GROWN_FIELDS(Program, (expert_layers), target, cpu_features, code, kernels, weights, prefill,
-                   decode, greedy, phases_differ, decode_rows, row_multiple, gpus, caches,
+LATHE_SERIALIZED_FIELDS(DraftBlock, rows, mask_token, candidates, codebooks)
+LATHE_GROWN_FIELDS(Program, (expert_layers, block), target, cpu_features, code, kernels, weights,
+                   prefill, decode, greedy, phases_differ, decode_rows, row_multiple, gpus, caches,
                    vocabulary, token_limit, logits_stride, max_context, precision, layer_weights,
                    head_weights, streamed_weight_bytes, arithmetic, decisions, functions)
 

@@ -95,6 +95,14 @@ absl::Status ListTensors(const GgufFile& part, std::vector<ListedTensor>& listed
   return absl::OkStatus();
 }
 
+absl::Status AddTensors(const std::vector<ListedTensor>& listed, Checkpoint& checkpoint) {
+  for (const ListedTensor& tensor : listed) {
+    if (tensor.name.ends_with(".input_scale")) continue;  // For activations in NVFP4.
+    RETURN_IF_ERROR(AddTensor(tensor, tensor.name, checkpoint));
+  }
+  return absl::OkStatus();
+}
+
 // The converter stores Llama 3's rope scaling as a tensor that divides each frequency, and so too
 // Gemma 4's proportional rope, with a huge number for the pairs that stand still.
 absl::Status FoldRopeDivisors(const Hyperparameters& keys, Checkpoint& checkpoint) {
@@ -195,11 +203,16 @@ absl::StatusOr<Checkpoint> OpenGguf(const fs::path& path) {
 
   ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListGgufTensors(first));
   ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromGguf(first, listed));
-  SkipOtherParts(listed, keys.Integer(kDraftLayers, 0, kDeepest, 0), checkpoint);
-  for (const ListedTensor& tensor : listed) {
-    if (tensor.name.ends_with(".input_scale")) continue;  // For activations in NVFP4.
-    RETURN_IF_ERROR(AddTensor(tensor, tensor.name, checkpoint));
+  auto head = SkipOtherParts(listed, keys.Integer(kDraftLayers, 0, kDeepest, 0), checkpoint);
+  if (!head.empty()) {
+    checkpoint.read_mtp_head = [architecture = &keys.architecture(), rotation,
+                                head = std::move(head)](Checkpoint& drafter) -> absl::Status {
+      RETURN_IF_ERROR(AddTensors(head, drafter));
+      RETURN_IF_ERROR(Arrange(*architecture, drafter));
+      return rotation.Mark(drafter);
+    };
   }
+  RETURN_IF_ERROR(AddTensors(listed, checkpoint));
   RETURN_IF_ERROR(FoldRopeDivisors(keys, checkpoint));
   ASSIGN_OR_RETURN(config.vocabulary, CountRows(checkpoint, kEmbeddingName, 1));
   if (config.layer_embedding.size > 0) {

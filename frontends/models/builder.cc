@@ -164,6 +164,10 @@ mlir::Value GraphBuilder::Cache(const std::string& name, graph::CacheKind kind, 
   return Add<graph::CacheOp>(type, name).value;
 }
 
+void GraphBuilder::Tap(Tensor x, int64_t number) {
+  graph::TapOp::create(ops_, x.value.getLoc(), x.value, static_cast<uint64_t>(number));
+}
+
 absl::Status GraphBuilder::Finish() const {
   if (!status_.ok() || checkpoint_.assumed) return status_;
   for (const auto& [name, tensor] : checkpoint_.tensors) {
@@ -292,10 +296,12 @@ KeysAndValues Remember(Tensor k, Tensor v, const Module& layer, const AttentionC
 Tensor Attend(Tensor q, KeysAndValues past, const AttentionConfig& config, mlir::Value sinks) {
   GraphBuilder& b = *q.builder;
   const mlir::Type type = graph::ScoresType(q.value.getContext(), config.heads);
-  Tensor s = b.Add<graph::ScoresOp>(type, q.value, past.keys, b.positions()) * config.scale;
-  s = b.Add<graph::MaskOp>(type, s.value, b.positions(), static_cast<uint64_t>(config.window));
+  Tensor s =
+      b.Add<graph::ScoresOp>(type, q.value, past.keys, b.positions(), config.ahead) * config.scale;
+  s = b.Add<graph::MaskOp>(type, s.value, b.positions(), static_cast<uint64_t>(config.window),
+                           config.ahead);
   s = b.Add<graph::SoftmaxOp>(type, s.value, sinks);
-  return b.Add<graph::MixOp>(q.value.getType(), s.value, past.values, b.positions());
+  return b.Add<graph::MixOp>(q.value.getType(), s.value, past.values, b.positions(), config.ahead);
 }
 
 }  // namespace lathe

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "frontends/checkpoint.h"
@@ -54,6 +55,11 @@ class GraphBuilder {
   Module root() { return {this, ""}; }
   mlir::Value tokens() const { return body_->getArgument(0); }
   mlir::Value positions() const { return body_->getArgument(1); }
+  // What the host gives beside each token. A graph asks once.
+  Tensor Features(int64_t width) { return Add<graph::FeaturesOp>(Rows(width)); }
+  // Gives `x` to the host, as the `number`-th part of each row.
+  void Tap(Tensor x, int64_t number);
+  const std::vector<int64_t>& tapped_layers() const { return checkpoint_.taps; }
 
   bool Has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
   bool HasNumber(const std::string& name) const;
@@ -145,7 +151,7 @@ Tensor Rope(Tensor x, const Rotation& rotation, int64_t head_size, int64_t first
 
 // Appends k and v to the layer's caches.
 KeysAndValues Remember(Tensor k, Tensor v, const Module& layer, const AttentionConfig& config);
-// Causal attention over all that the caches hold. `sinks` is a vector of one logit for each head.
+// Attention over all that the caches hold. `sinks` is a vector of one logit for each head.
 Tensor Attend(Tensor q, KeysAndValues past, const AttentionConfig& config,
               mlir::Value sinks = nullptr);
 

@@ -65,32 +65,51 @@ Tensor LatentAttention(Tensor x, Tensor query, const Layer& w, mlir::Value selec
   return LinearPerHead(mixed, w["attn_v_b"], heads, c.value_size);
 }
 
+// Takes a model's layers in order. One that has no indexer attends to the last selection.
+class Decoder {
+ public:
+  explicit Decoder(const ModelConfig& config) : c_(config), indexer_rope_(config.attention.rope) {
+    indexer_rope_.adjacent_pairs = config.indexer.adjacent_pairs;
+  }
+
+  Tensor operator()(Tensor x, const Layer& w) {
+    Tensor u = Norm(x, w["attn_norm"]);
+    Tensor query = u;
+    if (c_.latent.query_rank > 0) {
+      query = Linear(u, w["attn_q_a"], c_.latent.query_rank);
+      query = RmsNorm(query, w["attn_q_a_norm"], c_.latent.norm_epsilon);
+    }
+    if (w.config.indexer) {
+      const RopeConfig& rope =
+          indexer_rope_ == c_.attention.rope ? c_.attention.rope : indexer_rope_;
+      selection_ = Indexer(u, query, w["indexer"], x.builder->Rotary(rope));
+    }
+    x = x + Linear(LatentAttention(u, query, w, selection_), w["attn_output"], c_.hidden_size);
+    u = Norm(x, w["ffn_norm"]);
+    return x + (w.config.experts ? MixtureOfExperts(u, w, c_.experts)
+                                 : FeedForward(u, w, w.config.ffn_size));
+  }
+
+ private:
+  const ModelConfig& c_;
+  RopeConfig indexer_rope_;
+  mlir::Value selection_;
+};
+
 }  // namespace
 
 Tensor DeepSeek(GraphBuilder& builder, const ModelConfig& c) {
-  RopeConfig indexer_rope = c.attention.rope;
-  indexer_rope.adjacent_pairs = c.indexer.adjacent_pairs;
-  const bool alike = indexer_rope.adjacent_pairs == c.attention.rope.adjacent_pairs;
-
+  Decoder decoder(c);
   Tensor x = Embedding(builder);
-  mlir::Value selection;
   for (const Layer& w : Layers(builder)) {
-    Tensor u = Norm(x, w["attn_norm"]);
-    Tensor query = u;
-    if (c.latent.query_rank > 0) {
-      query = Linear(u, w["attn_q_a"], c.latent.query_rank);
-      query = RmsNorm(query, w["attn_q_a_norm"], c.latent.norm_epsilon);
-    }
-    if (w.config.indexer) {
-      const Rotation& rotation = builder.Rotary(alike ? c.attention.rope : indexer_rope);
-      selection = Indexer(u, query, w["indexer"], rotation);
-    }
-    x = x + Linear(LatentAttention(u, query, w, selection), w["attn_output"], c.hidden_size);
-    u = Norm(x, w["ffn_norm"]);
-    x = x + (w.config.experts ? MixtureOfExperts(u, w, c.experts)
-                              : FeedForward(u, w, w.config.ffn_size));
+    x = decoder(x, w);
+    TapOutput(x, w);
   }
-  return Logits(Norm(x, builder.root()["output_norm"]));
+  return NormalizedLogits(x);
+}
+
+Tensor DeepSeekMtp(GraphBuilder& builder, const ModelConfig& c) {
+  return MtpHead(builder, Decoder(c));
 }
 
 }  // namespace lathe

@@ -10,8 +10,9 @@ Tensor Gemma3(GraphBuilder& builder, const ModelConfig& c) {
     x = x + Norm(Linear(heads, w["attn_output"], c.hidden_size), w["post_attention_norm"]);
     const Tensor y = FeedForward(Norm(x, w["ffn_norm"]), w, w.config.ffn_size, GeGlu);
     x = x + Norm(y, w["post_ffw_norm"]);
+    TapOutput(x, w);
   }
-  return Logits(Norm(x, builder.root()["output_norm"]));
+  return NormalizedLogits(x);
 }
 
 }  // namespace lathe

@@ -62,8 +62,9 @@ Tensor Gemma4(GraphBuilder& builder, const ModelConfig& c) {
       x = x + Norm(Linear(gated, w["proj"], c.hidden_size), w["post_norm"]);
     }
     x = x * Vector(w["layer_output_scale.weight"], 1);
+    TapOutput(x, w);
   }
-  return Logits(Norm(x, builder.root()["output_norm"]));
+  return NormalizedLogits(x);
 }
 
 }  // namespace lathe

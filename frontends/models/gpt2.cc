@@ -12,6 +12,7 @@ Tensor Gpt2(GraphBuilder& builder, const ModelConfig& c) {
     x = x + Linear(heads, w["attn_output"], c.hidden_size);
     const Tensor u = LayerNorm(x, w["ffn_norm"], c.norm_epsilon);
     x = x + Linear(Gelu(Linear(u, w["ffn_up"], w.config.ffn_size)), w["ffn_down"], c.hidden_size);
+    TapOutput(x, w);
   }
   return Logits(LayerNorm(x, model["output_norm"], c.norm_epsilon));
 }

@@ -24,8 +24,9 @@ Tensor GptOss(GraphBuilder& builder, const ModelConfig& c) {
     x = x + Linear(heads, w["attn_output"], c.hidden_size);
     const Tensor u = Norm(x, w["post_attention_norm"]);
     x = x + Experts(u, Route(u, w, c.experts), w, c.experts, ClampedSwiGlu);
+    TapOutput(x, w);
   }
-  return Logits(Norm(x, builder.root()["output_norm"]));
+  return NormalizedLogits(x);
 }
 
 }  // namespace lathe

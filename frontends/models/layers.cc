@@ -1,13 +1,25 @@
 #include "frontends/models/layers.h"
 
 namespace lathe {
+namespace {
+
+// A tap comes before the value's other readers, so no matmul's prologue computes it for the wanted
+// rows alone.
+void TapIfRead(Tensor x, int64_t layer) {
+  for (const auto [number, tapped] : llvm::enumerate(x.builder->tapped_layers())) {
+    if (tapped == layer) x.builder->Tap(x, static_cast<int64_t>(number));
+  }
+}
+
+}  // namespace
 
 std::vector<Layer> Layers(GraphBuilder& builder) {
   const ModelConfig& c = builder.config();
   std::vector<Layer> layers;
   for (const LayerConfig& layer : c.layers) {
+    const int64_t number = std::ssize(layers);
     layers.push_back(
-        {builder.root()["blk"][std::to_string(layers.size())], layer, c.AttentionOf(layer)});
+        {builder.root()["blk"][std::to_string(number)], layer, c.AttentionOf(layer), number});
   }
   return layers;
 }
@@ -23,6 +35,28 @@ Tensor Logits(Tensor x) {
   const Tensor logits = Linear(x, head, c.vocabulary) * c.scales.logits;
   const double cap = c.scales.logit_cap;
   return cap == 0 ? logits : Tanh(logits * (1 / cap)) * cap;
+}
+
+Tensor NormalizedLogits(Tensor x) {
+  GraphBuilder& b = *x.builder;
+  const Module norm = b.root()["output_norm"];
+  const int64_t last = std::ssize(b.config().layers);
+  // The tap has a norm of its own, so that the head's kernel and its bits stay as they are.
+  if (llvm::is_contained(b.tapped_layers(), last)) TapIfRead(Norm(x, norm), last);
+  return Logits(Norm(x, norm));
+}
+
+void TapOutput(Tensor x, const Layer& layer) { TapIfRead(x, layer.number); }
+
+Tensor MtpHead(GraphBuilder& builder, const std::function<Tensor(Tensor, const Layer&)>& layer) {
+  const int64_t width = builder.config().hidden_size;
+  const Layer w = Layers(builder).back();
+  const Tensor token = Norm(Embedding(builder), w["nextn.enorm"]);
+  const Tensor before = Norm(builder.Features(width), w["nextn.hnorm"]);
+  const Tensor x = layer(Linear(Concat(token, before), w["nextn.eh_proj"], width), w);
+  const Tensor state = Norm(x, w["nextn.shared_head_norm"]);
+  builder.Tap(state, 0);
+  return Logits(state);
 }
 
 Tensor Norm(Tensor x, const Module& module, int64_t groups) {

@@ -13,6 +13,7 @@ namespace lathe {
 struct Layer : Module {
   const LayerConfig& config;
   const AttentionConfig& attention;
+  int64_t number = 0;
 };
 
 std::vector<Layer> Layers(GraphBuilder& builder);
@@ -21,6 +22,15 @@ std::vector<Layer> Layers(GraphBuilder& builder);
 Tensor Embedding(GraphBuilder& builder);
 // The head over normalized rows, with its scale and its cap.
 Tensor Logits(Tensor x);
+
+// The same after the final norm, whose output a drafter may read.
+Tensor NormalizedLogits(Tensor x);
+
+// Gives a layer's output to the host, if a drafter reads it.
+void TapOutput(Tensor x, const Layer& layer);
+
+// The logits of a multi-token-prediction head, whose one `layer` is the configuration's last.
+Tensor MtpHead(GraphBuilder& builder, const std::function<Tensor(Tensor, const Layer&)>& layer);
 
 // The model's RMS norm, of the row or of each of its `groups`.
 Tensor Norm(Tensor x, const Module& module, int64_t groups = 1);

@@ -14,8 +14,9 @@ Tensor Llama(GraphBuilder& builder, const ModelConfig& c) {
     const Tensor y =
         w.config.experts ? MixtureOfExperts(u, w, c.experts) : FeedForward(u, w, w.config.ffn_size);
     x = x + y * c.scales.residual;
+    TapOutput(x, w);
   }
-  return Logits(Norm(x, builder.root()["output_norm"]));
+  return NormalizedLogits(x);
 }
 
 }  // namespace lathe

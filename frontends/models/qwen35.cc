@@ -44,18 +44,26 @@ Tensor GatedAttention(Tensor x, const Layer& layer, const ModelConfig& c) {
   return Linear(mixed * gate, layer["attn_output"], c.hidden_size);
 }
 
+Tensor Decoder(Tensor x, const Layer& layer) {
+  const ModelConfig& c = x.builder->config();
+  const bool recurrent = layer.config.kind == LayerConfig::Kind::kRecurrent;
+  x = x + (recurrent ? GatedDeltaNet : GatedAttention)(Norm(x, layer["attn_norm"]), layer, c);
+  const Tensor u = Norm(x, layer["post_attention_norm"]);
+  return x + (layer.config.experts ? MixtureOfExperts(u, layer, c.experts)
+                                   : FeedForward(u, layer, layer.config.ffn_size));
+}
+
 }  // namespace
 
-Tensor Qwen35(GraphBuilder& builder, const ModelConfig& c) {
+Tensor Qwen35(GraphBuilder& builder, const ModelConfig&) {
   Tensor x = Embedding(builder);
   for (const Layer& layer : Layers(builder)) {
-    const bool recurrent = layer.config.kind == LayerConfig::Kind::kRecurrent;
-    x = x + (recurrent ? GatedDeltaNet : GatedAttention)(Norm(x, layer["attn_norm"]), layer, c);
-    const Tensor u = Norm(x, layer["post_attention_norm"]);
-    x = x + (layer.config.experts ? MixtureOfExperts(u, layer, c.experts)
-                                  : FeedForward(u, layer, layer.config.ffn_size));
+    x = Decoder(x, layer);
+    TapOutput(x, layer);
   }
-  return Logits(Norm(x, builder.root()["output_norm"]));
+  return NormalizedLogits(x);
 }
+
+Tensor Qwen35Mtp(GraphBuilder& builder, const ModelConfig&) { return MtpHead(builder, Decoder); }
 
 }  // namespace lathe

@@ -79,6 +79,25 @@ void TieHead(Checkpoint& checkpoint) {
                                    head->second.name_in_file, " differs from it and is used"));
 }
 
+absl::Status AddTensors(const FolderConfig& config, std::vector<ListedTensor> listed,
+                        Checkpoint& checkpoint) {
+  const Architecture& architecture = *config.architecture;
+  const auto rename = [&](const std::string& name) {
+    return GgufName(MtpAsLayer(name, std::ssize(config.model.layers)), architecture);
+  };
+  RETURN_IF_ERROR(AddQuantizedTensors(config.quantizations, listed, rename, checkpoint));
+  for (const ListedTensor& tensor : listed) {
+    if (IsBuffer(tensor.name)) continue;
+    const std::string name = rename(tensor.name);
+    RETURN_IF_ERROR(AddTensor(tensor, name, checkpoint));
+    if (IsTransposed(tensor.name, architecture)) {
+      RETURN_IF_ERROR(WithContext(Transpose(checkpoint.tensors.at(name)), tensor.path));
+    }
+  }
+  RETURN_IF_ERROR(Arrange(architecture, checkpoint));
+  return RequireBiases(config.attention_biases, checkpoint);
+}
+
 }  // namespace
 
 absl::StatusOr<RawCheckpoint> OpenRawFolder(const fs::path& folder, const fs::path& weights) {
@@ -101,26 +120,24 @@ absl::StatusOr<RawCheckpoint> OpenRawFolder(const fs::path& folder, const fs::pa
 }
 
 absl::StatusOr<Checkpoint> OpenFolder(const fs::path& folder, const fs::path& weights) {
-  ASSIGN_OR_RETURN(FolderConfig config, ReadFolderConfig(folder));
+  ASSIGN_OR_RETURN(const FolderConfig config, ReadFolderConfig(folder));
   ASSIGN_OR_RETURN(std::vector<ListedTensor> listed, ListWeights(folder, weights));
   Checkpoint checkpoint{.path = weights.empty() ? folder : weights,
                         .container = "safetensors",
-                        .config = std::move(config.model)};
+                        .config = config.model};
   ASSIGN_OR_RETURN(const auto rotation, StoredRotation::FromFolder(folder, listed));
-  SkipOtherParts(listed, config.draft_layers, checkpoint);
-  const Architecture& architecture = *config.architecture;
-  const auto rename = [&](const std::string& name) { return GgufName(name, architecture); };
-  RETURN_IF_ERROR(AddQuantizedTensors(config.quantizations, listed, rename, checkpoint));
-  for (const ListedTensor& tensor : listed) {
-    if (IsBuffer(tensor.name)) continue;
-    const std::string name = rename(tensor.name);
-    RETURN_IF_ERROR(AddTensor(tensor, name, checkpoint));
-    if (IsTransposed(tensor.name, architecture)) {
-      RETURN_IF_ERROR(WithContext(Transpose(checkpoint.tensors.at(name)), tensor.path));
-    }
+  if (auto head = SkipOtherParts(listed, config.draft_layers, checkpoint); !head.empty()) {
+    checkpoint.read_mtp_head = [config, rotation, head = std::move(head)](Checkpoint& drafter) {
+      const absl::Status added = AddTensors(config, head, drafter);
+      return added.ok() ? rotation.Mark(drafter) : added;
+    };
   }
-  RETURN_IF_ERROR(Arrange(architecture, checkpoint));
-  RETURN_IF_ERROR(RequireBiases(config.attention_biases, checkpoint));
+  RETURN_IF_ERROR(AddTensors(config, std::move(listed), checkpoint));
+  if (checkpoint.tensors.contains("fc.weight") &&
+      checkpoint.tensors.contains("hidden_norm.weight")) {
+    return Invalid(checkpoint.path, " is a DFlash drafter, and no model; give the model that it ",
+                   "was trained for, with --draft dflash:PATH");
+  }
   if (checkpoint.config.tied_head) TieHead(checkpoint);
   RETURN_IF_ERROR(rotation.Mark(checkpoint));
   if (const auto table = checkpoint.tensors.find(kEmbeddingName);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_split.h"
 
@@ -81,6 +82,14 @@ constexpr Name kLayerNames[] = {
     {"self_attn.indexer.k_norm", "indexer.k_norm"},
     {"self_attn.indexer.weights_proj", "indexer.proj"},
 
+    // Multi-token prediction.
+    {"enorm", "nextn.enorm"},
+    {"hnorm", "nextn.hnorm"},
+    {"eh_proj", "nextn.eh_proj"},
+    {"shared_head.norm", "nextn.shared_head_norm"},
+    {"shared_head.head", "nextn.shared_head_head"},
+    {"embed_tokens", "nextn.embed_tokens"},
+
     // Gemma.
     {"pre_feedforward_layernorm", "ffn_norm"},
     {"pre_feedforward_layernorm_2", "pre_ffw_norm_2"},
@@ -99,6 +108,12 @@ constexpr Name kLayerNames[] = {
     {"attn.c_proj", "attn_output"},
     {"c_fc", "ffn_up"},
     {"c_proj", "ffn_down"},
+};
+
+// What Qwen has after "mtp.", and what DeepSeek has in its last layer.
+constexpr std::pair<std::string_view, std::string_view> kMtpModules[] = {
+    {"layers.0.", ""},   {"pre_fc_norm_embedding.", "enorm."}, {"pre_fc_norm_hidden.", "hnorm."},
+    {"fc.", "eh_proj."}, {"norm.", "shared_head.norm."},
 };
 
 // The three matrices of any feed-forward.
@@ -159,6 +174,17 @@ std::string GgufName(const std::string& name, const Architecture& architecture) 
   const std::string own =
       layer.empty() ? Translate(rest, kModelNames) : InLayer(rest, architecture);
   return own.empty() ? name : layer.empty() ? own : "blk" + layer + "." + own;
+}
+
+std::string MtpAsLayer(const std::string& name, int64_t layer) {
+  std::string_view rest = name;
+  while (Consume(rest, {"model.", "language_model."})) continue;
+  if (!Consume(rest, {"mtp."})) return name;
+  for (const auto& [qwen, deepseek] : kMtpModules) {
+    if (!Consume(rest, {qwen})) continue;
+    return ("layers." + std::to_string(layer) + ".").append(deepseek).append(rest);
+  }
+  return name;
 }
 
 bool IsTransposed(std::string_view name, const Architecture& architecture) {

@@ -17,4 +17,8 @@ bool IsTransposed(std::string_view name, const Architecture& architecture);
 // Old files store some of PyTorch's buffers, which are no weights.
 bool IsBuffer(std::string_view name);
 
+// Qwen's name for a tensor of its multi-token-prediction head, as DeepSeek would have it in this
+// layer. Any other name stays.
+std::string MtpAsLayer(const std::string& name, int64_t layer);
+
 }  // namespace lathe

@@ -202,11 +202,11 @@ def test_what_a_borrowing_layer_carries_is_dropped(driver, tmp_path, config, nam
     assert_layer(driver, write(tmp_path, tensors, config), {kept + ".weight": noise(8, D)})
 
 
-def test_a_draft_layer_is_skipped_though_no_key_counts_it(driver, tmp_path):
+def test_a_draft_layer_is_set_aside_though_no_key_counts_it(driver, tmp_path):
     tensors = {f"model.layers.{i}.enorm.weight": noise(D) for i in [2, 3]}
     checkpoint = driver.read("checkpoint", write(tmp_path, tensors, DEEPSEEK))
-    assert list(checkpoint["tensors"]) == ["model.layers.3.enorm.weight"]
-    assert checkpoint["notices"] == ["skipped 1 draft-head tensor; only the text model runs"]
+    assert list(checkpoint["tensors"]) == ["blk.3.nextn.enorm.weight"]
+    assert checkpoint["notices"] == []
 
 
 EXPERT = LAYER + "block_sparse_moe.experts.{}.w3.weight"

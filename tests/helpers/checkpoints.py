@@ -53,7 +53,7 @@ def tiny_checkpoint(
 def save_random(config, folder, dtype=torch.float32, seed=0, spreads=None):
     """`spreads` has the mean and deviation of the tensors whose names end with its keys."""
     model = reference.model_class(config).from_config(config)
-    _randomize(model, seed, spreads or {})
+    randomize(model, seed, spreads or {})
     model.to(dtype).save_pretrained(folder)
     return Path(folder)
 
@@ -96,7 +96,7 @@ def edited_tensors(folder):
     save_file(tensors, path, metadata={"format": "pt"})
 
 
-def _randomize(model, seed, spreads):
+def randomize(model, seed, spreads):
     """Keeps activations, scores and logits near unit size, so that every weight shows in them.
 
     The default initialization has uniform attention, unit norms and zero biases, which hide bugs.

@@ -16,15 +16,16 @@ from tests.helpers import gguf_layouts, llama_cpp, reference
 ALWAYS_F32 = re.compile(r"bias|ffn_gate_inp|conv1d|position_embd")
 
 
-def write_gguf(folder, path, formats="f32", extra=()):
+def write_gguf(folder, path, formats="f32", extra=(), keys=None):
     """Converts the checkpoint in `folder`, with its tokenizer if it has one, and returns `path`.
 
     `formats` names the type of the matrices, such as "q4_k", or is a function from a matrix's
-    GGUF name to that. `extra` holds further tensors, as pairs of a name and an array.
+    GGUF name to that. `extra` holds further tensors, as pairs of a name and an array, and `keys`
+    further settings.
     """
     config = transformers.AutoConfig.from_pretrained(folder)
     writer = gguf.GGUFWriter(path, gguf_layouts.ARCHITECTURES[config.model_type])
-    for key, value in gguf_layouts.settings(config).items():
+    for key, value in (gguf_layouts.settings(config) | (keys or {})).items():
         kind = gguf.GGUFValueType.UINT32 if type(value) is int else None
         writer.add_key_value(
             f"{writer.arch}.{key}", value, kind or gguf.GGUFValueType.get_type(value)
