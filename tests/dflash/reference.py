@@ -101,6 +101,8 @@ class DFlash:
         tensors = load_file(Path(folder, "model.safetensors"))
         self.tensors = {name: tensor.float() for name, tensor in tensors.items()}
         self.second = "selector_rank" in self.own
+        spread = torch.linspace(1, self.own["num_target_layers"] - 3, self.own["num_hidden_layers"])
+        self.own.setdefault("target_layer_ids", spread.round().int().tolist())
 
     @torch.no_grad()
     def block(self, text, rows, heard=slice(None)):

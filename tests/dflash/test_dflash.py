@@ -25,6 +25,7 @@ VARIANTS = {
     "odd": {
         "own": {
             "block_size": 20,
+            "target_layer_ids": None,
             "conv_kernel_size": 3,
             "conv_group_size": 2,
             "input_embedding_scale": 3.0,
@@ -300,3 +301,7 @@ def test_a_quantized_artifact_of_a_tied_recurrent_model(lathe, tmp_path):
 def test_a_drafter_for_another_model_is_refused(lathe, target, tmp_path, changes, message):
     drafter = write_dflash(tmp_path, target, **changes)
     assert message in lathe.error("run", target, "-p", "hi", "--draft", f"dflash:{drafter}")
+
+
+def test_a_drafter_is_no_model(lathe, drafters):
+    assert "--draft dflash:PATH" in lathe.error("explain", drafters("second").folder)

@@ -176,6 +176,7 @@ def test_other_refusals(editor, lathe, tmp_path):
         ("import", r"<96x64, f32>", "<96x64, f16>", "as 96x64 in f32, not as"),
         ("import", r"\{epsilon", "{grups = 2, epsilon", "cannot have the attribute grups"),
         ("import", r"(graph.mask \S+ )%positions", r"\1%tokens", "needs the positions"),
+        ("import", r"(graph.append .*%positions)", r"\1 {wanted}", "must be the second append"),
         ("import", r'cache "blk.1.keys', 'cache "blk.0.keys', "two caches blk.0.keys"),
         ("import", r"keys, 2x16x", "keys, 4294967296x4294967296x", "at most 16777216"),
         ("import", r"graph.max_context = \d+", "graph.max_context = 0", "a positive i64"),
