@@ -258,7 +258,7 @@ absl::Status Engine::State::Check(std::span<const Extension> batch) {
 }
 
 const Phase& Engine::State::PhaseOf(const Chunk& first, Sinks sinks) const {
-  if (!first.RunsDecode(program)) return program.prefill;
+  if (program.block.rows > 0 || !first.RunsDecode(program)) return program.prefill;
   return sinks.choices && !program.greedy.launches.empty() ? program.greedy : program.decode;
 }
 

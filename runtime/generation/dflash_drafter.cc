@@ -12,7 +12,7 @@
 namespace lathe {
 namespace {
 
-// So many of the target's rows get a step of their own, and do not wait for the next block.
+// So many of the target's rows may wait for the next block. More get a step of their own.
 constexpr int64_t kMostWaiting = 64;
 
 class DFlashDrafter final : public Drafter {
@@ -28,14 +28,16 @@ class DFlashDrafter final : public Drafter {
   absl::Status Follow(std::span<const Progress> batch) override {
     for (const Progress& progress : batch) {
       Context& context = ContextAt(progress.sequence, progress.first);
-      context.waiting.insert(context.waiting.end(), progress.taps.begin(), progress.taps.end());
-      context.end = progress.first + std::ssize(progress.taps) / width_;
-      if (Waiting(context) < kMostWaiting) continue;
-      const std::vector<int32_t> tokens = Masks(Waiting(context));
-      const std::vector<float> states = std::exchange(context.waiting, {});
-      const Extension rows = {
-          .sequence = context.id, .tokens = tokens, .wanted = 0, .whole = true, .features = states};
-      RETURN_IF_ERROR(engine_->Step({&rows, 1}, nullptr));
+      const int64_t rows = std::ssize(progress.taps) / width_;
+      context.end = progress.first + rows;
+      if (Waiting(context) + rows > kMostWaiting) {
+        RETURN_IF_ERROR(Store(context, std::exchange(context.waiting, {})));
+      }
+      if (rows > kMostWaiting) {
+        RETURN_IF_ERROR(Store(context, progress.taps));
+      } else {
+        context.waiting.insert(context.waiting.end(), progress.taps.begin(), progress.taps.end());
+      }
     }
     return absl::OkStatus();
   }
@@ -109,6 +111,14 @@ class DFlashDrafter final : public Drafter {
   // Rows of the context need some token too, though nothing reads it.
   std::vector<int32_t> Masks(int64_t count) const {
     return std::vector(count, static_cast<int32_t>(engine_->program().block.mask_token));
+  }
+
+  absl::Status Store(const Context& context, std::span<const float> states) {
+    if (states.empty()) return absl::OkStatus();
+    const std::vector<int32_t> tokens = Masks(std::ssize(states) / width_);
+    const Extension rows = {
+        .sequence = context.id, .tokens = tokens, .wanted = 0, .features = states};
+    return engine_->Step({&rows, 1}, nullptr);
   }
 
   // Forgets the states from `position` on.

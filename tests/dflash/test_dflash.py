@@ -160,6 +160,10 @@ def test_guesses_follow_the_committed_text(run, drafters, name):
     script.follow(2, other, 0)
     script.call("truncate", sequence=2, length=30)
     script.propose({0: text, 1: branch, 2: other[:31]})
+    # More rows than may wait, a few at a time.
+    for first in range(0, 90, 30):
+        script.follow(4, text[: first + 31], first)
+    script.propose({4: text[:91]})
     # States that the drafter never heard of.
     script.follow(3, other, 25)
     script.propose({3: other}, heard=slice(25, None))
