@@ -1,164 +1,206 @@
-// Model::Generate: the loop of stepping, sampling and streaming.
+// The loop of drafting, verifying and committing. Plain decoding is a round with no drafts.
 #include <algorithm>
-#include <random>
+#include <limits>
+#include <set>
 #include <utility>
 
+#include "api/generation_state.h"
 #include "api/model_state.h"
 #include "api/stopwatch.h"
 #include "lathe/model.h"
-#include "runtime/generation/sampler.h"
-#include "runtime/generation/stop_strings.h"
-#include "runtime/pools.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-// Turns a reply's tokens into the text that may be shown.
-class ReplyText {
+using Batch = std::span<GenerationState* const>;
+
+class CallbackDrafter final : public Drafter {
  public:
-  static absl::StatusOr<ReplyText> Create(const ModelText& text, std::vector<std::string> strings) {
-    if (!strings.empty()) RETURN_IF_ERROR(WithContext(text.RequireTokenizer(), "stop strings"));
-    std::ranges::copy(text.generation.stop_strings, std::back_inserter(strings));
-    ASSIGN_OR_RETURN(StopStrings stops, StopStrings::Create(std::move(strings)));
-    return ReplyText(text, std::move(stops));
+  explicit CallbackDrafter(DraftCallback callback) : callback_(std::move(callback)) {}
+
+  std::string name() const override { return "custom"; }
+  int64_t reach() const override { return kMostDrafts; }
+
+  absl::Status Propose(std::span<Draft> batch) override {
+    for (const Draft& draft : batch) {
+      for (const int32_t token : callback_(*draft.text, draft.wanted)) draft.Add(token);
+    }
+    return absl::OkStatus();
   }
-
-  std::string Push(int32_t token) { return decoder_ ? stops_.Push(decoder_->Push(token)) : ""; }
-
-  std::string Flush() {
-    const std::string ready = decoder_ ? stops_.Push(decoder_->Flush()) : "";
-    return ready + stops_.held();
-  }
-
-  bool stopped() const { return stops_.stopped(); }
 
  private:
-  ReplyText(const ModelText& text, StopStrings stops) : stops_(std::move(stops)) {
-    if (text.tokenizer) decoder_.emplace(*text.tokenizer, StreamDecoder::Position::kAfterPrompt);
-  }
-
-  std::optional<StreamDecoder> decoder_;
-  StopStrings stops_;
+  DraftCallback callback_;
 };
 
-SamplerSettings Settings(const ModelState& model, const GenerateOptions& options, uint64_t seed) {
-  const GenerationDefaults& defaults = model.text.generation;
-  std::vector<int32_t> suppressed = defaults.suppressed_tokens;
-  if (const auto& tokenizer = model.text.tokenizer) {
-    for (int32_t id = 0; id < model.info.vocabulary; ++id) {
-      if (!tokenizer->HasToken(id)) suppressed.push_back(id);
+// The floats of each row that go from the target to its drafter.
+int64_t TapWidth(const ModelState& model) {
+  return model.engine && model.speculator.follows() ? model.engine->program().tap_width() : 0;
+}
+
+// Gives each generation its rows, and returns those that have some.
+std::vector<GenerationState*> Plan(Model& owner, Batch batch, const RoundOptions& options) {
+  ModelState& model = ModelState::Of(owner);
+  int64_t room =
+      options.prompt_rows > 0 ? options.prompt_rows : std::numeric_limits<int64_t>::max();
+  // The budget holds the taps of so many rows.
+  if (TapWidth(model) > 0) room = std::min(room, model.engine->footprint().sweep_rows);
+  std::vector<GenerationState*> prompts;
+  std::vector<GenerationState*> planned;
+  std::vector<DraftRequest*> requests;
+  for (GenerationState* generation : batch) {
+    if (generation->decoding()) {
+      planned.push_back(generation);
+      requests.push_back(&generation->Request());
+    } else if (absl::Status status = generation->LeaveSnapshot(owner); !status.ok()) {
+      generation->Fail(std::move(status));
+    } else if (room > 0) {
+      generation->Plan(room);
+      room -= std::ssize(generation->input().tokens);
+      prompts.push_back(generation);
     }
   }
-  return {
-      .temperature = options.temperature.value_or(defaults.temperature),
-      .top_k = options.top_k.value_or(defaults.top_k),
-      .top_p = options.top_p.value_or(defaults.top_p),
-      .min_p = options.min_p.value_or(defaults.min_p),
-      .repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty),
-      .seed = seed,
-      .suppressed = std::move(suppressed),
-  };
+  model.speculator.Propose(requests, model.info.vocabulary);
+  for (GenerationState* generation : planned) generation->Plan(0);
+  // Apart, since a GPU's chunk has rows of one kind.
+  planned.insert(planned.end(), prompts.begin(), prompts.end());
+  return planned;
 }
 
-// Extends the sequence, and returns the token with the largest logit, unless that is suppressed:
-// then the sequence stays as it was.
-absl::StatusOr<std::optional<int32_t>> StepGreedily(ModelState& model, const StepInput& input,
-                                                    std::span<const int32_t> suppressed) {
-  int32_t token = 0;
-  const ChoiceSink keep = [&](size_t, int64_t, int32_t choice) { token = choice; };
-  RETURN_IF_ERROR(
-      model.Extend({&input, 1}, [&](auto rows) { return model.engine->StepGreedily(rows, keep); }));
-  if (std::ranges::count(suppressed, token) == 0) return token;
-  input.sequence->Truncate(input.sequence->length() - std::ssize(input.tokens));
-  return std::nullopt;
+absl::Status Step(ModelState& model, Batch batch) {
+  std::vector<StepInput> inputs;
+  for (const GenerationState* generation : batch) inputs.push_back(generation->input());
+  return model.Extend(inputs, [&](std::span<const Extension> plain) {
+    std::vector<Extension> extensions(plain.begin(), plain.end());
+    for (size_t i = 0; i < batch.size(); ++i) {
+      extensions[i].tentative = batch[i]->guesses().verified > 0;
+      extensions[i].taps = batch[i]->Taps(batch[i]->drafts() ? TapWidth(model) : 0);
+    }
+    const auto keep = [&](size_t i, int64_t row, auto result) { batch[i]->Keep(row, result); };
+    return std::ranges::any_of(batch, &GenerationState::NeedsLogits)
+               ? model.engine->Step(extensions, keep)
+               : model.engine->StepGreedily(extensions, keep);
+  });
 }
 
-// Snapshots the places that a later prompt is likely to branch from, and steps up to the last one.
-absl::Status LeaveSnapshots(Model& model, Sequence& sequence, int64_t held,
-                            std::span<const int32_t> prompt) {
-  // This prompt left the last one far from any snapshot, as at the end of a shared system message.
-  if (sequence.length() - held >= kPagePositions) RETURN_IF_ERROR(model.Snapshot(sequence));
-  // Templates end a prompt with a few tokens, such as "<think>", that the next turn leaves out.
-  constexpr int64_t kUnsettledTokens = 8;
-  const int64_t settled = std::ssize(prompt) - kUnsettledTokens - sequence.length();
-  if (settled > 0) {
-    RETURN_IF_ERROR(
-        model.Step({{{&sequence, prompt.subspan(sequence.length(), settled), 0}}}).status());
+// Steps, chooses and commits. After an error nothing has changed.
+absl::Status Verify(ModelState& model, Batch batch) {
+  Speculator& speculator = model.speculator;
+  double seconds = -speculator.Now();
+  RETURN_IF_ERROR(Step(model, batch));
+  seconds += speculator.Now();
+  // Choosing takes the same time for each token however it was found, so it does not count.
+  for (GenerationState* generation : batch) generation->Choose();
+  seconds -= speculator.Now();
+  std::vector<Progress> tapped;
+  for (GenerationState* generation : batch) {
+    const Progress progress = generation->Commit(model);
+    if (!progress.taps.empty()) tapped.push_back(progress);
   }
-  // A short addition to a reply is still a new turn.
-  return settled > 0 || held == sequence.length() ? model.Snapshot(sequence) : absl::OkStatus();
+  seconds += speculator.Now();
+  speculator.Follow(tapped);
+
+  if (!speculator.active() || std::ranges::none_of(batch, &GenerationState::decoding)) {
+    return absl::OkStatus();
+  }
+  DraftController& controller = speculator.controller();
+  int64_t rows = 0;
+  for (GenerationState* generation : batch) {
+    rows += std::ssize(generation->input().tokens);
+    controller.RecordOutcome(generation->guesses(), generation->chosen());
+  }
+  if (std::ranges::all_of(batch, &GenerationState::decoding)) controller.RecordStep(rows, seconds);
+  controller.EndRound();
+  return absl::OkStatus();
 }
 
-// The most tokens that the reply may have.
-absl::StatusOr<int64_t> ReplyLimit(const ModelState& model, int64_t prompt,
-                                   std::optional<int64_t> asked) {
-  if (prompt == 0) return Invalid("the prompt is empty; give at least one token");
-  RETURN_IF_ERROR(model.CheckFits("the prompt", prompt));
-  if (asked.value_or(0) < 0) return Invalid("max_tokens is ", *asked, ", but must be 0 or more");
-  const int64_t room = model.info.context - prompt;
-  return std::min(asked.value_or(room), room);
+// A failed step does not say whose rows were at fault. So it is tried again for each generation
+// alone, and then without its drafts, which must not fail a reply that plain decoding would give.
+void VerifyOrFail(ModelState& model, Batch batch) {
+  const absl::Status status = Verify(model, batch);
+  if (status.ok()) return;
+  if (batch.size() > 1) {
+    for (size_t i = 0; i < batch.size(); ++i) VerifyOrFail(model, batch.subspan(i, 1));
+    return;
+  }
+  GenerationState& generation = *batch[0];
+  if (generation.guesses().verified == 0) return generation.Fail(status);
+  generation.guesses() = {};
+  generation.Plan(0);
+  VerifyOrFail(model, batch);
+  // Logits that are not finite belong to these tokens. Anything else would happen in every round.
+  if (!generation.done() && !absl::IsOutOfRange(status)) {
+    model.speculator.SwitchOff(WithContext(status, "verifying its drafts"));
+  }
 }
 
 }  // namespace
 
+Generation::Generation(std::unique_ptr<GenerationState> state) : state_(std::move(state)) {}
+Generation::Generation(Generation&&) noexcept = default;
+Generation& Generation::operator=(Generation&&) noexcept = default;
+Generation::~Generation() = default;
+
+bool Generation::done() const { return state_->done(); }
+const absl::Status& Generation::status() const { return state_->status(); }
+const Reply& Generation::reply() const { return state_->reply(); }
+void Generation::Cancel() { state_->Cancel(); }
+
+void Model::SetDrafter(DraftCallback drafter) {
+  state_->speculator.Supply(drafter ? std::make_unique<CallbackDrafter>(std::move(drafter))
+                                    : nullptr);
+}
+
+absl::StatusOr<Generation> Model::Begin(std::span<const int32_t> prompt,
+                                        const GenerateOptions& options, TokenCallback on_token) {
+  ASSIGN_OR_RETURN(auto state,
+                   GenerationState::Create(*this, prompt, options, std::move(on_token)));
+  return Generation(std::move(state));
+}
+
+absl::Status Model::Advance(std::span<Generation* const> batch, const RoundOptions& options) {
+  if (options.prompt_rows < 0) {
+    return Invalid("prompt_rows is ", options.prompt_rows, ", but must be 0 or more");
+  }
+  std::vector<GenerationState*> running;
+  std::set<const Sequence*> sequences;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    GenerationState* generation = batch[i] ? batch[i]->state_.get() : nullptr;
+    if (generation && generation->done()) continue;
+    if (!generation || !generation->BelongsTo(*state_)) {
+      return Invalid("entry ", i, " of the batch needs a generation from this model's Begin");
+    }
+    if (!sequences.insert(generation->sequence()).second) {
+      return Invalid("entry ", i, " of the batch has the sequence of an earlier one; fork it");
+    }
+    running.push_back(generation);
+  }
+
+  const Speculator& speculator = state_->speculator;
+  const bool was_active = speculator.active();
+  const Stopwatch watch;
+  const std::vector<GenerationState*> planned = Plan(*this, running, options);
+  if (!planned.empty()) VerifyOrFail(*state_, planned);
+  const double seconds = watch.seconds();
+  if (was_active && !speculator.failure().empty()) {
+    state_->info.decisions.push_back({"drafter", "off", speculator.failure(), /*fallback=*/true});
+  }
+  for (GenerationState* generation : planned) {
+    if (!generation->done()) generation->Deliver(speculator, seconds);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Reply> Model::Generate(std::span<const int32_t> prompt,
                                       const GenerateOptions& options,
                                       const TokenCallback& on_token) {
-  Reply reply = {.seed = options.seed ? *options.seed : std::random_device()()};
-  ASSIGN_OR_RETURN(const int64_t limit,
-                   ReplyLimit(*state_, std::ssize(prompt), options.max_tokens));
-  const SamplerSettings settings = Settings(*state_, options, reply.seed);
-  ASSIGN_OR_RETURN(Sampler sampler, Sampler::Create(settings));
-  ASSIGN_OR_RETURN(ReplyText text, ReplyText::Create(state_->text, options.stop_strings));
-  const auto end_tokens = options.end_tokens.value_or(state_->text.generation.end_tokens);
-
-  Sequence temporary = NewSequence();
-  Sequence& sequence = options.sequence ? *options.sequence : temporary;
-  if (sequence.model_.lock() != state_) return Invalid("the sequence belongs to another model");
-  // The prompt's last token always runs, since its logits were not kept.
-  const auto fresh = std::ranges::mismatch(prompt.first(prompt.size() - 1), sequence.tokens()).in1;
-  std::vector<int32_t> pending(prompt.begin(), prompt.end());  // It may lie in the sequence.
-  sequence.Truncate(fresh - prompt.begin());
-  if (limit == 0) return reply;
-  const int64_t held = state_->Held(sequence);
-  reply.prefill_tokens = std::ssize(pending) - held;
-  if (options.sequence && state_->engine && Forgets(state_->engine->program())) {
-    const Stopwatch watch;
-    RETURN_IF_ERROR(LeaveSnapshots(*this, sequence, held, pending));
-    reply.prefill_seconds = watch.seconds();
-  }
-  pending.erase(pending.begin(), pending.begin() + sequence.length());
-
-  const auto next_token = [&](const StepInput& input) -> absl::StatusOr<int32_t> {
-    if (input.generated && settings.temperature == 0 && settings.repetition_penalty == 1) {
-      ASSIGN_OR_RETURN(const auto token, StepGreedily(*state_, input, settings.suppressed));
-      if (token) return *token;
-    }
-    ASSIGN_OR_RETURN(const auto logits, Step({&input, 1}));
-    return sampler.Sample(logits[0], sequence.tokens());
-  };
-  for (bool done = false; !done;) {
-    const Stopwatch watch;
-    ASSIGN_OR_RETURN(const int32_t token,
-                     next_token({&sequence, pending, 1, /*generated=*/!reply.tokens.empty()}));
-    (reply.tokens.empty() ? reply.prefill_seconds : reply.decode_seconds) += watch.seconds();
-    reply.decode_tokens = std::ssize(reply.tokens);
-    reply.tokens.push_back(token);
-    pending = {token};
-
-    const bool is_end = std::ranges::count(end_tokens, token) > 0;
-    std::string piece = is_end ? "" : text.Push(token);
-    done = is_end || text.stopped() || std::ssize(reply.tokens) == limit;
-    if (done) piece += text.Flush();
-    if (is_end || text.stopped()) reply.finish_reason = FinishReason::kStop;
-    reply.text += piece;
-    if (on_token && !on_token(token, piece) && !done) {
-      reply.finish_reason = FinishReason::kCancelled;
-      done = true;
-    }
-  }
-  return reply;
+  // By reference, so that a callback which keeps state of its own is not copied.
+  ASSIGN_OR_RETURN(Generation generation,
+                   Begin(prompt, options, on_token ? TokenCallback(std::cref(on_token)) : nullptr));
+  Generation* const batch[] = {&generation};
+  while (!generation.done()) RETURN_IF_ERROR(Advance(batch));
+  RETURN_IF_ERROR(generation.status());
+  return generation.reply();
 }
 
 }  // namespace lathe

@@ -8,4 +8,4 @@ lathe_library(lathe_vulkan_driver SOURCES devices/vulkan/*.cc DEPS lathe_devices
 lathe_library(lathe_metal_driver SOURCES devices/metal/*.cc DEPS lathe_devices)
 lathe_library(lathe_runtime SOURCES *.cc experts/*.cc verify/*.cc
               DEPS lathe_cuda_driver lathe_vulkan_driver lathe_metal_driver)
-lathe_library(lathe_generation SOURCES generation/*.cc DEPS lathe_text)
+lathe_library(lathe_generation SOURCES generation/*.cc DEPS lathe_runtime lathe_text)

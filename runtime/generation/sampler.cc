@@ -25,6 +25,24 @@ uint64_t Mix(uint64_t x) {
   return x ^ (x >> 31);
 }
 
+// Visits, in order, the tokens whose scores pass a test that few pass. Whole blocks are ruled out
+// with no branch, in vector code.
+template <typename Test, typename Visit>
+void ForEachPassing(std::span<const float> scores, Test test, Visit visit) {
+  constexpr int32_t kBlock = 64;
+  const auto size = static_cast<int32_t>(scores.size());
+  for (int32_t first = 0; first < size; first += kBlock) {
+    if (first + kBlock <= size) {
+      int32_t passing = 0;
+      for (int32_t i = 0; i < kBlock; ++i) passing += test(scores[first + i]);
+      if (passing == 0) continue;
+    }
+    for (int32_t token = first; token < std::min(first + kBlock, size); ++token) {
+      if (test(scores[token])) visit(token);
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Sampler> Sampler::Create(SamplerSettings settings) {
@@ -46,27 +64,35 @@ absl::StatusOr<Sampler> Sampler::Create(SamplerSettings settings) {
 }
 
 absl::StatusOr<int32_t> Sampler::Sample(std::span<const float> logits,
-                                        std::span<const int32_t> history) {
+                                        std::span<const int32_t> history, const Filter& filter) {
   Score(logits, history);
+  if (filter) RETURN_IF_ERROR(filter(scores_));
   float best = -kInfinity;
   int32_t likeliest = -1;
-  for (int32_t token = 0; token < std::ssize(scores_); ++token) {
-    if (scores_[token] <= best) continue;
+  const auto beats_best = [&](float score) { return !(score <= best); };  // As NaN does.
+  ForEachPassing(scores_, beats_best, [&](int32_t token) {
+    if (!(best < kInfinity)) return;  // The first bad one is named.
     best = scores_[token];
     likeliest = token;
-    if (!std::isfinite(best)) {
-      return absl::OutOfRangeError(Cat("the logit of token ", token, " at position ",
-                                       history.size(), " is ", best,
-                                       "; the weights may be damaged"));
-    }
+  });
+  if (!(best < kInfinity)) {
+    return absl::OutOfRangeError(Cat("the logit of token ", likeliest, " at position ",
+                                     history.size(), " is ", best, "; the weights may be damaged"));
   }
-  if (likeliest < 0) return Invalid("the model's settings suppress every token");
+  if (likeliest < 0) {
+    return Invalid(filter ? "the filter forbids every token"
+                          : "the model's settings suppress every token");
+  }
   if (settings_.temperature == 0) return likeliest;
 
   KeepTopK(best);
   KeepTopP();
   std::erase_if(candidates_, [&](Candidate c) { return c.weight < settings_.min_p; });
   return Draw(history.size());
+}
+
+bool Sampler::Suppresses(int32_t token) const {
+  return std::ranges::find(settings_.suppressed, token) != settings_.suppressed.end();
 }
 
 void Sampler::Score(std::span<const float> logits, std::span<const int32_t> history) {
@@ -91,11 +117,11 @@ void Sampler::KeepTopK(float best) {
     lowest = top.back();
   }
   candidates_.clear();
-  for (int32_t token = 0; token < std::ssize(scores_); ++token) {
-    if (scores_[token] < lowest) continue;
+  const auto in_top = [lowest](float score) { return score >= lowest; };
+  ForEachPassing(scores_, in_top, [&](int32_t token) {
     const float log_weight = (scores_[token] - best) / settings_.temperature;
     if (log_weight > kNegligibleLogWeight) candidates_.push_back({token, std::exp(log_weight)});
-  }
+  });
 }
 
 // Finds the fewest likeliest tokens that hold top_p of the probability, by bisection in linear

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -22,11 +23,19 @@ struct SamplerSettings {
 
 class Sampler {
  public:
+  // Changes the scores after the penalty and suppression.
+  using Filter = std::function<absl::Status(std::span<float>)>;
+
   static absl::StatusOr<Sampler> Create(SamplerSettings settings);
 
   // The token that follows `history`, whose length is its position. Nothing carries over from one
   // call to the next, so the choice is the same however the logits were scheduled.
-  absl::StatusOr<int32_t> Sample(std::span<const float> logits, std::span<const int32_t> history);
+  absl::StatusOr<int32_t> Sample(std::span<const float> logits, std::span<const int32_t> history,
+                                 const Filter& filter = nullptr);
+
+  // Whether the choice is the token with the largest logit, unless that one is suppressed.
+  bool greedy() const { return settings_.temperature == 0 && settings_.repetition_penalty == 1; }
+  bool Suppresses(int32_t token) const;
 
  private:
   struct Candidate {

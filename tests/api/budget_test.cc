@@ -19,7 +19,8 @@ std::string MessageOf(const auto& result) { return Cat(result.status().message()
 // The tiny mixture's program, with experts and a context as large as a real model's. It only plans.
 class Planning : public testing::Test {
  protected:
-  Planning() : program_(OpenSource(Folder("mixture"), {}).value()->Compile({}).value().program) {
+  Planning()
+      : program_(OpenSource(Folder("mixture"), {}).value()->Compile({}, {}).value().program) {
     program_.max_context = 1 << 20;
     for (Weight& weight : program_.weights) {
       if (!weight.streamed) continue;
@@ -132,7 +133,7 @@ TEST(Streaming, AChangedFileIsNotBlamedOnTheGpu) {
 }
 
 TEST(Streaming, SequencesBeyondTheBudgetFailCleanly) {
-  CompiledModel model = OpenSource(Folder(), {}).value()->Compile({}).value();
+  CompiledModel model = OpenSource(Folder(), {}).value()->Compile({}, {}).value();
   RunOptions run = {.threads = 1};
   run.memory = PlanFootprint(model.program, run).value().sums.least_bytes;
   const auto engine = Engine::Create(model.program, model.weights, run).value();
@@ -151,7 +152,7 @@ TEST(Streaming, SequencesBeyondTheBudgetFailCleanly) {
 }
 
 TEST(Streaming, SnapshotsLeaveRoomForTheRestOfTheSequence) {
-  CompiledModel model = OpenSource(Folder("recurrent"), {}).value()->Compile({}).value();
+  CompiledModel model = OpenSource(Folder("recurrent"), {}).value()->Compile({}, {}).value();
   for (CacheRegion& cache : model.program.caches) {  // So that a few states fill the budget.
     if (cache.pool == Pool::kState) cache.prefill.offset = cache.decode.offset += 20 * kMebibyte;
   }

@@ -110,7 +110,7 @@ TEST(Streaming, VerifyCanWatchBothPrograms) {
   const auto start = [](bool optimize) {
     const LoadOptions options = {.compile = {.optimize = optimize, .kv = "f16"},
                                  .run = {.threads = 1, .chunk = 64, .expert_slots = 2}};
-    CompiledModel model = OpenSource(ExpertsFolder(0), options).value()->Compile({}).value();
+    CompiledModel model = OpenSource(ExpertsFolder(0), options).value()->Compile({}, {}).value();
     return Engine::Create(model.program, model.weights, options.run).value();
   };
   const Verification verification = Verify(*start(true), *start(false), RandomTokens(20)).value();

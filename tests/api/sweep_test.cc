@@ -29,7 +29,8 @@ TEST(Sweep, GivesTheEnginesLogitsWithEveryKindOfCache) {
       std::ranges::copy(Alone(model, window, window.size()), std::back_inserter(expected));
     }
     const auto sweep =
-        Sweep::Create(OpenSource(Folder(family), options).value()->Compile({}).value(), 1).value();
+        Sweep::Create(OpenSource(Folder(family), options).value()->Compile({}, {}).value(), 1)
+            .value();
     ASSERT_TRUE(sweep->AddBatch(windows).ok());
     ASSERT_TRUE(sweep->Run([&](double) { return sweep->Fork(0).status(); }).ok());
     EXPECT_GT(sweep->batches(), 10);
@@ -42,7 +43,7 @@ TEST(Sweep, GivesTheEnginesLogitsWithEveryKindOfCache) {
 TEST(Sweep, ShowsAMatmulsInputAndSubstitutesItsWeight) {
   const LoadOptions options = {.compile = {.disabled_passes = {"fuse-prologues"}}};
   const auto sweep =
-      Sweep::Create(OpenSource(Folder(), options).value()->Compile({}).value(), 1).value();
+      Sweep::Create(OpenSource(Folder(), options).value()->Compile({}, {}).value(), 1).value();
   ASSERT_TRUE(sweep->AddBatch({{RandomTokens(5)}}).ok());
   Bits input;
   const auto visit = [&](double) {

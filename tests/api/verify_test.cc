@@ -14,7 +14,7 @@ using Fault = std::function<void(Program&)>;
 std::unique_ptr<Engine> Start(bool optimize, const Fault& plant) {
   const LoadOptions options = {.compile = {.optimize = optimize, .kv = "f16", .quantize = "q8_0"},
                                .run = {.threads = 1, .chunk = 64}};
-  CompiledModel model = OpenSource(Folder(), options).value()->Compile({}).value();
+  CompiledModel model = OpenSource(Folder(), options).value()->Compile({}, {}).value();
   if (plant) plant(model.program);
   return Engine::Create(model.program, model.weights, options.run).value();
 }

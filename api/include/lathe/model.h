@@ -19,6 +19,7 @@
 
 namespace lathe {
 
+class GenerationState;
 struct ModelState;
 struct Telemetry;  // In lathe/telemetry.h.
 
@@ -41,6 +42,7 @@ class Sequence {
   void Truncate(int64_t length);
 
  private:
+  friend class GenerationState;
   friend class Model;
   friend struct ModelState;
   Sequence(std::weak_ptr<ModelState> model, int64_t id);
@@ -80,6 +82,21 @@ struct Prompt {
   std::vector<int32_t> tokens;
 };
 
+// Steers one generation, as a grammar or a logit bias does. For each token of the reply in turn it
+// hears Apply and then Accept. It never hears of a draft that the model rejected. It must not use
+// the model's sequences, and an error from it ends that generation alone.
+class TokenFilter {
+ public:
+  virtual ~TokenFilter() = default;
+
+  // Changes the next token's logits, before the temperature. -infinity forbids a token.
+  virtual absl::Status Apply(std::span<float> logits) = 0;
+  virtual absl::Status Accept(int32_t token) = 0;
+};
+
+// Receives a token of the reply, and the model's own logits, from which it was chosen.
+using LogitsCallback = std::function<void(int32_t token, std::span<const float> logits)>;
+
 // What is left unset takes the model's own default.
 struct GenerateOptions {
   std::optional<int64_t> max_tokens;  // Unset: until the context is full.
@@ -95,6 +112,31 @@ struct GenerateOptions {
   // computed again, as far as Sequence::Truncate allows, and the rest of it is replaced. Generate
   // leaves a snapshot near the end of the prompt.
   Sequence* sequence = nullptr;
+  // How many tokens the model's drafter is asked for in each round, whether or not that pays. With
+  // 0 there is no drafting.
+  std::optional<int64_t> draft_tokens;
+  TokenFilter* filter = nullptr;
+  LogitsCallback on_logits;  // Called just before the TokenCallback for the same token.
+};
+
+// How speculative decoding went.
+struct DraftReport {
+  // The drafts at one distance from the last committed token.
+  struct Position {
+    double acceptance() const {
+      return proposed > 0 ? static_cast<double>(accepted) / static_cast<double>(proposed) : 0;
+    }
+
+    int64_t proposed = 0;
+    int64_t accepted = 0;
+  };
+
+  std::string drafter;   // Such as "ngram" or "mtp". Empty if there was none.
+  int64_t rounds = 0;    // Steps of decode, with drafts or without.
+  int64_t proposed = 0;  // Drafts that the model verified,
+  int64_t accepted = 0;  // and those that became tokens of the reply.
+  std::vector<Position> positions;
+  std::string switched_off;  // The cause, if the drafter has failed. Decoding then goes on plainly.
 };
 
 enum class FinishReason : uint8_t {
@@ -112,11 +154,45 @@ struct Reply {
   double prefill_seconds = 0;
   int64_t decode_tokens = 0;  // Those of the reply after the first, which prefill gives.
   double decode_seconds = 0;  // Without the time spent in the callback.
+  DraftReport draft;
 };
 
 // Receives each token, and the text that is ready with it: whole characters, perhaps none. Returns
 // false to cancel.
 using TokenCallback = std::function<bool(int32_t token, std::string_view text)>;
+
+// Guesses up to `most` tokens that follow `text`, which is a prompt and its reply so far. It must
+// not use the model that it drafts for.
+using DraftCallback =
+    std::function<std::vector<int32_t>(std::span<const int32_t> text, int64_t most)>;
+
+// A reply in the making, which Model::Advance carries forward. Destroying it abandons the reply.
+class Generation {
+ public:
+  Generation(Generation&&) noexcept;
+  Generation& operator=(Generation&&) noexcept;
+  ~Generation();
+
+  bool done() const;
+  // The error that ended it, if one did.
+  const absl::Status& status() const;
+  // As far as it has come.
+  const Reply& reply() const;
+  // Ends it with FinishReason::kCancelled, unless it is done.
+  void Cancel();
+
+ private:
+  friend class Model;
+  explicit Generation(std::unique_ptr<GenerationState> state);
+
+  std::unique_ptr<GenerationState> state_;
+};
+
+struct RoundOptions {
+  // The most rows that prompts take between them, in the batch's order, so that a long one does not
+  // hold up the replies beside it. 0 is no limit.
+  int64_t prompt_rows = 0;
+};
 
 struct ModelInfo {
   int64_t vocabulary = 0;  // Logits in one row.
@@ -172,6 +248,22 @@ class Model {
   absl::StatusOr<Reply> Generate(std::span<const int32_t> prompt,
                                  const GenerateOptions& options = {},
                                  const TokenCallback& on_token = nullptr);
+
+  // Generate in parts, for several replies at once. Begin checks the request and computes nothing.
+  // The options' sequence and filter must stay in place until the generation is done, and nothing
+  // else may change that sequence meanwhile.
+  absl::StatusOr<Generation> Begin(std::span<const int32_t> prompt,
+                                   const GenerateOptions& options = {},
+                                   TokenCallback on_token = nullptr);
+  // One round for those that are not done: drafts, one step over them all, and then their
+  // callbacks. Each round may have another batch, and no reply depends on it. A failure ends only
+  // the generation that it belongs to, so an error from here means that the arguments are wrong.
+  // A callback may cancel a generation of the batch, but not destroy or advance one.
+  absl::Status Advance(std::span<Generation* const> batch, const RoundOptions& options = {});
+
+  // Drafts with a function from now on, in place of the drafter that was loaded. Null brings that
+  // one back.
+  void SetDrafter(DraftCallback drafter);
 
   // What streaming and look-ahead have counted since the last call, which starts them from zero.
   // Call it after each turn.
