@@ -21,6 +21,8 @@ constexpr int64_t kSundryBytes = 8 << 20;
 constexpr int64_t kStackBytes = 256 << 10;
 // For each token of the vocabulary: its logit, score and candidate, and room for those to grow.
 constexpr int64_t kSamplingBytes = 32;
+// The most tapped rows that a drafter lets wait for its next step.
+constexpr int64_t kWaitingRows = 256;
 // The slots that stay in use during a sweep. With fewer, it would have many small waves.
 constexpr int64_t kSweepSlots = 32;
 // Tokens, positions, page tables and slack, for each chunk of a sweep.
@@ -199,11 +201,14 @@ int64_t Sizing::LoadingBytes() const {
   return kLoadingCopies * std::min(slice_bytes, Packer::kSliceBytes);
 }
 
-// Beside the arenas, the host holds a chunk's taps or features twice: as they cross, and in the
-// caller's hands.
+// Taps and features cross a chunk at a time. The caller holds a sweep's taps, and the drafter
+// appends them to those that wait, which moves these. The sampler keeps each verified row's logits.
 int64_t Sizing::RunningBytes(const Sizes& sizes) const {
-  const int64_t ports = 2 * (program_.tap_width() + program_.feature_width()) * sizeof(float);
-  return LogitBytes(sizes) + RoundingBytes(sizes) + CappedProduct(ports, sizes.chunk) +
+  const int64_t tapped = std::min(sizes.sweep_rows, sizes.context) + kWaitingRows;
+  return LogitBytes(sizes) + RoundingBytes(sizes) +
+         CappedProduct(4 * (program_.tap_width() + program_.feature_width()), sizes.chunk) +
+         CappedProduct(4 * program_.tap_width(), 2 * tapped) +
+         CappedProduct(4 * program_.vocabulary, tentative_rows_) +
          CappedProduct(program_.vocabulary, kSamplingBytes);
 }
 
