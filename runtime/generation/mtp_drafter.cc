@@ -34,9 +34,15 @@ class MtpDrafter : public Drafter {
         RETURN_IF_ERROR(Remember(track, progress.tokens, End(track)));
         track.first = progress.first;
       }
-      track.states.insert(track.states.end(), progress.taps.begin(), progress.taps.end());
-      if (End(track) - track.first <= kMostWaiting) continue;
-      RETURN_IF_ERROR(Remember(track, progress.tokens, End(track) - 1));
+      for (std::span<const float> rest = progress.taps; !rest.empty();) {
+        if (End(track) - track.first == kMostWaiting) {
+          RETURN_IF_ERROR(Remember(track, progress.tokens, End(track)));
+        }
+        const size_t room = kMostWaiting * width_ - track.states.size();
+        const std::span<const float> piece = rest.first(std::min(room, rest.size()));
+        track.states.insert(track.states.end(), piece.begin(), piece.end());
+        rest = rest.subspan(piece.size());
+      }
     }
     return absl::OkStatus();
   }
