@@ -12,9 +12,10 @@ import random
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,10 +79,9 @@ class Benchmark:
         plan = self.lathe("explain", *options)
         tokens = random.Random(0).choices(range(100_000), k=self.args.prompt)
         ids = ",".join(map(str, tokens))
-        report = self.lathe("run", "--tokens", ids, "-n", 33, "--ignore-eos", "--seed", 0, *options)
+        report = self.lathe("run", "--tokens", ids, "-n", 1, *options)
         return {
             "prefill tokens/s": report["timings"]["prefill_tok_s"],
-            "tokens/s": report["timings"]["decode_tok_s"],
             "expert bytes read, times all": report["experts"]["bytes_read"]
             / plan["experts"]["bytes"],
             "ring MiB": plan["memory"]["ring_bytes"] / 2**20,
@@ -90,7 +90,7 @@ class Benchmark:
     def disk(self) -> Figures:
         return {"GB/s": max(disk_rate(self.args.model, way) for way in (os.O_DIRECT, 0)) / 1e9}
 
-    def measure(self, cases: dict[str, Callable[[], Figures]], rounds: int) -> None:
+    def measure(self, cases: Mapping[str, Callable[[], Figures]], rounds: int) -> None:
         wanted = [name for name in cases if not self.args.only or name in self.args.only]
         for name in wanted * rounds:
             drop_cached(self.args.model)
@@ -103,14 +103,16 @@ class Benchmark:
         budget = ["--memory", limit]
         cases: dict[str, Callable[[], Figures]] = {
             "disk": self.disk,
-            "auto": lambda: self.decode(*budget),
-            "pilot-off": lambda: self.decode(*budget, "--pilot", "off"),
-            "16-slots": lambda: self.decode(*budget, "--pilot", "off", "--expert-slots", 16),
+            "auto": partial(self.decode, *budget),
+            "pilot-off": partial(self.decode, *budget, "--pilot", "off"),
+            "16-slots": partial(self.decode, *budget, "--pilot", "off", "--expert-slots", 16),
         }
         with memory_limit.leaving(limit):
             peers = {"llama.cpp": self.peer} if self.args.llama_cpp else {}
             self.measure(cases | peers, self.args.rounds)
-            self.measure({"prompt": lambda: self.prompt(*budget)}, 1)
+            depth = ["-d", CONTEXT - self.args.generated]
+            long = {"prompt": partial(self.prompt, *budget)}
+            self.measure(long | {"full-context": partial(self.decode, *budget, *depth)}, 1)
         least = self.lathe("explain")["budget"]["least_bytes"]
         with memory_limit.leaving(least):
             figures = {"budget MiB": least / 2**20}
@@ -135,9 +137,11 @@ def main() -> None:
         shape = SHAPES["gemma4-26b-a4b"]
         shape = replace(shape, layers=shape.full_depth)
         args.model.parent.mkdir(parents=True, exist_ok=True)
-        partial = args.model.with_suffix(".partial")
-        make_model.write_model(partial, "q4_0", shape, given=routing.skewed_tensors("q4_0", shape))
-        partial.rename(args.model)
+        unfinished = args.model.with_suffix(".partial")
+        make_model.write_model(
+            unfinished, "q4_0", shape, given=routing.skewed_tensors("q4_0", shape)
+        )
+        unfinished.rename(args.model)
     benchmark = Benchmark(args)
     try:
         benchmark.run()
