@@ -60,7 +60,9 @@ function totalsByCustomer(orders) {
 
 
 def edit(change: str, language: str, code: str) -> str:
-    return f"{change} Reply with the whole code and nothing else.\n\n```{language}\n{code}```"
+    # With the request first, a small model copies the code and leaves the change out.
+    request = "Rewrite the code above with this change, and reply with the code alone"
+    return f"```{language}\n{code}```\n\n{request}: {change}"
 
 
 def summary(name: str) -> str:
@@ -70,8 +72,12 @@ def summary(name: str) -> str:
 
 PROMPTS = {
     "code editing": [
-        edit("Rename the attribute `items` to `stock`.", "python", INVENTORY),
-        edit("Change the type of `values` and `wanted` to double.", "c", SEARCH),
+        edit("Add type hints to every method.", "python", INVENTORY),
+        edit(
+            "Rename the function to `binary_search` and the variable `middle` to `mid`.",
+            "c",
+            SEARCH,
+        ),
         edit("Use `let` and `const` in place of `var`.", "javascript", ORDERS),
     ],
     "summarising": [summary(name) for name in ("alice.txt", "opticks.txt", "workshop.txt")],
