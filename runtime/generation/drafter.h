@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "runtime/generation/sampler.h"
 
 namespace lathe {
@@ -58,6 +58,10 @@ class Drafter {
   // rounds with no drafts, so it should put off its work until Propose, or until many rows wait.
   // `first` may lie past the rows that it has heard of, as Model::Step tells it nothing.
   virtual absl::Status Follow(std::span<const Progress> /*batch*/) { return absl::OkStatus(); }
+  // Comes before Propose, for a drafter that must run the text itself. It reads what it is behind
+  // by, but at most `rows`, and takes those off. If it is then still behind, the result is false,
+  // and the draft waits for another round.
+  virtual absl::StatusOr<bool> CatchUp(const Draft& /*draft*/, int64_t& /*rows*/) { return true; }
   // Adds guesses to each draft. It is not told their fate: the next call's text shows it.
   virtual absl::Status Propose(std::span<Draft> batch) = 0;
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "runtime/generation/draft_controller.h"
 #include "runtime/pools.h"
 #include "support/status.h"
 
@@ -20,6 +21,22 @@ class ModelDrafter final : public Drafter {
 
   std::string name() const override { return "model"; }
   int64_t reach() const override { return std::numeric_limits<int64_t>::max(); }
+
+  absl::StatusOr<bool> CatchUp(const Draft& draft, int64_t& rows) override {
+    const SequenceId id = Rewind(draft);
+    const int64_t length = engine_->Length(id);
+    const int64_t behind = draft.known - 1 - length;
+    // One round's tokens run with the next guess.
+    if (behind <= kMostDrafts || draft.known > engine_->footprint().context) return true;
+    const int64_t count = std::min(behind, rows);
+    if (count == 0) return false;
+    rows -= count;
+    const std::vector<int32_t> tokens = OwnTokens(std::span(*draft.text).subspan(length, count));
+    const Extension extension = {.sequence = id, .tokens = tokens, .wanted = 0};
+    RETURN_IF_ERROR(engine_->Step({&extension, 1}, nullptr));
+    Remember(draft);
+    return count == behind;
+  }
 
   absl::Status Propose(std::span<Draft> batch) override {
     std::vector<SequenceId> ids;
@@ -38,10 +55,7 @@ class ModelDrafter final : public Drafter {
     for (bool more = true; more;) {
       ASSIGN_OR_RETURN(more, GuessOnce(batch, ids));
     }
-    for (const Draft& draft : batch) {
-      Shadow& shadow = shadows_.at(draft.sequence);
-      shadow.tokens.assign(draft.text->begin(), draft.text->begin() + engine_->Length(shadow.id));
-    }
+    for (const Draft& draft : batch) Remember(draft);
     return absl::OkStatus();
   }
 
@@ -72,6 +86,19 @@ class ModelDrafter final : public Drafter {
     return shadow.id;
   }
 
+  void Remember(const Draft& draft) {
+    Shadow& shadow = shadows_.at(draft.sequence);
+    shadow.tokens.assign(draft.text->begin(), draft.text->begin() + engine_->Length(shadow.id));
+  }
+
+  // Any token may stand for padding that only the target has.
+  std::vector<int32_t> OwnTokens(std::span<const int32_t> text) const {
+    std::vector<int32_t> tokens(text.begin(), text.end());
+    const int64_t ids = engine_->program().token_ids();
+    std::ranges::replace_if(tokens, [&](int32_t id) { return id >= ids; }, 0);
+    return tokens;
+  }
+
   // Runs what each sequence lacks of its text, and adds a guess. False if no draft had room.
   absl::StatusOr<bool> GuessOnce(std::span<Draft> batch, std::span<const SequenceId> ids) {
     const Program& program = engine_->program();
@@ -81,9 +108,7 @@ class ModelDrafter final : public Drafter {
     for (size_t i = 0; i < batch.size(); ++i) {
       const std::vector<int32_t>& text = *batch[i].text;
       if (batch[i].full() || std::ssize(text) > engine_->footprint().context) continue;
-      tokens[i].assign(text.begin() + engine_->Length(ids[i]), text.end());
-      // Any token may stand for padding that only the target has.
-      std::ranges::replace_if(tokens[i], [&](int32_t id) { return id >= program.token_ids(); }, 0);
+      tokens[i] = OwnTokens(std::span(text).subspan(engine_->Length(ids[i])));
       extensions.push_back({.sequence = ids[i],
                             .tokens = tokens[i],
                             .generated = std::ssize(tokens[i]) <= program.decode_rows});

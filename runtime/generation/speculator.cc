@@ -30,7 +30,7 @@ std::optional<int64_t> Speculator::FixedLength(const DraftRequest& request) cons
 }
 
 absl::Status Speculator::Ask(std::span<DraftRequest* const> batch, int64_t length,
-                             int64_t vocabulary) {
+                             int64_t vocabulary, int64_t reading_rows) {
   Drafter& drafter = *seat().drafter;
   std::vector<Draft> drafts;
   std::vector<DraftRequest*> owners;
@@ -39,6 +39,10 @@ absl::Status Speculator::Ask(std::span<DraftRequest* const> batch, int64_t lengt
     draft.wanted = std::min(
         {draft.wanted, FixedLength(*request).value_or(length), drafter.reach(), kMostDrafts});
     if (draft.wanted <= 0) continue;
+    request->reading_seconds -= Now();
+    ASSIGN_OR_RETURN(const bool ready, drafter.CatchUp(draft, reading_rows));
+    request->reading_seconds += Now();
+    if (!ready) continue;
     drafts.push_back(std::move(draft));
     owners.push_back(request);
   }
@@ -46,13 +50,14 @@ absl::Status Speculator::Ask(std::span<DraftRequest* const> batch, int64_t lengt
 
   const double start = Now();
   absl::Status status = drafter.Propose(drafts);
-  const double seconds = Now() - start;
+  double seconds = Now() - start;
   int64_t wanted = 0;
   int64_t unread = 0;
   for (size_t i = 0; i < drafts.size(); ++i) {
     Draft& draft = drafts[i];
     wanted += draft.wanted;
     unread += draft.known - std::exchange(owners[i]->read, draft.known);
+    seconds += std::exchange(owners[i]->reading_seconds, 0);
     const auto guessed =
         std::span(*draft.text).subspan(draft.known, std::min(draft.size(), draft.wanted));
     for (const int32_t token : guessed) {
@@ -70,7 +75,8 @@ absl::Status Speculator::Ask(std::span<DraftRequest* const> batch, int64_t lengt
   return status;
 }
 
-void Speculator::Propose(std::span<DraftRequest* const> batch, int64_t vocabulary) {
+void Speculator::Propose(std::span<DraftRequest* const> batch, int64_t vocabulary,
+                         int64_t reading_rows) {
   const auto clear = [&] {
     for (DraftRequest* request : batch) request->guesses = {};
   };
@@ -91,7 +97,7 @@ void Speculator::Propose(std::span<DraftRequest* const> batch, int64_t vocabular
                  ? kMostDrafts
                  : controller().Ask(rows, std::ssize(measured), drafter.reach(), unread);
   }
-  if (const absl::Status status = Ask(batch, length, vocabulary); !status.ok()) {
+  if (const absl::Status status = Ask(batch, length, vocabulary, reading_rows); !status.ok()) {
     clear();
     return SwitchOff(status);
   }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,8 +20,9 @@ struct DraftRequest {
   Draft draft;                    // Its `wanted` is the most that the reply has room for.
   std::optional<int64_t> length;  // In place of the speculator's own. 0 is none.
   std::span<const int32_t> end_tokens;
-  int64_t read = 0;  // The length of the text when the drafter last saw it.
-  Guesses guesses;   // The answer.
+  int64_t read = 0;            // The length of the text when the drafter last saw it.
+  Guesses guesses;             // The answer.
+  double reading_seconds = 0;  // Spent on catching up since then.
 };
 
 class Speculator {
@@ -45,8 +47,10 @@ class Speculator {
   // Whether the drafter wants the target's taps.
   bool follows() const { return active() && !supplied_.drafter; }
 
-  // Begins a round in which each request has a row of its own. Leaves each text as it was.
-  void Propose(std::span<DraftRequest* const> batch, int64_t vocabulary);
+  // Begins a round in which each request has a row of its own. Leaves each text as it was. The
+  // drafter may take `reading_rows` to catch up with the texts.
+  void Propose(std::span<DraftRequest* const> batch, int64_t vocabulary,
+               int64_t reading_rows = std::numeric_limits<int64_t>::max());
   void Follow(std::span<const Progress> batch);
   void SwitchOff(const absl::Status& cause);
   // Is told how the round went.
@@ -69,7 +73,8 @@ class Speculator {
   // Unset where the controller chooses.
   std::optional<int64_t> FixedLength(const DraftRequest& request) const;
   // Fills the requests' guesses. `length` is for those that have no fixed one.
-  absl::Status Ask(std::span<DraftRequest* const> batch, int64_t length, int64_t vocabulary);
+  absl::Status Ask(std::span<DraftRequest* const> batch, int64_t length, int64_t vocabulary,
+                   int64_t reading_rows);
 
   Seat loaded_;
   Seat supplied_;
