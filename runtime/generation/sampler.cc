@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -16,6 +15,9 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // A million tokens this far below the best hold less probability than an f32 can add to its own.
 constexpr float kNegligibleLogWeight = -31;
+
+// No sum of penalties and bias within this can overflow a score.
+constexpr float kLargestShift = 1e20;
 
 // A bijection in which every input bit reaches every output bit (SplitMix64's step).
 uint64_t Mix(uint64_t x) {
@@ -45,6 +47,34 @@ void ForEachPassing(std::span<const float> scores, Test test, Visit visit) {
 
 }  // namespace
 
+std::vector<int32_t> TopTokens(std::span<const float> scores, int64_t count) {
+  std::vector<int32_t> heap(std::min(count, std::ssize(scores)));  // With the worst on top.
+  if (heap.empty()) return heap;
+  const auto better = [&](int32_t a, int32_t b) {
+    return scores[a] != scores[b] ? scores[a] > scores[b] : a < b;
+  };
+  std::iota(heap.begin(), heap.end(), 0);
+  std::ranges::make_heap(heap, better);
+  float worst = scores[heap.front()];
+  const auto beats_worst = [&](float score) { return score > worst; };
+  ForEachPassing(scores.subspan(heap.size()), beats_worst, [&](int32_t index) {
+    std::ranges::pop_heap(heap, better);
+    heap.back() = index + static_cast<int32_t>(heap.size());
+    std::ranges::push_heap(heap, better);
+    worst = scores[heap.front()];
+  });
+  std::ranges::sort_heap(heap, better);
+  return heap;
+}
+
+double LogSumExp(std::span<const float> logits) {
+  const float best = logits[TopTokens(logits, 1).front()];
+  double sum = 0;
+  const auto counts = [best](float logit) { return logit - best > kNegligibleLogWeight; };
+  ForEachPassing(logits, counts, [&](int32_t token) { sum += std::exp(logits[token] - best); });
+  return best + std::log(sum);
+}
+
 absl::StatusOr<Sampler> Sampler::Create(SamplerSettings settings) {
   if (!(settings.temperature >= 0 && settings.temperature < kInfinity)) {
     return Invalid("the temperature is ", settings.temperature, ", but must be 0 or more");
@@ -59,6 +89,19 @@ absl::StatusOr<Sampler> Sampler::Create(SamplerSettings settings) {
   if (!(settings.repetition_penalty > 0 && settings.repetition_penalty < kInfinity)) {
     return Invalid("the repetition penalty is ", settings.repetition_penalty,
                    ", but must be above 0");
+  }
+  for (const auto& [name, penalty] : {std::pair("presence", settings.presence_penalty),
+                                      std::pair("frequency", settings.frequency_penalty)}) {
+    if (!(std::abs(penalty) <= kLargestShift)) {
+      return Invalid("the ", name, " penalty is ", penalty, ", but must be from ", -kLargestShift,
+                     " to ", kLargestShift);
+    }
+  }
+  for (const auto& [token, bias] : settings.bias) {
+    if (!(bias <= kLargestShift)) {
+      return Invalid("the logit bias of token ", token, " is ", bias, ", but must be at most ",
+                     kLargestShift);
+    }
   }
   return Sampler(std::move(settings));
 }
@@ -80,8 +123,9 @@ absl::StatusOr<int32_t> Sampler::Sample(std::span<const float> logits,
                                      history.size(), " is ", best, "; the weights may be damaged"));
   }
   if (likeliest < 0) {
-    return Invalid(filter ? "the filter forbids every token"
-                          : "the model's settings suppress every token");
+    if (filter) return Invalid("the filter forbids every token");
+    return Invalid(settings_.bias.empty() ? "the model's settings suppress every token"
+                                          : "the logit bias forbids every token");
   }
   if (settings_.temperature == 0) return likeliest;
 
@@ -89,6 +133,12 @@ absl::StatusOr<int32_t> Sampler::Sample(std::span<const float> logits,
   KeepTopP();
   std::erase_if(candidates_, [&](Candidate c) { return c.weight < settings_.min_p; });
   return Draw(history.size());
+}
+
+bool Sampler::greedy() const {
+  return settings_.temperature == 0 && settings_.repetition_penalty == 1 &&
+         settings_.presence_penalty == 0 && settings_.frequency_penalty == 0 &&
+         settings_.bias.empty();
 }
 
 bool Sampler::Suppresses(int32_t token) const {
@@ -103,8 +153,25 @@ void Sampler::Score(std::span<const float> logits, std::span<const int32_t> hist
       scores_[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
     }
   }
+  PenalizeReply(history.subspan(std::min(settings_.prompt_length, std::ssize(history))));
+  for (const auto& [token, bias] : settings_.bias) {
+    if (static_cast<size_t>(token) < logits.size()) scores_[token] += bias;
+  }
   for (const size_t token : settings_.suppressed) {
     if (token < logits.size()) scores_[token] = -kInfinity;
+  }
+}
+
+void Sampler::PenalizeReply(std::span<const int32_t> reply) {
+  if (settings_.presence_penalty == 0 && settings_.frequency_penalty == 0) return;
+  counts_.resize(std::max(counts_.size(), scores_.size()));
+  for (const size_t token : reply) {
+    if (token < scores_.size()) ++counts_[token];
+  }
+  for (const size_t token : reply) {
+    if (token >= scores_.size() || counts_[token] == 0) continue;
+    scores_[token] -=
+        settings_.presence_penalty + settings_.frequency_penalty * std::exchange(counts_[token], 0);
   }
 }
 
@@ -112,9 +179,7 @@ void Sampler::Score(std::span<const float> logits, std::span<const int32_t> hist
 void Sampler::KeepTopK(float best) {
   float lowest = -kInfinity;
   if (settings_.top_k > 0 && settings_.top_k < std::ssize(scores_)) {
-    std::vector<float> top(settings_.top_k);
-    std::partial_sort_copy(scores_.begin(), scores_.end(), top.begin(), top.end(), std::greater());
-    lowest = top.back();
+    lowest = scores_[TopTokens(scores_, settings_.top_k).back()];
   }
   candidates_.clear();
   const auto in_top = [lowest](float score) { return score >= lowest; };

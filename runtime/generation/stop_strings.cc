@@ -20,13 +20,13 @@ absl::StatusOr<StopStrings> StopStrings::Create(std::vector<std::string> stops) 
 }
 
 std::string StopStrings::Push(std::string_view piece) {
-  if (stopped_) return "";
+  if (stopped()) return "";
   std::string text = std::exchange(held_, "");
   for (const char byte : piece) {
     text += byte;
     for (const std::string& stop : stops_) {
       if (!text.ends_with(stop)) continue;
-      stopped_ = true;
+      matched_ = stop;
       return text.substr(0, text.size() - stop.size());
     }
   }

@@ -20,14 +20,15 @@ class StopStrings {
   // What is held back, for when the stream ends.
   const std::string& held() const { return held_; }
   // A stop string has appeared. Neither it nor what follows ever comes out.
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !matched_.empty(); }
+  const std::string& matched() const { return matched_; }
 
  private:
   explicit StopStrings(std::vector<std::string> stops) : stops_(std::move(stops)) {}
 
   std::vector<std::string> stops_;  // Longest first.
   std::string held_;
-  bool stopped_ = false;
+  std::string matched_;
 };
 
 }  // namespace lathe

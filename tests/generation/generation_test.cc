@@ -109,6 +109,35 @@ TEST(Sampler, GreedyObeysPenaltyAndSuppression) {
   EXPECT_EQ(*Sample({.suppressed = {0, -1, 99}}, {3, 1, 2}), 2);
 }
 
+TEST(Sampler, PenalizesTheReplyAloneAndAddsTheBias) {
+  Sampler sampler = *Sampler::Create({.presence_penalty = 1,
+                                      .frequency_penalty = 0.25,
+                                      .prompt_length = 2,
+                                      .bias = {{1, 10}, {3, -kInfinity}}});
+  EXPECT_FALSE(sampler.greedy());
+  for (int call = 0; call < 2; ++call) {
+    std::vector<float> seen;
+    const auto look = [&](std::span<float> scores) {
+      seen.assign(scores.begin(), scores.end());
+      return absl::OkStatus();
+    };
+    EXPECT_EQ(*sampler.Sample(std::vector<float>(4), std::vector{0, 1, 2, 1, 2, 2}, look), 1);
+    EXPECT_EQ(seen, std::vector<float>({0, 8.75, -1.75, -kInfinity}));
+  }
+}
+
+TEST(Sampler, TopTokensAreThoseOfAFullSort) {
+  std::vector<float> scores = RandomLogits(1000);
+  for (float& score : scores) score = std::round(score * 50);  // Many ties.
+  std::vector<int32_t> sorted(scores.size());
+  std::iota(sorted.begin(), sorted.end(), 0);
+  std::ranges::sort(sorted, {}, [&](int32_t token) { return std::pair(-scores[token], token); });
+  for (const int count : {0, 1, 7, 100, 1000, 1001}) {
+    EXPECT_EQ(TopTokens(scores, count),
+              std::vector(sorted.begin(), sorted.begin() + std::min(count, 1000)));
+  }
+}
+
 TEST(Sampler, TopKKeepsTies) {
   const std::vector<double> shares = Shares({.temperature = 1, .top_k = 2}, {1, 2, 1, 0.9}, 200);
   EXPECT_GT(shares[0], 0);
@@ -142,12 +171,16 @@ TEST(Sampler, RefusesLogitsThatAreNotNumbers) {
 }
 
 TEST(Sampler, RefusesBadSettings) {
-  for (const SamplerSettings& settings : std::vector<SamplerSettings>{{.temperature = -1},
-                                                                      {.temperature = NAN},
-                                                                      {.top_k = -1},
-                                                                      {.top_p = 1.5},
-                                                                      {.min_p = -0.1},
-                                                                      {.repetition_penalty = 0}}) {
+  for (const SamplerSettings& settings :
+       std::vector<SamplerSettings>{{.temperature = -1},
+                                    {.temperature = NAN},
+                                    {.top_k = -1},
+                                    {.top_p = 1.5},
+                                    {.min_p = -0.1},
+                                    {.repetition_penalty = 0},
+                                    {.presence_penalty = NAN},
+                                    {.frequency_penalty = -kInfinity},
+                                    {.bias = {{0, kInfinity}}}}) {
     EXPECT_FALSE(Sampler::Create(settings).ok());
   }
 }
@@ -159,6 +192,7 @@ TEST(StopStrings, HoldsBackOnlyWhatMayStartOne) {
   EXPECT_EQ(stops.held(), "né");
   EXPECT_FALSE(stops.stopped());
   EXPECT_EQ(stops.Push("! more"), "");
+  EXPECT_EQ(stops.matched(), "né!");
   EXPECT_TRUE(stops.stopped());
   EXPECT_EQ(stops.Push("yet more") + stops.held(), "");
 }
