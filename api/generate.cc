@@ -38,6 +38,29 @@ int64_t TapWidth(const ModelState& model) {
   return model.engine && model.speculator.follows() ? model.engine->program().tap_width() : 0;
 }
 
+// Unless it only lacks the memory that others hold, and can wait for that.
+void Fail(ModelState& model, GenerationState& generation, absl::Status status) {
+  if (absl::IsResourceExhausted(status) && model.keeper && model.keeper->Crowded()) {
+    return model.keeper->Park(*generation.sequence());
+  }
+  generation.Fail(std::move(status));
+}
+
+// Spends some of `room` on the tokens that the engine has lost. True if the generation can then
+// have rows of its own.
+absl::StatusOr<bool> Prepare(Model& owner, GenerationState& generation, int64_t& room) {
+  ModelState& model = ModelState::Of(owner);
+  const Sequence& sequence = *generation.sequence();
+  const int64_t lost = sequence.length() - model.Held(sequence);
+  const int64_t rows = std::min(lost, room);
+  room -= rows;
+  if (rows > 0) RETURN_IF_ERROR(model.Restore(sequence, rows));
+  if (rows < lost) return false;
+  if (generation.decoding()) return true;
+  RETURN_IF_ERROR(generation.LeaveSnapshot(owner));
+  return room > 0;
+}
+
 // Gives each generation its rows, and returns those that have some.
 std::vector<GenerationState*> Plan(Model& owner, Batch batch, const RoundOptions& options) {
   ModelState& model = ModelState::Of(owner);
@@ -49,18 +72,19 @@ std::vector<GenerationState*> Plan(Model& owner, Batch batch, const RoundOptions
   std::vector<GenerationState*> planned;
   std::vector<DraftRequest*> requests;
   for (GenerationState* generation : batch) {
+    const absl::StatusOr<bool> ready = Prepare(owner, *generation, room);
+    if (!ready.ok()) Fail(model, *generation, ready.status());
+    if (!ready.value_or(false)) continue;
     if (generation->decoding()) {
       planned.push_back(generation);
       requests.push_back(&generation->Request());
-    } else if (absl::Status status = generation->LeaveSnapshot(owner); !status.ok()) {
-      generation->Fail(std::move(status));
-    } else if (room > 0) {
+    } else {
       generation->Plan(room);
       room -= std::ssize(generation->input().tokens);
       prompts.push_back(generation);
     }
   }
-  model.speculator.Propose(requests, model.info.vocabulary);
+  model.speculator.Propose(requests, model.info.vocabulary, room);
   for (GenerationState* generation : planned) generation->Plan(0);
   // Apart, since a GPU's chunk has rows of one kind.
   planned.insert(planned.end(), prompts.begin(), prompts.end());
@@ -83,6 +107,16 @@ absl::Status Step(ModelState& model, Batch batch) {
   });
 }
 
+// A pass over the vocabulary for each reply would take a good part of the round on one thread.
+void Choose(Engine& engine, Batch batch) {
+  std::vector<GenerationState*> alone;
+  for (GenerationState* generation : batch) {
+    generation->SamplesAlone() ? alone.push_back(generation) : generation->Choose();
+  }
+  if (alone.empty()) return;
+  engine.RunTasks(std::ssize(alone), [&](int64_t task) { alone[task]->Choose(); });
+}
+
 // Steps, chooses and commits. After an error nothing has changed.
 absl::Status Verify(ModelState& model, Batch batch) {
   Speculator& speculator = model.speculator;
@@ -90,7 +124,7 @@ absl::Status Verify(ModelState& model, Batch batch) {
   RETURN_IF_ERROR(Step(model, batch));
   seconds += speculator.Now();
   // Choosing takes the same time for each token however it was found, so it does not count.
-  for (GenerationState* generation : batch) generation->Choose();
+  Choose(*model.engine, batch);
   seconds -= speculator.Now();
   std::vector<Progress> tapped;
   for (GenerationState* generation : batch) {
@@ -124,12 +158,14 @@ void VerifyOrFail(ModelState& model, Batch batch) {
     return;
   }
   GenerationState& generation = *batch[0];
-  if (generation.guesses().verified == 0) return generation.Fail(status);
+  if (generation.guesses().verified == 0) return Fail(model, generation, status);
   generation.guesses() = {};
   generation.Plan(0);
   VerifyOrFail(model, batch);
-  // Logits that are not finite belong to these tokens. Anything else would happen in every round.
-  if (!generation.done() && !absl::IsOutOfRange(status)) {
+  // Logits that are not finite belong to these tokens, and a crowd passes. Anything else would
+  // happen in every round.
+  const bool crowded = absl::IsResourceExhausted(status) && model.keeper;
+  if (!generation.done() && !absl::IsOutOfRange(status) && !crowded) {
     model.speculator.SwitchOff(WithContext(status, "verifying its drafts"));
   }
 }

@@ -10,47 +10,65 @@
 namespace lathe {
 namespace {
 
-SamplerSettings Settings(const ModelState& model, const GenerateOptions& options, uint64_t seed) {
-  const GenerationDefaults& defaults = model.text.generation;
-  std::vector<int32_t> suppressed = defaults.suppressed_tokens;
-  if (const auto& tokenizer = model.text.tokenizer) {
-    for (int32_t id = 0; id < model.info.vocabulary; ++id) {
-      if (!tokenizer->HasToken(id)) suppressed.push_back(id);
-    }
-  }
+SamplerSettings Settings(const GenerationDefaults& defaults, const GenerateOptions& options) {
   return {
       .temperature = options.temperature.value_or(defaults.temperature),
       .top_k = options.top_k.value_or(defaults.top_k),
       .top_p = options.top_p.value_or(defaults.top_p),
       .min_p = options.min_p.value_or(defaults.min_p),
       .repetition_penalty = options.repetition_penalty.value_or(defaults.repetition_penalty),
-      .seed = seed,
-      .suppressed = std::move(suppressed),
+      .presence_penalty = options.presence_penalty,
+      .frequency_penalty = options.frequency_penalty,
+      .bias = options.logit_bias,
   };
 }
 
-// The most tokens that the reply may have.
-absl::StatusOr<int64_t> ReplyLimit(const ModelState& model, int64_t prompt,
-                                   std::optional<int64_t> asked) {
-  if (prompt == 0) return Invalid("the prompt is empty; give at least one token");
-  RETURN_IF_ERROR(model.CheckFits("the prompt", prompt));
-  if (asked.value_or(0) < 0) return Invalid("max_tokens is ", *asked, ", but must be 0 or more");
-  const int64_t room = model.info.context - prompt;
-  return std::min(asked.value_or(room), room);
+std::vector<int32_t> SuppressedTokens(const ModelState& model) {
+  std::vector<int32_t> suppressed = model.text.generation.suppressed_tokens;
+  if (const auto& tokenizer = model.text.tokenizer) {
+    for (int32_t id = 0; id < model.info.vocabulary; ++id) {
+      if (!tokenizer->HasToken(id)) suppressed.push_back(id);
+    }
+  }
+  return suppressed;
 }
 
 }  // namespace
 
-absl::StatusOr<ReplyText> ReplyText::Create(const ModelText& text,
-                                            std::vector<std::string> strings) {
+absl::Status CheckRequest(const ModelText& text, const RequestLimits& limits, int64_t prompt_length,
+                          const GenerateOptions& options) {
+  if (prompt_length == 0) return Invalid("the prompt is empty; give at least one token");
+  RETURN_IF_ERROR(
+      CheckFitsContext("the prompt", prompt_length, limits.context, limits.max_context));
+  if (options.max_tokens.value_or(0) < 0) {
+    return Invalid("max_tokens is ", *options.max_tokens, ", but must be 0 or more");
+  }
+  if (const int64_t drafts = options.draft_tokens.value_or(0); drafts < 0 || drafts > kMostDrafts) {
+    return Invalid("draft_tokens is ", drafts, ", but must be from 0 to ", kMostDrafts);
+  }
+  if (const int32_t top = options.logprobs.value_or(0); top < 0 || top > limits.vocabulary) {
+    return Invalid("logprobs is ", top, ", but must be from 0 to ", limits.vocabulary);
+  }
+  for (const auto& [token, bias] : options.logit_bias) {
+    if (token >= 0 && token < limits.vocabulary) continue;
+    return Invalid("logit_bias has token id ", token, ", but the model's ids run from 0 to ",
+                   limits.vocabulary - 1);
+  }
+  RETURN_IF_ERROR(Sampler::Create(Settings(text.generation, options)).status());
+  return ReplyText::Create(text, options).status();
+}
+
+absl::StatusOr<ReplyText> ReplyText::Create(const ModelText& text, const GenerateOptions& options) {
+  std::vector<std::string> strings = options.stop_strings;
   if (!strings.empty()) RETURN_IF_ERROR(WithContext(text.RequireTokenizer(), "stop strings"));
   std::ranges::copy(text.generation.stop_strings, std::back_inserter(strings));
   ASSIGN_OR_RETURN(StopStrings stops, StopStrings::Create(std::move(strings)));
-  return ReplyText(text, std::move(stops));
-}
-
-ReplyText::ReplyText(const ModelText& text, StopStrings stops) : stops_(std::move(stops)) {
-  if (text.tokenizer) decoder_.emplace(*text.tokenizer, StreamDecoder::Position::kAfterPrompt);
+  ReplyText reply(std::move(stops));
+  if (text.tokenizer) {
+    reply.decoder_.emplace(*text.tokenizer, StreamDecoder::Position::kAfterPrompt,
+                           options.spelled_tokens);
+  }
+  return reply;
 }
 
 std::string ReplyText::Flush() {
@@ -70,12 +88,13 @@ absl::StatusOr<std::unique_ptr<GenerationState>> GenerationState::Create(
     TokenCallback on_token) {
   ModelState& model = ModelState::Of(owner);
   const uint64_t seed = options.seed ? *options.seed : std::random_device()();
-  ASSIGN_OR_RETURN(const int64_t limit, ReplyLimit(model, std::ssize(prompt), options.max_tokens));
-  if (const int64_t drafts = options.draft_tokens.value_or(0); drafts < 0 || drafts > kMostDrafts) {
-    return Invalid("draft_tokens is ", drafts, ", but must be from 0 to ", kMostDrafts);
-  }
-  ASSIGN_OR_RETURN(Sampler sampler, Sampler::Create(Settings(model, options, seed)));
-  ASSIGN_OR_RETURN(ReplyText text, ReplyText::Create(model.text, options.stop_strings));
+  RETURN_IF_ERROR(CheckRequest(model.text, RequestLimits::Of(model), std::ssize(prompt), options));
+  SamplerSettings settings = Settings(model.text.generation, options);
+  settings.seed = seed;
+  settings.suppressed = SuppressedTokens(model);
+  settings.prompt_length = std::ssize(prompt);
+  ASSIGN_OR_RETURN(Sampler sampler, Sampler::Create(std::move(settings)));
+  ASSIGN_OR_RETURN(ReplyText text, ReplyText::Create(model.text, options));
 
   auto state = std::make_unique<GenerationState>(options, std::move(on_token), std::move(sampler),
                                                  std::move(text));
@@ -86,7 +105,8 @@ absl::StatusOr<std::unique_ptr<GenerationState>> GenerationState::Create(
   state->vocabulary_ = model.info.vocabulary;
   state->text_.assign(prompt.begin(), prompt.end());  // Now, as it may lie in the sequence.
   state->prompt_length_ = std::ssize(prompt);
-  state->longest_text_ = state->prompt_length_ + limit;
+  const int64_t room = model.info.context - state->prompt_length_;
+  state->longest_text_ = state->prompt_length_ + std::min(options.max_tokens.value_or(room), room);
   state->reply_.seed = seed;
   state->Resume(model);
   return state;
@@ -108,14 +128,17 @@ void GenerationState::Resume(ModelState& model) {
   reply_.prefill_tokens = prompt_length_ - held;
   if (!options_.sequence || !model.engine || !Forgets(model.engine->program())) return;
 
+  for (const int64_t length : options_.snapshots) {
+    if (length >= held && length < prompt_length_) snapshots_.insert(length);
+  }
   // A later prompt is likely to branch where this one left the last far from any snapshot, as at
   // the end of a shared system message.
-  if (common - held >= kPagePositions) snapshots_.push_back(common);
+  if (common - held >= kPagePositions) snapshots_.insert(common);
   // Templates end a prompt with a few tokens, such as "<think>", that the next turn leaves out.
   constexpr int64_t kUnsettledTokens = 8;
   const int64_t settled = prompt_length_ - kUnsettledTokens;
   // A short addition to a reply is still a new turn.
-  if (settled > common || held == common) snapshots_.push_back(std::max(settled, common));
+  if (settled > common || held == common) snapshots_.insert(std::max(settled, common));
 }
 
 void GenerationState::Finish() {
@@ -139,7 +162,7 @@ void GenerationState::Cancel() {
 
 bool GenerationState::NeedsLogits() const {
   return input_.logit_rows > 0 && (!decoding() || !sampler_.greedy() || met_suppressed_ ||
-                                   options_.filter || options_.on_logits);
+                                   options_.filter || options_.on_logits || options_.logprobs);
 }
 
 DraftRequest& GenerationState::Request() {
@@ -155,8 +178,8 @@ DraftRequest& GenerationState::Request() {
 }
 
 absl::Status GenerationState::LeaveSnapshot(Model& model) {
-  if (snapshots_.empty() || snapshots_.front() > sequence_->length()) return absl::OkStatus();
-  snapshots_.pop_front();
+  if (snapshots_.empty() || *snapshots_.begin() > sequence_->length()) return absl::OkStatus();
+  snapshots_.erase(snapshots_.begin());
   return model.Snapshot(*sequence_);
 }
 
@@ -171,7 +194,7 @@ void GenerationState::Plan(int64_t prompt_rows) {
     return;
   }
   const int64_t at = sequence_->length();
-  const int64_t stop = snapshots_.empty() ? prompt_length_ : snapshots_.front();
+  const int64_t stop = snapshots_.empty() ? prompt_length_ : *snapshots_.begin();
   const auto first = generated_.begin() + at;
   const bool generated = *first;
   const int64_t count =
@@ -215,6 +238,16 @@ absl::StatusOr<std::optional<int32_t>> GenerationState::TokenOf(int64_t index) {
   return token;
 }
 
+TokenLogprobs GenerationState::LogprobsOf(int64_t index, int32_t token) const {
+  const std::span<const float> logits = LogitsOf(index);
+  const double total = LogSumExp(logits);
+  TokenLogprobs result = {static_cast<float>(logits[token] - total)};
+  for (const int32_t other : TopTokens(logits, *options_.logprobs)) {
+    result.top.push_back({other, static_cast<float>(logits[other] - total)});
+  }
+  return result;
+}
+
 void GenerationState::Choose() {
   for (int64_t index = 0; index < input_.logit_rows && !ending_; ++index) {
     if (index > 0 && text_.back() != rows_[index]) break;
@@ -222,6 +255,7 @@ void GenerationState::Choose() {
     failure_ = token.status();
     if (!token.ok() || !token->has_value()) break;
     text_.push_back(**token);
+    if (options_.logprobs) logprobs_.push_back(LogprobsOf(index, **token));
 
     const bool is_end = std::ranges::count(end_tokens_, text_.back()) > 0;
     std::string piece = is_end ? "" : reply_text_.Push(text_.back());
@@ -268,14 +302,17 @@ void GenerationState::Deliver(const Speculator& speculator, double seconds) {
     reply_.decode_tokens = std::ssize(reply_.tokens);
     reply_.tokens.push_back(tokens[i]);
     reply_.text += pieces_[i];
+    if (options_.logprobs) reply_.logprobs.push_back(std::move(logprobs_[i]));
     if (ending_ && i + 1 == std::ssize(tokens)) {
       reply_.finish_reason = *ending_;
+      reply_.stop_string = reply_text_.stop_string();
       Finish();
     }
     if (options_.on_logits) options_.on_logits(tokens[i], LogitsOf(i));
     if (on_token_ && !on_token_(tokens[i], pieces_[i])) Cancel();
   }
   pieces_.clear();
+  logprobs_.clear();
   if (!done_ && !failure_.ok()) Fail(failure_);
 }
 

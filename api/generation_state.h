@@ -1,9 +1,9 @@
 // What lies behind a Generation: one reply's part in each round of the loop in generate.cc.
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,17 +15,33 @@
 
 namespace lathe {
 
+// What a loaded model allows of a request. A fallback may change it.
+struct RequestLimits {
+  static RequestLimits Of(const ModelState& model) {
+    return {model.info.vocabulary, model.info.context, model.outline.max_context};
+  }
+
+  int64_t vocabulary = 0;
+  int64_t context = 0;
+  int64_t max_context = 0;
+};
+
+// Whether Model::Begin would take the request. It uses nothing that a running model changes.
+absl::Status CheckRequest(const ModelText& text, const RequestLimits& limits, int64_t prompt_length,
+                          const GenerateOptions& options);
+
 // Turns a reply's tokens into the text that may be shown.
 class ReplyText {
  public:
-  static absl::StatusOr<ReplyText> Create(const ModelText& text, std::vector<std::string> strings);
+  static absl::StatusOr<ReplyText> Create(const ModelText& text, const GenerateOptions& options);
 
   std::string Push(int32_t token) { return decoder_ ? stops_.Push(decoder_->Push(token)) : ""; }
   std::string Flush();
   bool stopped() const { return stops_.stopped(); }
+  const std::string& stop_string() const { return stops_.matched(); }
 
  private:
-  ReplyText(const ModelText& text, StopStrings stops);
+  explicit ReplyText(StopStrings stops) : stops_(std::move(stops)) {}
 
   std::optional<StreamDecoder> decoder_;
   StopStrings stops_;
@@ -72,6 +88,10 @@ class GenerationState {
 
   // Chooses a token from each row in turn, as long as it is the guess that the next row ran.
   void Choose();
+  // Whether that is a pass over logits which calls none of the user's code.
+  bool SamplesAlone() const {
+    return input_.logit_rows > 0 && choices_.empty() && !options_.filter;
+  }
   std::span<const int32_t> chosen() const { return std::span(text_).last(pieces_.size()); }
   // Takes back the rows after those. Returns the rest, with their taps.
   Progress Commit(ModelState& model);
@@ -85,6 +105,7 @@ class GenerationState {
   std::span<const float> LogitsOf(int64_t index) const;
   // Empty if it takes logits that the step did not give.
   absl::StatusOr<std::optional<int32_t>> TokenOf(int64_t index);
+  TokenLogprobs LogprobsOf(int64_t index, int32_t token) const;
   void Finish();
 
   GenerateOptions options_;
@@ -99,8 +120,8 @@ class GenerationState {
   std::vector<int32_t> text_;  // The prompt, and every token chosen since.
   int64_t prompt_length_ = 0;
   int64_t longest_text_ = 0;
-  std::vector<bool> generated_;    // For each token of the prompt, as it first ran.
-  std::deque<int64_t> snapshots_;  // The lengths at which one is yet to be left.
+  std::vector<bool> generated_;  // For each token of the prompt, as it first ran.
+  std::set<int64_t> snapshots_;  // The lengths at which one is yet to be left.
   Reply reply_;
   absl::Status status_;
   bool done_ = false;
@@ -111,11 +132,12 @@ class GenerationState {
   StepInput input_;
   std::vector<float> taps_;
   std::vector<float> logits_;
-  std::vector<int32_t> choices_;        // If the step gave these instead.
-  bool met_suppressed_ = false;         // The last of them could not be used.
-  std::vector<std::string> pieces_;     // The text of each chosen token.
-  std::optional<FinishReason> ending_;  // If the last of them ends the reply.
-  absl::Status failure_;                // If the next could not be chosen.
+  std::vector<int32_t> choices_;         // If the step gave these instead.
+  bool met_suppressed_ = false;          // The last of them could not be used.
+  std::vector<std::string> pieces_;      // The text of each chosen token,
+  std::vector<TokenLogprobs> logprobs_;  // and these, if they are wanted.
+  std::optional<FinishReason> ending_;   // If the last of them ends the reply.
+  absl::Status failure_;                 // If the next could not be chosen.
 };
 
 }  // namespace lathe

@@ -193,13 +193,32 @@ absl::Status ModelState::WithFallback(absl::FunctionRef<absl::Status()> work) {
   }
 }
 
-absl::StatusOr<SequenceId> ModelState::Replay(const Sequence& sequence) {
+absl::Status ModelState::WithRoom(absl::FunctionRef<absl::Status()> work) {
+  if (!keeper) return WithFallback(work);
+  absl::Status shortage;
+  RETURN_IF_ERROR(WithFallback([&] {
+    absl::Status status = work();
+    // One pool's free pages may be the memory that another lacks, even with nothing to reclaim.
+    for (bool first = true; absl::IsResourceExhausted(status) && (first || keeper->Reclaim());
+         first = false) {
+      engine->Trim();
+      status = work();
+    }
+    // A crowd is no fault of the device.
+    if (absl::IsResourceExhausted(status) && keeper->Crowded()) std::swap(status, shortage);
+    return status;
+  }));
+  return shortage;
+}
+
+absl::StatusOr<SequenceId> ModelState::Replay(const Sequence& sequence, int64_t length) {
   const auto [entry, added] = cached_.try_emplace(sequence.id_);
   if (added) entry->second = engine->NewSequence();
   const SequenceId id = entry->second;
   const std::vector<bool>& phases = sequence.generated_;
-  for (int64_t at = 0; (at = engine->Length(id)) < sequence.length();) {
-    const int64_t end = std::find(phases.begin() + at, phases.end(), !phases[at]) - phases.begin();
+  for (int64_t at = 0; (at = engine->Length(id)) < length;) {
+    const auto first = phases.begin();
+    const int64_t end = std::find(first + at, first + length, !phases[at]) - first;
     const Extension lost = {id, sequence.tokens().subspan(at, end - at), 0, phases[at]};
     RETURN_IF_ERROR(engine->Step({&lost, 1}, nullptr));
   }
@@ -208,6 +227,23 @@ absl::StatusOr<SequenceId> ModelState::Replay(const Sequence& sequence) {
 
 int64_t ModelState::Held(const Sequence& sequence) const {
   return cached_.contains(sequence.id_) ? engine->Length(cached_.at(sequence.id_)) : 0;
+}
+
+int64_t ModelState::Reach(const Sequence& sequence, int64_t length) const {
+  return cached_.contains(sequence.id_) ? engine->Reach(cached_.at(sequence.id_), length) : 0;
+}
+
+absl::Status ModelState::Restore(const Sequence& sequence, int64_t rows) {
+  const int64_t length = Held(sequence) + rows;
+  return WithRoom([&] { return Replay(sequence, length).status(); });
+}
+
+int64_t ModelState::CacheBytes(std::span<const Sequence* const> sequences) const {
+  std::vector<SequenceId> ids;
+  for (const Sequence* sequence : sequences) {
+    if (cached_.contains(sequence->id_)) ids.push_back(cached_.at(sequence->id_));
+  }
+  return ids.empty() ? 0 : engine->CacheBytes(ids);
 }
 
 absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) {
@@ -220,10 +256,11 @@ absl::Status ModelState::Extend(std::span<const StepInput> batch, Stepper step) 
     }
     tokens.emplace_back(input.tokens.begin(), input.tokens.end());
   }
-  RETURN_IF_ERROR(WithFallback([&] {
+  RETURN_IF_ERROR(WithRoom([&] {
     std::vector<Extension> extensions;
     for (size_t i = 0; i < batch.size(); ++i) {
-      ASSIGN_OR_RETURN(const SequenceId id, Replay(*batch[i].sequence));
+      const Sequence& sequence = *batch[i].sequence;
+      ASSIGN_OR_RETURN(const SequenceId id, Replay(sequence, sequence.length()));
       extensions.push_back({id, tokens[i], batch[i].logit_rows, batch[i].generated});
     }
     return step(extensions);
@@ -263,11 +300,12 @@ void ModelState::Drop(int64_t sequence) {
   speculator.Drop(sequence);
 }
 
-absl::Status ModelState::CheckFits(std::string_view what, int64_t tokens) const {
-  if (tokens <= info.context) return absl::OkStatus();
-  const bool could_fit = tokens <= outline.max_context;
-  return absl::OutOfRangeError(Cat(what, " has ", tokens, " tokens but the context holds ",
-                                   info.context, "; shorten it",
+absl::Status CheckFitsContext(std::string_view what, int64_t tokens, int64_t context,
+                              int64_t max_context) {
+  if (tokens <= context) return absl::OkStatus();
+  const bool could_fit = tokens <= max_context;
+  return absl::OutOfRangeError(Cat(what, " has ", tokens, " tokens but the context holds ", context,
+                                   "; shorten it",
                                    could_fit ? Cat(", or pass -c ", tokens, " or more") : ""));
 }
 

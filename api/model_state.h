@@ -17,6 +17,24 @@
 
 namespace lathe {
 
+// Fails, with both counts, if `what` has more tokens than the context holds. `max_context` is the
+// longest that the model allows.
+absl::Status CheckFitsContext(std::string_view what, int64_t tokens, int64_t context,
+                              int64_t max_context);
+
+// Whoever holds many of a model's sequences, and can free some memory when a step finds none.
+class MemoryKeeper {
+ public:
+  virtual ~MemoryKeeper() = default;
+
+  // Drops a sequence that only saves time. False if there is none.
+  virtual bool Reclaim() = 0;
+  // Whether several generations share the memory, so that one can wait for the others to end.
+  virtual bool Crowded() const = 0;
+  // Leaves the generation that has this sequence out of the next rounds, and releases it.
+  virtual void Park(const Sequence& sequence) = 0;
+};
+
 struct ModelState {
   // What is known before any weight is loaded.
   struct Outline {
@@ -46,8 +64,9 @@ struct ModelState {
   static Model AsModel(std::shared_ptr<ModelState> state) { return Model(std::move(state)); }
   static ModelState& Of(Model& model) { return *model.state_; }
 
-  // Fails, with both counts, if `what` has more tokens than the context holds.
-  absl::Status CheckFits(std::string_view what, int64_t tokens) const;
+  absl::Status CheckFits(std::string_view what, int64_t tokens) const {
+    return CheckFitsContext(what, tokens, info.context, outline.max_context);
+  }
 
   // Does `work`, and if an automatically chosen GPU fails in it, does it again with a new engine on
   // the next route. Any error but kInvalidArgument and kDataLoss counts as the GPU's.
@@ -61,6 +80,14 @@ struct ModelState {
 
   // How many of its tokens the engine holds. Truncating or a fallback may have lost the others.
   int64_t Held(const Sequence& sequence) const;
+  // How many it would hold of a fork that is truncated to `length`.
+  int64_t Reach(const Sequence& sequence, int64_t length) const;
+  // Frees the sequence's cache, and keeps its tokens.
+  void Release(const Sequence& sequence) { Drop(sequence.id_); }
+  // Computes the first `rows` of the lost tokens again. Extend would do all of them at once.
+  absl::Status Restore(const Sequence& sequence, int64_t rows);
+  // What the engine holds for these sequences together.
+  int64_t CacheBytes(std::span<const Sequence* const> sequences) const;
 
   // These take a Sequence's id, which outlasts the engine.
   int64_t Fork(int64_t sequence);
@@ -73,6 +100,7 @@ struct ModelState {
   ModelText text;
   ModelInfo info;
   int64_t next_sequence = 0;
+  MemoryKeeper* keeper = nullptr;
 
  private:
   Budget BudgetFor(const CompiledModel& model, bool weights) const;
@@ -81,8 +109,11 @@ struct ModelState {
   // Gives up the route, or else returns the error.
   absl::Status Reject(const absl::Status& failure);
   absl::Status Settle(bool weights);
-  // Computes again the tokens that the engine does not hold, each in the phase that it first had.
-  absl::StatusOr<SequenceId> Replay(const Sequence& sequence);
+  // WithFallback, but for lack of memory the keeper is asked first.
+  absl::Status WithRoom(absl::FunctionRef<absl::Status()> work);
+  // Computes again the tokens up to `length` that the engine does not hold, each in the phase that
+  // it first had.
+  absl::StatusOr<SequenceId> Replay(const Sequence& sequence, int64_t length);
 
   std::shared_ptr<ModelSource> source_;
   DeviceChoice choice_;

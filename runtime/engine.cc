@@ -1,6 +1,7 @@
 #include "runtime/engine.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 #include <optional>
@@ -35,6 +36,19 @@ bool AllFinite(std::span<const float> values) {
     carries |= (std::bit_cast<uint32_t>(value) & 0x7F800000) + 0x00800000;
   }
   return carries >> 31 == 0;
+}
+
+// Several running maxima, so that the loop is vectorized.
+int32_t FirstOfTheLargest(std::span<const float> values) {
+  constexpr size_t kLanes = 32;
+  std::array<float, kLanes> largest;
+  largest.fill(values[0]);
+  std::span<const float> rest = values;
+  for (; rest.size() >= kLanes; rest = rest.subspan(kLanes)) {
+    for (size_t i = 0; i < kLanes; ++i) largest[i] = rest[i] > largest[i] ? rest[i] : largest[i];
+  }
+  for (const float value : rest) largest[0] = std::max(largest[0], value);
+  return std::find(values.begin(), values.end(), std::ranges::max(largest)) - values.begin();
 }
 
 absl::Status NotFinite(const Chunk::Row& row) {
@@ -181,7 +195,7 @@ absl::Status Engine::State::Load(const WeightSources& sources, const CompileCach
 }
 
 // Snapshots only save time, so they give way when memory runs out: first all but each sequence's
-// last. A pool never shrinks, so they must not take what the budget holds for anything else.
+// last. A pool seldom shrinks, so they must not take what the budget holds for anything else.
 absl::Status Engine::State::WithRoom(absl::FunctionRef<absl::Status()> allocate) {
   CpuDevice& cpu = devices.cpu();
   const auto attempt = [&](int64_t most) {
@@ -307,7 +321,7 @@ absl::Status Engine::State::Deliver(const Phase& phase, const Chunk& chunk,
       const std::span logits(reinterpret_cast<const float*>(result), program.vocabulary);
       if (!AllFinite(logits)) return NotFinite(row);
       if (sinks.logits && *sinks.logits) (*sinks.logits)(row.extension, row.index, logits);
-      if (sinks.choices) choice = std::ranges::max_element(logits) - logits.begin();
+      if (sinks.choices) choice = FirstOfTheLargest(logits);
     }
     if (sinks.choices && *sinks.choices) (*sinks.choices)(row.extension, row.index, choice);
   }
@@ -573,6 +587,33 @@ void Engine::Drop(SequenceId sequence) {
 int64_t Engine::Length(SequenceId sequence) const {
   const CachedSequence* found = state_->Find(sequence);
   return found ? found->length : 0;
+}
+
+int64_t Engine::Reach(SequenceId sequence, int64_t length) const {
+  const CachedSequence* found = state_->Find(sequence);
+  return found ? state_->cache->Reach(*found, length) : 0;
+}
+
+int64_t Engine::CacheBytes() const { return state_->cache->Bytes(); }
+
+int64_t Engine::CacheBytes(std::span<const SequenceId> sequences) const {
+  std::vector<const CachedSequence*> known;
+  for (const SequenceId id : sequences) {
+    if (const CachedSequence* found = state_->Find(id)) known.push_back(found);
+  }
+  return state_->cache->Bytes(known);
+}
+
+void Engine::Trim() {
+  state_->cache->TrimPages();
+  const DeviceInfo& cpu = state_->devices.cpu().info();
+  const int64_t before = cpu.free_bytes;
+  state_->cache->TrimMoments();
+  state_->snapshot_room += cpu.free_bytes - before;
+}
+
+void Engine::RunTasks(int64_t count, absl::FunctionRef<void(int64_t task)> body) {
+  state_->devices.cpu().pool().Run(count, [&](int64_t task, int) { body(task); });
 }
 
 absl::StatusOr<std::vector<StateMagnitude>> Engine::StateMagnitudes(SequenceId sequence) {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lathe/options.h"
 #include "runtime/compile_cache.h"
@@ -98,6 +99,8 @@ class Engine {
   void Snapshot(SequenceId sequence);
   void Drop(SequenceId sequence);
   int64_t Length(SequenceId sequence) const;
+  // The length that a fork would have after Truncate to `length`.
+  int64_t Reach(SequenceId sequence, int64_t length) const;
   absl::StatusOr<std::vector<StateMagnitude>> StateMagnitudes(SequenceId sequence);
 
   // Runs the tokens, a sweep of chunks at a time. After an error every sequence is as it was.
@@ -108,6 +111,15 @@ class Engine {
   // with the bits that a step of those alone would have left. Without a call, all are kept. If a
   // device fails, none is.
   absl::Status Commit(SequenceId sequence, int64_t count);
+
+  // The pages, rings and states of all sequences, or of these. What they share counts once.
+  int64_t CacheBytes() const;
+  int64_t CacheBytes(std::span<const SequenceId> sequences) const;
+  // Gives back the memory that dropped sequences have left, as far as it lies in whole slabs.
+  void Trim();
+
+  // Shares out tasks among the CPU's threads, which are idle between steps.
+  void RunTasks(int64_t count, absl::FunctionRef<void(int64_t task)> body);
 
   // What the slot cache and look-ahead have counted since the last call.
   Telemetry DrainTelemetry();

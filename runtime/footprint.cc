@@ -144,6 +144,7 @@ class Planner {
     if (const int64_t spare = bytes_ - plan.sums.planned_bytes; bounded && spare >= 0) {
       plan.growth_bytes = sizing_.GrowthBytes(sizes) + spare;
     }
+    plan.cache_room = CacheRoom(sizes);
     if (!bounded) sizes.context = context_;
     Record(sizes, plan);
     return absl::OkStatus();
@@ -274,6 +275,30 @@ class Planner {
       return MainBytes(sizes) <= room;
     };
     give(Largest(0, CeilDiv(context_ - reserved, kPagePositions), give));
+  }
+
+  // Caches grow on all devices in step, a drafter's too, so the device that fills first decides.
+  int64_t CacheRoom(const Sizes& sizes) const {
+    Sizes shortest = sizes;
+    shortest.context = 1;
+    Amounts growing(devices_);
+    int64_t own = 0;
+    for (int64_t device = 0; device < devices_; ++device) {
+      const Footprint::Memory memory = sizing_.MemoryOn(device, sizes);
+      const int64_t bytes =
+          memory.kv_bytes + memory.draft_bytes - sizing_.MemoryOn(device, shortest).draft_bytes;
+      own += memory.kv_bytes;
+      if (device > 0) growing[device] = bytes;
+      if (InMainMemory(device)) growing[0] += bytes;
+    }
+    const Amounts limits = Limits();
+    const Amounts needs = Needs(sizes);
+    double room = kUnlimited;
+    for (int64_t i = 0; i < devices_; ++i) {
+      const double spare = std::max<int64_t>(limits[i] - needs[i], 0);
+      if (growing[i] > 0) room = std::min(room, own * (1 + spare / growing[i]));
+    }
+    return static_cast<int64_t>(room);
   }
 
   std::string ContextReason(int64_t context) const {

@@ -90,6 +90,9 @@ struct Footprint {
   Sums sums;
   // Where the budget is enforced: what the CPU device may allocate beyond its weights and slots.
   std::optional<int64_t> growth_bytes;
+  // What the caches of all sequences may take together, on all devices: those of one that the plan
+  // counts, and what the budget has to spare.
+  int64_t cache_room = 0;
 };
 
 // The tokens whose cache is set aside before anything else is sized.

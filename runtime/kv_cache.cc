@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "runtime/pools.h"
 #include "support/status.h"
 
@@ -146,6 +147,14 @@ void KvCache::Truncate(CachedSequence& sequence, int64_t length) {
   }
 }
 
+int64_t KvCache::Reach(const CachedSequence& sequence, int64_t length) const {
+  if (length >= sequence.length) return sequence.length;
+  const bool has_window = !ring_.used() || WindowPage(length) == WindowPage(sequence.length);
+  if (has_window && !states_.used()) return length;
+  const auto after = std::ranges::upper_bound(sequence.snapshots, length, {}, &Moment::length);
+  return after == sequence.snapshots.begin() ? 0 : (after - 1)->length;
+}
+
 void KvCache::Rewind(CachedSequence& sequence, int64_t length) {
   if (!states_.used() || length == sequence.step_start) return Truncate(sequence, length);
   DropSnapshots(sequence, length);
@@ -175,6 +184,35 @@ void KvCache::Snapshot(CachedSequence& sequence) {
 void KvCache::DropSnapshots(CachedSequence& sequence, int64_t longer_than) {
   std::vector<Moment>& all = sequence.snapshots;
   for (; !all.empty() && all.back().length > longer_than; all.pop_back()) Release(all.back());
+}
+
+int64_t KvCache::Bytes() const {
+  return pages_.owned_bytes() + ring_.owned_bytes() + states_.owned_bytes();
+}
+
+int64_t KvCache::Bytes(std::span<const CachedSequence* const> sequences) const {
+  absl::flat_hash_set<const Page*> seen;
+  const auto unseen = [&](std::span<Page* const> pages) {
+    int64_t count = 0;
+    for (const Page* page : pages) count += page && seen.insert(page).second;
+    return count;
+  };
+  const auto bytes_of = [&](const Moment& moment) {
+    return unseen(moment.ring) * ring_.page_bytes() +
+           unseen({&moment.state, 1}) * states_.page_bytes();
+  };
+  int64_t bytes = 0;
+  for (const CachedSequence* sequence : sequences) {
+    bytes += unseen(sequence->pages) * pages_.page_bytes() + bytes_of(*sequence) +
+             unseen({&sequence->start_state, 1}) * states_.page_bytes();
+    for (const Moment& snapshot : sequence->snapshots) bytes += bytes_of(snapshot);
+  }
+  return bytes;
+}
+
+void KvCache::TrimMoments() {
+  ring_.Trim();
+  states_.Trim();
 }
 
 }  // namespace lathe

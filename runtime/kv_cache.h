@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -51,6 +52,8 @@ class KvCache {
   CachedSequence Fork(const CachedSequence& sequence);
   // Goes back to `length`, or else to the nearest length below it whose ring and state are kept.
   void Truncate(CachedSequence& sequence, int64_t length);
+  // Where truncating a fork to `length` would leave it.
+  int64_t Reach(const CachedSequence& sequence, int64_t length) const;
   // Keeps the positions of a tentative step up to `length`. With a state, the sequence is then at
   // the step's start, and sweeps that write only the state must take it to `length` again.
   void Rewind(CachedSequence& sequence, int64_t length);
@@ -58,6 +61,13 @@ class KvCache {
   // Keeps the present ring and state. One snapshot too many displaces the least useful.
   void Snapshot(CachedSequence& sequence);
   void DropSnapshots(CachedSequence& sequence, int64_t longer_than = 0);
+
+  // What all sequences hold, and what these do. A shared page counts once.
+  int64_t Bytes() const;
+  int64_t Bytes(std::span<const CachedSequence* const> sequences) const;
+  // See PagePool::Trim. The second is for rings and states.
+  void TrimPages() { pages_.Trim(); }
+  void TrimMoments();
 
  private:
   // The first page of the ring that a row at this position reads.

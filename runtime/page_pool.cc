@@ -1,7 +1,7 @@
 #include "runtime/page_pool.h"
 
 #include <algorithm>
-#include <iterator>
+#include <numeric>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -45,25 +45,44 @@ PagePool::PagePool(const Program& program, Pool pool, DeviceSet& devices, int64_
   }
 }
 
+int64_t PagePool::page_bytes() const { return std::reduce(page_bytes_.begin(), page_bytes_.end()); }
+
+int64_t PagePool::owned_bytes() const {
+  return (std::ssize(slabs_) * slab_pages_ - std::ssize(free_)) * page_bytes();
+}
+
 absl::Status PagePool::Grow() {
-  std::vector<Buffer> slabs(devices_.size());
+  Slab slab = {std::vector<Buffer>(devices_.size()), std::vector<Page>(slab_pages_)};
   for (int64_t device = 0; device < devices_.size(); ++device) {
     if (page_bytes_[device] == 0) continue;
     // A GPU's kernels stay within their pages, and its driver would round any slack up to 2 MiB.
-    ASSIGN_OR_RETURN(slabs[device],
+    ASSIGN_OR_RETURN(slab.parts[device],
                      Buffer::Allocate(devices_[device], slab_pages_ * page_bytes_[device], kPurpose,
                                       device == 0 ? kSlackBytes : 0));
   }
-  free_.reserve(pages_.size() + slab_pages_);  // So that releasing never allocates.
+  free_.reserve((slabs_.size() + 1) * slab_pages_);  // So that releasing never allocates.
   retired_.reserve(free_.capacity());
   for (int64_t i = slab_pages_ - 1; i >= 0; --i) {
-    free_.push_back(&pages_.emplace_back());
+    free_.push_back(&slab.pages[i]);
     for (int64_t device = 0; device < devices_.size(); ++device) {
-      free_.back()->addresses[device] = slabs[device].address() + i * page_bytes_[device];
+      free_.back()->addresses[device] = slab.parts[device].address() + i * page_bytes_[device];
     }
   }
-  std::ranges::move(slabs, std::back_inserter(slabs_));
+  slabs_.push_back(std::move(slab));
   return absl::OkStatus();
+}
+
+void PagePool::Trim() {
+  const auto unowned = [](const Page& page) { return page.owners == 0; };
+  std::erase_if(slabs_, [&](const Slab& slab) { return std::ranges::all_of(slab.pages, unowned); });
+  // The oldest slabs fill first, so that the newest may empty.
+  free_.clear();
+  for (Slab& slab : slabs_) {
+    for (Page& page : slab.pages) {
+      if (unowned(page)) free_.push_back(&page);
+    }
+  }
+  std::ranges::reverse(free_);
 }
 
 absl::StatusOr<Page*> PagePool::Take() { return TakeFrom(reuses_retired() ? retired_ : free_); }

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <deque>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -41,6 +40,9 @@ class PagePool {
   PagePool(const Program& program, Pool pool, DeviceSet& devices, int64_t most);
 
   bool used() const { return used_; }
+  // Of one page, and of those that have an owner, on all devices together.
+  int64_t page_bytes() const;
+  int64_t owned_bytes() const;
 
   // It may hold anything, and only kernels may write it.
   absl::StatusOr<Page*> Take();
@@ -54,11 +56,18 @@ class PagePool {
   void Retire(Page*& page);
   bool reuses_retired() const { return lockstep_ && !retired_.empty(); }
   void Settle();
+  // Between steps: gives the slabs in which no page has an owner back to the devices.
+  void Trim();
 
   // Brings the phase's places up to date, and notes whether it is about to write them.
   absl::Status HandOver(Page& page, bool decode, bool writes);
 
  private:
+  struct Slab {
+    std::vector<Buffer> parts;  // Per device.
+    std::vector<Page> pages;
+  };
+
   absl::Status Grow();
   absl::StatusOr<Page*> TakeFrom(std::vector<Page*>& list);
   static void ReleaseTo(std::vector<Page*>& list, Page*& page);
@@ -69,8 +78,7 @@ class PagePool {
   bool lockstep_;
   int64_t slab_pages_;
   std::vector<CacheRegion> handed_over_;  // Neighbours are joined.
-  std::vector<Buffer> slabs_;
-  std::deque<Page> pages_;
+  std::vector<Slab> slabs_;
   std::vector<Page*> free_;  // The last is used first.
   std::vector<Page*> retired_;
 };

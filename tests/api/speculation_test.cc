@@ -3,8 +3,10 @@
 #include <gmock/gmock.h>
 
 #include <limits>
+#include <set>
 
 #include "api/model_state.h"
+#include "support/status.h"
 #include "tests/api/stand_in.h"
 
 namespace lathe {
@@ -160,6 +162,64 @@ TEST_F(Speculation, EndsInTheMiddleOfARoundAsPlainDecodingDoes) {
   }
 }
 
+TEST_F(Speculation, AStopStringInsideAnAcceptedBlockEndsTheReplyThere) {
+  TokenizerSpec spec;
+  for (int id = 0; id < kVocabulary; ++id) {
+    spec.tokens.push_back({TokenizerSpec::Token::Kind::kText, Cat('[', id, ']')});
+  }
+  ModelState::Of(model_).text.tokenizer = Tokenizer::Create(spec).value();
+  model_.SetDrafter(Oracle(plain_, 1));
+  // It starts in the second round's third token, and ends in the middle of its fourth.
+  const std::string stop = Cat(plain_[11], "][", plain_[12]);
+  const auto run = [&](int64_t drafts) {
+    Sequence sequence = model_.NewSequence();
+    GenerateOptions options = kSampled;
+    options.sequence = &sequence;
+    options.stop_strings = {stop};
+    std::string streamed;
+    const Reply reply = Drafted(options, drafts, [&](int32_t, std::string_view text) {
+      streamed += text;
+      return true;
+    });
+    EXPECT_EQ(reply.tokens, Tokens(plain_.begin(), plain_.begin() + 13));
+    EXPECT_EQ(reply.text, model_.Detokenize(std::span(plain_).first(11)).value() + "[");
+    EXPECT_EQ(streamed, reply.text);
+    EXPECT_EQ(reply.finish_reason, FinishReason::kStop);
+    EXPECT_EQ(reply.stop_string, stop);
+    EXPECT_EQ(reply.draft.proposed, 2 * drafts);
+    EXPECT_EQ(ModelState::Of(model_).Held(sequence), kPrompt + 12);
+    return Next(model_, sequence);
+  };
+  EXPECT_TRUE(run(7) == run(0));
+}
+
+TEST_F(Speculation, LogprobsAreTheModelsOwnWhateverSteersTheReply) {
+  GenerateOptions options = kGreedy;
+  options.presence_penalty = 100;
+  options.logit_bias = {{7, 50}};
+  options.logprobs = 3;
+  model_.SetDrafter(Oracle(Drafted(options, 0).tokens, 0.7));
+  const Reply reply = Drafted(options, 4);
+  EXPECT_GT(reply.draft.accepted, 0);
+  EXPECT_EQ(reply.tokens[0], 7);
+  EXPECT_EQ(std::set(reply.tokens.begin(), reply.tokens.end()).size(), 40U);
+  ASSERT_EQ(reply.logprobs.size(), 40U);
+
+  Sequence sequence = model_.NewSequence();
+  for (size_t i = 0; i < reply.tokens.size(); ++i) {
+    const Tokens input = i == 0 ? prompt_ : Tokens{reply.tokens[i - 1]};
+    std::vector<float> logits = model_.Step({{{&sequence, input}}}).value()[0];
+    double sum = 0;
+    for (const double logit : logits) sum += std::exp(logit);
+    EXPECT_NEAR(reply.logprobs[i].logprob, logits[reply.tokens[i]] - std::log(sum), 1e-5);
+    ASSERT_EQ(reply.logprobs[i].top.size(), 3U);
+    for (const auto [token, logprob] : reply.logprobs[i].top) {
+      ASSERT_EQ(token, std::ranges::max_element(logits) - logits.begin());
+      EXPECT_NEAR(logprob, std::exchange(logits[token], -1e9) - std::log(sum), 1e-5);
+    }
+  }
+}
+
 TEST_F(Speculation, PassesOverASuppressedToken) {
   const Tokens free = Drafted(kGreedy, 0).tokens;
   ModelState::Of(model_).text.generation.suppressed_tokens = {free[3], free[20]};
@@ -264,6 +324,41 @@ TEST(DraftModel, ThatIsTheTargetDrawsTheSameNoiseAndIsAlwaysRight) {
       sequence = sequence.Fork();
     }
   }
+}
+
+TEST(DraftModel, ReadsAPromptWithinEachRoundsRows) {
+  for (const char* family : {"llama", "recurrent"}) {
+    Model model = LoadTiny({.run = {.draft = "model:" + Folder(family)}}, family);
+    const Tokens prompt = RandomTokens(190);
+    Generation generation = model.Begin(prompt, WithDrafts(kSampled, 4)).value();
+    Generation* const batch[] = {&generation};
+    const Reply& reply = generation.reply();
+    int64_t plain_rounds = 0;
+    while (!generation.done()) {
+      ASSERT_EQ(model.Advance(batch, {.prompt_rows = 40}), absl::OkStatus());
+      if (reply.draft.proposed == 0) plain_rounds = reply.draft.rounds;
+    }
+    EXPECT_EQ(plain_rounds, 4);  // It reads 160 tokens in those, and the rest in the fifth.
+    EXPECT_EQ(reply.draft.accepted, 28);
+    EXPECT_EQ(reply.draft.proposed, 28);
+    EXPECT_EQ(reply.tokens, model.Generate(prompt, WithDrafts(kSampled, 0)).value().tokens);
+  }
+}
+
+TEST_F(Speculation, AReleasedSequenceIsComputedAgainWithinEachRoundsRows) {
+  Sequence sequence = model_.NewSequence();
+  GenerateOptions options = kSampled;
+  options.sequence = &sequence;
+  Generation generation = model_.Begin(prompt_, options).value();
+  Generation* const batch[] = {&generation};
+  while (generation.reply().tokens.size() < 9) ASSERT_EQ(model_.Advance(batch), absl::OkStatus());
+  ModelState& state = ModelState::Of(model_);
+  state.Release(sequence);
+  for (int round = 1; !generation.done(); ++round) {
+    ASSERT_EQ(model_.Advance(batch, {.prompt_rows = 16}), absl::OkStatus());
+    if (round <= 3) EXPECT_EQ(state.Held(sequence), 16 * round);
+  }
+  EXPECT_EQ(generation.reply().tokens, plain_);
 }
 
 TEST(Batches, GiveEachTheReplyThatItHasAlone) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -97,6 +98,17 @@ class TokenFilter {
 // Receives a token of the reply, and the model's own logits, from which it was chosen.
 using LogitsCallback = std::function<void(int32_t token, std::span<const float> logits)>;
 
+// What the model itself made of one place in a reply, before penalties, filter and temperature.
+struct TokenLogprobs {
+  struct Entry {
+    int32_t token = 0;
+    float logprob = 0;
+  };
+
+  float logprob = 0;       // Of the token that was chosen.
+  std::vector<Entry> top;  // The likeliest first.
+};
+
 // What is left unset takes the model's own default.
 struct GenerateOptions {
   std::optional<int64_t> max_tokens;  // Unset: until the context is full.
@@ -117,6 +129,16 @@ struct GenerateOptions {
   std::optional<int64_t> draft_tokens;
   TokenFilter* filter = nullptr;
   LogitsCallback on_logits;  // Called just before the TokenCallback for the same token.
+  // Taken off the logit of each token that the reply has so far: once, and for each time.
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::map<int32_t, float> logit_bias;  // Added to those tokens' logits. -infinity forbids one.
+  // Fills Reply::logprobs, with so many of the likeliest tokens at each place.
+  std::optional<int32_t> logprobs;
+  // Control tokens that appear in the text as they are spelled. The others give no text.
+  std::vector<int32_t> spelled_tokens;
+  // Further lengths of the prompt at which to leave a snapshot, if they are computed.
+  std::vector<int64_t> snapshots;
 };
 
 // How speculative decoding went.
@@ -155,6 +177,8 @@ struct Reply {
   int64_t decode_tokens = 0;  // Those of the reply after the first, which prefill gives.
   double decode_seconds = 0;  // Without the time spent in the callback.
   DraftReport draft;
+  std::string stop_string;              // The one that ended it, if one did.
+  std::vector<TokenLogprobs> logprobs;  // One for each token, if they were asked for.
 };
 
 // Receives each token, and the text that is ready with it: whole characters, perhaps none. Returns
@@ -190,7 +214,7 @@ class Generation {
 
 struct RoundOptions {
   // The most rows that prompts take between them, in the batch's order, so that a long one does not
-  // hold up the replies beside it. 0 is no limit.
+  // hold up the replies beside it. A draft model reads them within what is left. 0 is no limit.
   int64_t prompt_rows = 0;
 };
 
@@ -208,7 +232,8 @@ struct ModelInfo {
   std::string prefill_device;
 };
 
-// A model and its sequences are for one thread at a time.
+// A model and its sequences are for one thread at a time. Only the const methods that deal with
+// text may be called from any thread meanwhile.
 class Model {
  public:
   // Maps a .lathe file. Load, in lathe/compiler.h, takes every other kind of model.

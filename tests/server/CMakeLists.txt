@@ -1,0 +1,2 @@
+lathe_test(scheduler_test SOURCES scheduler_test.cc DEPS lathe_server lathe_compiler)
+add_dependencies(scheduler_test stand_in_cuda)
