@@ -18,14 +18,6 @@ using NoContent = MessageShape::NoContent;
 using Parts = MessageShape::Parts;
 using Rendering = absl::StatusOr<Text>;
 
-absl::StatusOr<std::string_view> ChooseSource(const ChatTemplates& templates, bool has_tools) {
-  const auto& sources = templates.sources;
-  if (has_tools && sources.contains("tool_use")) return sources.at("tool_use");
-  if (sources.contains("default")) return sources.at("default");
-  return Invalid("the model has no ", sources.empty() ? "" : "default ",
-                 "chat template; pass --raw to use the prompt as it is");
-}
-
 // Later variables win.
 Dict Variables(const ChatTemplates& templates, const Dict& request, const ChatOptions& options) {
   Dict variables = {{"tools", jinja::None{}},
@@ -103,6 +95,16 @@ class Renderer {
 
 }  // namespace
 
+absl::StatusOr<std::string_view> ChatTemplateSource(const ChatTemplates& templates, bool has_tools,
+                                                    const ChatOptions& options) {
+  if (options.template_source) return *options.template_source;
+  const auto& sources = templates.sources;
+  if (has_tools && sources.contains("tool_use")) return sources.at("tool_use");
+  if (sources.contains("default")) return sources.at("default");
+  return Invalid("the model has no ", sources.empty() ? "" : "default ",
+                 "chat template; pass --raw to use the prompt as it is");
+}
+
 absl::StatusOr<ChatPrompt> RenderChatJson(const ChatTemplates& templates, std::string_view request,
                                           const ChatOptions& options) try {
   const absl::StatusOr<Value> parsed = jinja::ParseJson(request);
@@ -117,9 +119,8 @@ absl::StatusOr<ChatPrompt> RenderChatJson(const ChatTemplates& templates, std::s
   const bool has_tools = tools && !tools->IsMissing();
   if (has_tools && !tools->Is<List>()) return Invalid("\"tools\" must be a list of JSON schemas");
 
-  ASSIGN_OR_RETURN(const std::string_view source, options.template_source
-                                                      ? std::string_view(*options.template_source)
-                                                      : ChooseSource(templates, has_tools));
+  ASSIGN_OR_RETURN(const std::string_view source,
+                   ChatTemplateSource(templates, has_tools, options));
   const auto chat_template = jinja::Template::Parse(source);
   RETURN_IF_ERROR(WithContext(chat_template.status(), "chat template"));
   const auto render = [&](const ChatOptions& with) {

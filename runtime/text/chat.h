@@ -31,6 +31,10 @@ struct ChatPrompt {
   std::vector<ByteRange> plain;  // The parts of `text` that came from the request, in order.
 };
 
+// The template that renders a request with tools, or one without.
+absl::StatusOr<std::string_view> ChatTemplateSource(const ChatTemplates& templates, bool has_tools,
+                                                    const ChatOptions& options = {});
+
 // `request` is a JSON object: {"messages": [...], "tools": [...], other template variables}.
 // Tool-call arguments given as a JSON string, null content and lists of text parts are converted
 // to what the template expects.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "runtime/text/tokenizer/tokenizer.h"
@@ -10,15 +11,17 @@ constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
 }  // namespace
 
-StreamDecoder::StreamDecoder(Tokenizer tokenizer, Position position)
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, Position position, std::vector<int32_t> spelled)
     : tokenizer_(std::move(tokenizer)),
+      spelled_(std::move(spelled)),
       strip_space_(position == Position::kStartOfText && tokenizer_.spec().strip_leading_space) {}
 
 std::string StreamDecoder::Push(int32_t id) {
-  if (!tokenizer_.HasToken(id) || tokenizer_.IsControl(id)) return {};
+  const bool control = tokenizer_.IsControl(id);
+  if (!tokenizer_.HasToken(id) || (control && std::ranges::count(spelled_, id) == 0)) return {};
   const TokenizerSpec& spec = tokenizer_.spec();
   const std::string& text = spec.tokens[id].text;
-  pending_ += spec.byte_level ? text : unicode::Replace(text, kSpaceMark, " ");
+  pending_ += spec.byte_level || control ? text : unicode::Replace(text, kSpaceMark, " ");
   if (std::exchange(strip_space_, false) && pending_.starts_with(' ')) pending_.erase(0, 1);
 
   std::string ready;

@@ -66,9 +66,10 @@ class StreamDecoder {
   // Where the ids stand. Some models drop a space at the start of a text, but not after a prompt.
   enum class Position { kStartOfText, kAfterPrompt };
 
-  StreamDecoder(Tokenizer tokenizer, Position position);
+  StreamDecoder(Tokenizer tokenizer, Position position, std::vector<int32_t> spelled = {});
 
-  // The text that is now ready. Control tokens, and ids with no token, print nothing.
+  // The text that is now ready. Ids with no token print nothing, and neither do control tokens
+  // that are not among the `spelled`.
   std::string Push(int32_t id);
 
   // Ends the text: an unfinished character becomes U+FFFD.
@@ -76,6 +77,7 @@ class StreamDecoder {
 
  private:
   Tokenizer tokenizer_;
+  std::vector<int32_t> spelled_;
   bool strip_space_;
   std::string pending_;
 };
