@@ -1,5 +1,5 @@
-# The tests of streaming once more, under ThreadSanitizer. Only the code that threads share is built
-# again. Its objects come before the libraries, so the linker leaves out their plain twins.
+# The tests of streaming and scheduling once more, under ThreadSanitizer. Only the code that threads
+# share is built again. Its objects come before the libraries, so the linker leaves out their twins.
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
 set(runtime ${PROJECT_SOURCE_DIR}/runtime)
 set(support ${PROJECT_SOURCE_DIR}/support)
@@ -10,7 +10,10 @@ add_library(sanitized OBJECT
   ${support}/assembly.cc ${support}/files.cc)
 # The sanitizer cannot see into generated kernels, but it can into these.
 add_library(sanitized_toys OBJECT ../runtime/fixtures.cc ../runtime/toy_experts.cc)
-foreach(library sanitized sanitized_toys)
+add_library(sanitized_rounds OBJECT
+  ${PROJECT_SOURCE_DIR}/api/generation_state.cc ${PROJECT_SOURCE_DIR}/tools/server/batcher.cc
+  ${PROJECT_SOURCE_DIR}/tools/server/scheduler.cc)
+foreach(library sanitized sanitized_rounds sanitized_toys)
   target_compile_options(${library} PRIVATE -fsanitize=thread -O1 -gline-tables-only)
   target_link_libraries(${library} PRIVATE lathe_runtime)
 endforeach()
@@ -19,9 +22,11 @@ lathe_test(runtime_threads_test
            SOURCES ../runtime/fake_gpu.cc ../runtime/lockstep_test.cc ../runtime/slot_cache_test.cc
            DEPS sanitized sanitized_toys lathe_runtime lathe_text)
 lathe_test(api_threads_test SOURCES ../api/streaming_test.cc DEPS sanitized lathe_jit)
-foreach(test runtime_threads_test api_threads_test)
+lathe_test(scheduler_threads_test SOURCES ../server/scheduler_test.cc
+           DEPS sanitized sanitized_rounds lathe_server lathe_compiler)
+foreach(test runtime_threads_test api_threads_test scheduler_threads_test)
   # The sanitizer's C++ part defines operator new, as the fixtures do.
   target_link_options(${test} PRIVATE -fsanitize=thread -fno-sanitize-link-c++-runtime)
   set_tests_properties(${test} PROPERTIES TIMEOUT 600 ENVIRONMENT
-                       "TSAN_OPTIONS=halt_on_error=1;GTEST_FILTER=-*OnGpu*:*Verify*")
+                       "TSAN_OPTIONS=halt_on_error=1;GTEST_FILTER=-*OnGpu*:*Verify*:Memory.LevelsOff*")
 endforeach()
