@@ -1,4 +1,18 @@
-lathe_library(lathe_cli SOURCES cli/*.cc DEPS lathe_model CLI11::CLI11)
+lathe_library(lathe_server SOURCES server/*.cc server/apis/*.cc
+              DEPS lathe_model lathe_markup absl::cord Boost::headers)
+# These are never hot, and their templates are slow to optimise. A cross build's precompiled header
+# needs the same flags throughout.
+if(NOT CMAKE_CROSSCOMPILING)
+  file(GLOB cold CONFIGURE_DEPENDS server/apis/*.cc server/http.cc server/service.cc cli/serve.cc
+       cli/chat.cc cli/conversation.cc)
+  set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+endif()
+
+lathe_library(lathe_cli SOURCES cli/*.cc DEPS lathe_model lathe_server CLI11::CLI11)
+if(TARGET PkgConfig::edit)
+  target_link_libraries(lathe_cli PUBLIC PkgConfig::edit)
+  set_source_files_properties(cli/line_reader.cc PROPERTIES COMPILE_DEFINITIONS LATHE_LIBEDIT)
+endif()
 set_source_files_properties(cli/command.cc PROPERTIES
                             COMPILE_DEFINITIONS LATHE_VERSION="${PROJECT_VERSION}")
 
