@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tools.benchmarks.shapes import SHAPES, Shape
+from tools.benchmarks.vocabulary import add_vocabulary
 
 DEVIATION = 0.02
 
@@ -134,13 +135,17 @@ def write_model(
     shape: Shape,
     hollow: bool = False,
     given: Mapping[str, NDArray[np.uint8]] = {},
+    chats: bool = False,
 ) -> None:
     """A hollow file has holes for matrices. It takes no disk, and serves to time compiling.
 
-    A tensor named in `given` repeats those bytes.
+    A tensor named in `given` repeats those bytes. Only a model that `chats` has a tokenizer.
     """
     writer = gguf.GGUFWriter(path, shape.architecture)
-    writer.add_tokenizer_model("none")
+    if chats:
+        add_vocabulary(writer, shape.vocabulary)
+    else:
+        writer.add_tokenizer_model("none")
     adders: dict[type, Callable[..., None]] = {
         int: writer.add_uint32,
         float: writer.add_float32,
