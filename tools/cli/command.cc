@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <new>
 
+#include "support/parsers.h"
 #include "support/status.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

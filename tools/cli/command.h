@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "support/parsers.h"
 
 namespace lathe::cli {
-
-// Stores a value, or says what it should have been.
-using Parser = std::function<absl::Status(std::string_view value)>;
 
 struct Option {
   std::string names;  // Such as "-t,--threads", or "MODEL" for a positional one.

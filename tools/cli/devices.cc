@@ -3,9 +3,9 @@
 
 #include "api/device_choice.h"
 #include "runtime/devices/registry.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -6,11 +6,11 @@
 #include "api/model_state.h"
 #include "api/precision.h"
 #include "runtime/devices/os.h"
+#include "support/parsers.h"
 #include "support/quantize_request.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -9,8 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "api/text_file.h"
+#include "support/parsers.h"
 #include "support/status.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -3,10 +3,10 @@
 #include "api/model_state.h"
 #include "support/arithmetic.h"
 #include "support/files.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
-#include "tools/cli/parsers.h"
 #include "tools/cli/telemetry.h"
 
 namespace lathe::cli {

@@ -8,9 +8,9 @@
 #include "passes/pipeline.h"
 #include "runtime/generation/draft_controller.h"
 #include "support/files.h"
+#include "support/parsers.h"
 #include "support/quantize_request.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -3,11 +3,11 @@
 #include "absl/strings/str_format.h"
 #include "api/model_state.h"
 #include "runtime/generation/stop_strings.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/drafts.h"
 #include "tools/cli/inputs.h"
-#include "tools/cli/parsers.h"
 #include "tools/cli/telemetry.h"
 
 namespace lathe::cli {

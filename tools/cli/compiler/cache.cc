@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/compile_cache.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -6,9 +6,9 @@
 #include "api/precision.h"
 #include "lathe/compiler.h"
 #include "runtime/artifact.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "api/checkpoint_source.h"
 #include "api/model_state.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

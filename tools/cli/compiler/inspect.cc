@@ -5,12 +5,12 @@
 #include "api/checkpoint_source.h"
 #include "runtime/artifact.h"
 #include "support/files.h"
+#include "support/parsers.h"
 #include "tools/cli/bench.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/compiler/page.h"
 #include "tools/cli/compiler/verify.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include "absl/strings/str_format.h"
 #include "api/checkpoint_source.h"
 #include "api/quantize_gguf.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

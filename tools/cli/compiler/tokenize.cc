@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include "api/checkpoint_source.h"
+#include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/inputs.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/strings/str_join.h"
 #include "api/verification.h"
 #include "support/labels.h"
+#include "support/parsers.h"
 #include "tools/cli/console.h"
-#include "tools/cli/parsers.h"
 
 namespace lathe::cli {
 namespace {

@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -11,9 +12,11 @@
 
 #include "support/names.h"
 #include "support/status.h"
-#include "tools/cli/command.h"
 
-namespace lathe::cli {
+namespace lathe {
+
+// Stores a value, or says what it should have been.
+using Parser = std::function<absl::Status(std::string_view value)>;
 
 // Takes all of the text, in decimal, whatever the locale.
 template <typename T>
@@ -75,4 +78,4 @@ Parser Choice(std::string& target, std::vector<std::string> names);
 // Stores `when_on` for 1, true, on or yes, and its opposite for 0, false, off or no.
 Parser Switch(bool& target, bool when_on = true);
 
-}  // namespace lathe::cli
+}  // namespace lathe

@@ -1,11 +1,11 @@
-#include "tools/cli/parsers.h"
+#include "support/parsers.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 
-namespace lathe::cli {
+namespace lathe {
 
 Parser Path(std::string& target) {
   return [&target](std::string_view text) {
@@ -52,4 +52,4 @@ Parser Switch(bool& target, bool when_on) {
   };
 }
 
-}  // namespace lathe::cli
+}  // namespace lathe
