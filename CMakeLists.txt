@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/requirements.cmake)
 project(lathe VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LATHE_COMPILER "Build the compiler, which needs MLIR, beside the runtime" ON)
@@ -22,6 +23,7 @@ add_subdirectory(api)
 add_subdirectory(tools)
 include(cmake/install.cmake)
 if(LATHE_COMPILER)
+  include(cmake/wheel.cmake)
   add_subdirectory(examples)
   if(LATHE_TESTS)
     enable_testing()

@@ -1,68 +1,61 @@
-# What `cmake --install` gives: the programs, the public headers, and a package for find_package.
+# What `cmake --install` gives: the programs, the public headers, and a package for find_package, in
+# the components `runtime` and `compiler`.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# lathe_public_library(NAME ROOT [BASE]): lathe::NAME, a shared library of all that ROOT needs and
-# lathe::BASE does not hold. Being shared, it hides its dependencies, and it has a build id of its
-# own, so the compile cache outlasts the programs that use it.
-function(lathe_public_library name root)
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/lathe)
+
+# The libraries keep their names from release to release, as the C interface is stable. The C++ one
+# is not, so its symbols carry the release, and the loader refuses a program built for another.
+set(versions ${PROJECT_BINARY_DIR}/versions.map)
+file(CONFIGURE OUTPUT ${versions}
+     CONTENT "LATHE_CXX_${PROJECT_VERSION} { global: extern \"C++\" { lathe::*; }; };")
+
+# lathe_component(NAME ROOT target [BASE name] PROGRAMS target... HEADERS file...)
+# lathe::NAME is a shared library of all that ROOT needs and lathe::BASE does not hold. Being shared,
+# it hides its dependencies, and it has a build id of its own, so the compile cache outlasts the
+# programs that use it.
+function(lathe_component name)
+  cmake_parse_arguments(ARG "" "ROOT;BASE" "PROGRAMS;HEADERS" ${ARGN})
   set(target lathe_shared_${name})
   add_library(${target} SHARED)
   add_library(lathe::${name} ALIAS ${target})
-  set(parts "")
-  foreach(base ${ARGN})
-    get_target_property(parts lathe::${base} LATHE_PARTS)
-    target_link_libraries(${target} PUBLIC lathe::${base})
-  endforeach()
-
-  set(pending ${root})
-  set(seen "")
-  while(pending)
-    list(POP_FRONT pending library)
-    if(library IN_LIST seen OR library MATCHES "^::@")  # CMake's marks between the libraries.
-      continue()
-    endif()
-    list(APPEND seen ${library})
-    if(NOT library MATCHES "^lathe_" OR library STREQUAL lathe_mlir)
-      target_link_libraries(${target} PRIVATE ${library})
-      continue()
-    endif()
-    if(NOT library IN_LIST parts)
-      list(APPEND parts ${library})
-      target_sources(${target} PRIVATE $<TARGET_OBJECTS:${library}>)
-    endif()
-    get_target_property(needed ${library} LINK_LIBRARIES)
-    list(APPEND pending ${needed})
-  endwhile()
-
+  lathe_closure(parts others ${ARG_ROOT})
   set_target_properties(${target} PROPERTIES LATHE_PARTS "${parts}" LINKER_LANGUAGE CXX
-    EXPORT_NAME ${name} OUTPUT_NAME lathe-${name} SOVERSION ${PROJECT_VERSION}
-    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-    INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
-  target_compile_features(${target} PUBLIC cxx_std_20)
+    EXPORT_NAME ${name} OUTPUT_NAME lathe-${name} VERSION ${PROJECT_VERSION} SOVERSION 0
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib INSTALL_RPATH $ORIGIN)
+  if(ARG_BASE)
+    get_target_property(held lathe::${ARG_BASE} LATHE_PARTS)
+    list(REMOVE_ITEM parts ${held})
+    target_link_libraries(${target} PUBLIC lathe::${ARG_BASE})
+  endif()
+  list(TRANSFORM parts REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+  target_sources(${target} PRIVATE ${parts})
+  if(LINUX)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined LINKER:--version-script=${versions})
+  endif()
+  # C needs no abseil, so lathe-config.cmake adds it for C++.
+  target_link_libraries(${target} PRIVATE ${others} PUBLIC $<BUILD_INTERFACE:absl::statusor>)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
-  target_link_libraries(${target} PUBLIC absl::status absl::statusor)
-  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
-  install(TARGETS ${target} EXPORT lathe INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
+  # Otherwise CMake pads the path with an empty entry, which the loader reads as the current folder.
+  set_target_properties(${target} ${ARG_PROGRAMS} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                        BUILD_WITH_INSTALL_RPATH ON)
+  set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME ${name})
+  install(TARGETS ${target} EXPORT lathe-${name} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(EXPORT lathe-${name} NAMESPACE lathe:: DESTINATION ${package}/${name})
+  install(TARGETS ${ARG_PROGRAMS})
+  list(TRANSFORM ARG_HEADERS PREPEND api/include/lathe/)
+  install(FILES ${ARG_HEADERS} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lathe)
 endfunction()
 
-lathe_public_library(runtime lathe_model)
-set(programs lathe-run)
-set(headers model.h options.h telemetry.h)
+lathe_component(runtime ROOT lathe_model PROGRAMS lathe-run
+                HEADERS lathe.h model.h options.h telemetry.h)
 if(LATHE_COMPILER)
-  lathe_public_library(compiler lathe_jit runtime)
-  list(APPEND programs lathe lathe-opt)
-  list(APPEND headers compiler.h graph.h)
+  lathe_component(compiler ROOT lathe_jit BASE runtime PROGRAMS lathe lathe-opt
+                  HEADERS compiler.h graph.h)
 endif()
-# Otherwise CMake pads the path with an empty entry, which the loader reads as the current folder.
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
-  BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS ${programs})
-list(TRANSFORM headers PREPEND api/include/lathe/)
-install(FILES ${headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lathe)
 
-set(package ${CMAKE_INSTALL_LIBDIR}/cmake/lathe)
-install(EXPORT lathe NAMESPACE lathe:: FILE lathe-targets.cmake DESTINATION ${package})
 write_basic_package_version_file(lathe-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/lathe-config.cmake ${PROJECT_BINARY_DIR}/lathe-config-version.cmake
-        DESTINATION ${package})
+        DESTINATION ${package} COMPONENT runtime)

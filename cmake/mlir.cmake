@@ -22,4 +22,13 @@ endfunction()
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/mlir_headers.cc CONTENT "")
 add_library(lathe_precompiled OBJECT ${PROJECT_BINARY_DIR}/mlir_headers.cc)
 lathe_use_mlir(lathe_precompiled)
-target_precompile_headers(lathe_precompiled PRIVATE ${PROJECT_SOURCE_DIR}/cmake/mlir_headers.h)
+target_include_directories(lathe_precompiled PRIVATE ${PROJECT_SOURCE_DIR})
+target_precompile_headers(lathe_precompiled PRIVATE <cmake/mlir_headers.h>)
+
+# It holds absolute paths, so each build folder makes its own, and ccache hashes a constant in its
+# place. What makes that safe is the -include, through which ccache sees every header in it. CMake's
+# own -include has an absolute path, with which no other folder would get a hit.
+set_target_properties(lathe_precompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
+file(CONFIGURE OUTPUT CMakeFiles/lathe_precompiled.dir/cmake_pch.hxx.pch.sum CONTENT "MLIR")
+set(CMAKE_CXX_COMPILE_OPTIONS_USE_PCH
+    -Xclang -include-pch -Xclang <PCH_FILE> -Xclang -include -Xclang cmake/mlir_headers.h)

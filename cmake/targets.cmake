@@ -44,6 +44,28 @@ function(lathe_use_mlir name)
   endif()
 endfunction()
 
+# lathe_closure(PARTS OTHERS target...): the targets and all that they link, as our own libraries
+# and the rest.
+function(lathe_closure parts_variable others_variable)
+  set(pending ${ARGN})
+  set(parts "")
+  set(others "")
+  while(pending)
+    list(POP_FRONT pending library)
+    if(library IN_LIST parts OR library IN_LIST others OR library MATCHES "^::@")
+      continue()  # "::@" is CMake's mark between the libraries.
+    elseif(library MATCHES "^lathe(_|$)" AND NOT library STREQUAL lathe_mlir)
+      list(APPEND parts ${library})
+      get_target_property(needed ${library} LINK_LIBRARIES)
+      list(APPEND pending ${needed})
+    else()
+      list(APPEND others ${library})
+    endif()
+  endwhile()
+  set(${parts_variable} ${parts} PARENT_SCOPE)
+  set(${others_variable} ${others} PARENT_SCOPE)
+endfunction()
+
 # lathe_test(NAME SOURCES glob... DEPS target...): one GoogleTest program, run by CTest.
 function(lathe_test name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})

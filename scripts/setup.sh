@@ -4,12 +4,15 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build/release
 env=$root/build/env
+# With no locale, Python sets one for what it starts, and ccache would then miss in the wheel's build.
+export LANG=${LANG:-C.UTF-8}
 
 build_packages=(
-  ca-certificates ccache clang-22 cmake libabsl-dev libcli11-dev libcurl4-openssl-dev libedit-dev
-  libmlir-22-dev libpcre2-dev libsimdjson-dev libssl-dev libutf8proc-dev libxml2-dev libxxhash-dev
-  libzstd-dev lld-22 llvm-22-dev llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev
-  pkg-config libvulkan-dev spirv-headers spirv-tools zlib1g-dev
+  ca-certificates ccache clang-22 cmake libabsl-dev libboost1.81-dev libcli11-dev
+  libcurl4-openssl-dev libedit-dev libmlir-22-dev libpcre2-dev libsimdjson-dev libssl-dev
+  libutf8proc-dev libvulkan-dev libxml2-dev libxxhash-dev libzstd-dev lld-22 llvm-22-dev
+  llvm-22-tools mlir-22-tools ninja-build nlohmann-json3-dev patchelf pkg-config spirv-headers
+  spirv-tools zlib1g-dev
 )
 test_packages=(
   chromium clang-format-22 clang-tidy-22 curl fonts-dejavu-core gdb git libclang-rt-22-dev
@@ -24,7 +27,7 @@ have() { command -v "$1" >/dev/null; }
 install_packages() {
   if ! have dpkg-query || ! have apt-get; then
     fail "this script installs Debian packages, and this system has no apt-get." \
-      "Install the equivalents of these, and build with CMake's presets: $*"
+      "docs/install.md shows how to build with conda instead. The packages are: $*"
   fi
   local package missing=() sudo=()
   for package; do

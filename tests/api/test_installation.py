@@ -53,7 +53,7 @@ def check_logits(subject, tokens, path):
 def test_the_runtime_is_apart_from_the_compiler(prefix):
     (runtime,) = prefix.rglob("liblathe-runtime.so")
     assert not any(name in ldd(runtime).stdout for name in ("LLVM", "MLIR", "curl"))
-    assert "lathe::runtime" in next(prefix.rglob("lathe-targets.cmake")).read_text()
+    assert "lathe::runtime" in next(prefix.rglob("lathe-runtime.cmake")).read_text()
     assert "cpu" in Lathe(prefix / "bin/lathe")("devices").stdout
 
 
@@ -81,12 +81,6 @@ def test_it_takes_a_deep_prequantized_model_from_a_hub(olmo2, tmp_path):
     subject = quantize(folder, dict.fromkeys(LINEAR, Gptq(8, 32, desc_act=True)))
     with MockHub().running() as hub:
         hub.files = {path.name: path.read_bytes() for path in folder.iterdir()}
-        home = {"HF_HOME": tmp_path, "HF_HUB_CACHE": tmp_path / "hub", "HF_HUB_OFFLINE": 0}
-        server = {
-            "HF_ENDPOINT": hub.url,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": 1,
-            "no_proxy": "127.0.0.1",
-        }
-        olmo2(REPO, TEXT, tmp_path / "logits", env=home | server)
+        olmo2(REPO, TEXT, tmp_path / "logits", env=hub.environment(tmp_path))
     tokens = transformers.PreTrainedTokenizerFast.from_pretrained(folder).encode(TEXT)
     check_logits(subject, tokens, tmp_path / "logits")

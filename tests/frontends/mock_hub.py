@@ -32,6 +32,17 @@ class MockHub:
             yield self
             self.closing.set()
 
+    def environment(self, home):
+        """The variables with which a program uses this hub, and a cache in `home`."""
+        return {
+            "HF_HOME": home,
+            "HF_HUB_CACHE": home / "hub",
+            "HF_HUB_OFFLINE": 0,
+            "HF_ENDPOINT": self.url,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": 1,
+            "no_proxy": "127.0.0.1",
+        }
+
     def entry(self, name):
         data = self.files[name]
         git_id = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
