@@ -26,6 +26,7 @@
 #include "passes/quantize_weights.h"
 #include "runtime/devices/os.h"
 #include "runtime/devices/thread_pool.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -143,6 +144,7 @@ struct Compilation::State {
     int number = 0;
     for (const PipelineStep& step : Steps()) {
       if (step.index >= end || !Remains(step)) continue;
+      RETURN_IF_ERROR(CheckCancelled());
       const std::string_view name = step.entry().name;
       const Stopwatch watch;
       mlir::PassManager passes(&context);
@@ -237,6 +239,7 @@ std::vector<GraphMatrix> Compilation::Matrices() const {
 absl::StatusOr<Program> Compilation::Compile(const Observer& observer, Transcript* transcript,
                                              int64_t memory) const {
   ASSIGN_OR_RETURN(Emitted emitted, state_->Emit(observer, transcript));
+  RETURN_IF_ERROR(CheckCancelled());
   ASSIGN_OR_RETURN(ThreadCount threads, ChooseThreadCount(0));
   if (memory > 0) threads.count = std::clamp<int64_t>(memory / kThreadBytes, 1, threads.count);
   if (transcript) RETURN_IF_ERROR(transcript->AddListings(emitted, state_->Gpus(), threads.count));

@@ -10,6 +10,7 @@
 #include "runtime/devices/registry.h"
 #include "support/arithmetic.h"
 #include "support/byte_size.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -160,6 +161,7 @@ absl::Status ModelState::Reject(const absl::Status& failure) {
   // No other device would mend the request, or the model's file.
   if (absl::IsInvalidArgument(failure) || absl::IsDataLoss(failure) || !choice_.has_next())
     return failure;
+  RETURN_IF_ERROR(CheckCancelled());
   const bool fault = !absl::IsUnimplemented(failure);
   if (fault && source_->options().strict) {
     if (Cat(failure.message()).ends_with(kStrictForbids)) return failure;

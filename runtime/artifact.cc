@@ -14,6 +14,7 @@
 #include "runtime/program_io.h"
 #include "runtime/weights.h"
 #include "support/arithmetic.h"
+#include "support/cancellation.h"
 #include "support/hash.h"
 #include "support/records.h"
 #include "support/status.h"
@@ -287,7 +288,10 @@ absl::Status Check(const ArtifactPart& part) {
 absl::Status AppendWeights(const ArtifactPart& part, int threads, AtomicFile& file) {
   const Program& packer = PackerOf(part);
   ASSIGN_OR_RETURN(const auto device, CpuDevice::Open(packer.code, threads));
-  const auto append = [&file](Bytes bytes) { return file.Append(bytes); };
+  const auto append = [&file](Bytes bytes) {
+    RETURN_IF_ERROR(CheckCancelled());
+    return file.Append(bytes);
+  };
   const auto pad_to = [&](int64_t end) {
     return append(AsBytes(std::string(end - file.size(), '\0')));
   };

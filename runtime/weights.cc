@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/arithmetic.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -161,6 +162,7 @@ absl::StatusOr<LoadedWeights> LoadWeights(const Program& program, const WeightSo
     for (const size_t i : moved[device]) {
       PackingRoom room;
       for (int64_t matrix = 0, count = MatricesOf(program, i); matrix < count; ++matrix) {
+        RETURN_IF_ERROR(CheckCancelled());
         const Packer packer(program, sources, i, matrix);
         const DeviceAddress to = loaded.addresses[i] + matrix * Stride(program, i);
         RETURN_IF_ERROR(device == 0 ? packer.Fill(to, cpu, room)

@@ -12,6 +12,7 @@
 #include "frontends/tensors.h"
 #include "quantize/encoder.h"
 #include "support/arithmetic.h"
+#include "support/cancellation.h"
 #include "support/names.h"
 #include "support/status.h"
 
@@ -89,6 +90,7 @@ absl::Status EncodeSiblings(std::span<const GraphMatrix* const> siblings, const 
   std::vector<std::vector<std::byte>> blocks(siblings.size());
   Metrics metrics(inputs, *siblings[0], pool);
   for (int64_t index = 0; index < siblings[0]->matrices; ++index) {
+    RETURN_IF_ERROR(CheckCancelled());
     ASSIGN_OR_RETURN(const Metric* metric, metrics.Of(index));
     for (size_t i = 0; i < siblings.size(); ++i) {
       const auto& [name, matrices, rows, width, table] = *siblings[i];
@@ -234,6 +236,7 @@ absl::Status Calibrator::EstimateUse(std::span<const GraphMatrix* const> matrice
                                      const Sweep* sweep, bool multiplied,
                                      const Sensitivities& sensitivities, Estimates& estimates,
                                      ThreadPool& pool) const {
+  RETURN_IF_ERROR(CheckCancelled());
   const int64_t width = matrices[0]->width;
   std::optional<MatmulInputs> inputs;
   if (sweep != nullptr) {

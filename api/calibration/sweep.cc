@@ -5,6 +5,7 @@
 
 #include "runtime/pools.h"
 #include "runtime/weights.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -157,6 +158,7 @@ absl::Status Sweep::Substitute(size_t batch, const std::string& weight, const Fi
 }
 
 absl::Status Sweep::Compute(size_t batch) {
+  RETURN_IF_ERROR(CheckCancelled());
   const std::vector<Binding>& bindings = launch().bindings;
   for (const Binding& binding : bindings) {
     if (binding.kind != Binding::Kind::kWeight) continue;

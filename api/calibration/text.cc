@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/generation/sampler.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -122,6 +123,7 @@ absl::StatusOr<std::vector<Window>> WriteWindows(const ModelText& model, Engine&
         batch.push_back({sequences[i], std::span(window).subspan(engine.Length(sequences[i]))});
         writers.push_back(i);
       }
+      RETURN_IF_ERROR(CheckCancelled());
       std::vector<absl::StatusOr<int32_t>> next(batch.size());
       RETURN_IF_ERROR(engine.Step(batch, [&](size_t e, int64_t, std::span<const float> logits) {
         const size_t ids = std::min<size_t>(logits.size(), engine.program().token_ids());

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -40,9 +41,11 @@ absl::StatusOr<File> OpenToAppend(const fs::path& path) {
 absl::StatusOr<File> TakeLock(const fs::path& path) {
   while (true) {
     ASSIGN_OR_RETURN(File file, OpenToAppend(path));
-    if (flock(fileno(file.get()), LOCK_EX) != 0) {
-      if (errno == EINTR) continue;
-      return file;  // The file system has no locks; the checksum still guards the result.
+    while (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
+      // The file system has no locks; the checksum still guards the result.
+      if (errno != EWOULDBLOCK && errno != EINTR) return file;
+      RETURN_IF_ERROR(CheckCancelled());
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
     struct stat info;
     if (fstat(fileno(file.get()), &info) != 0 || info.st_nlink > 0) return file;

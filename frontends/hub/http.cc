@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "support/cancellation.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -66,6 +67,10 @@ absl::Status HttpClient::Get(const std::string& url, int64_t offset, long timeou
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::Receive);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
+  // libcurl calls it at least once a second, even while the server is silent.
+  const curl_xferinfo_callback gives_up = [](auto...) -> int { return !CheckCancelled().ok(); };
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, gives_up);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   const auto set_if_any = [curl](CURLoption option, const std::string& value) {
     if (!value.empty()) curl_easy_setopt(curl, option, value.c_str());
   };
@@ -79,6 +84,7 @@ absl::Status HttpClient::Get(const std::string& url, int64_t offset, long timeou
   }
 
   const CURLcode result = curl_easy_perform(curl);
+  RETURN_IF_ERROR(CheckCancelled());
   RETURN_IF_ERROR(transfer.status);
   const long code = ResponseCode(curl);
   const bool answered = result == CURLE_OK || result == CURLE_WRITE_ERROR;
