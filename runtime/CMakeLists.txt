@@ -9,7 +9,7 @@ lathe_library(lathe_metal_driver SOURCES devices/metal/*.cc DEPS lathe_devices)
 lathe_library(lathe_runtime SOURCES *.cc experts/*.cc verify/*.cc
               DEPS lathe_cuda_driver lathe_vulkan_driver lathe_metal_driver)
 lathe_library(lathe_generation SOURCES generation/*.cc DEPS lathe_runtime lathe_text)
-lathe_library(lathe_grammar SOURCES grammar/*.cc DEPS lathe_tokenizer)
+lathe_library(lathe_grammar SOURCES grammar/*.cc DEPS lathe_tokenizer PkgConfig::utf8proc)
 lathe_library(lathe_markup SOURCES markup/*.cc DEPS lathe_grammar lathe_tokenizer)
 if(NOT CMAKE_CROSSCOMPILING)
   target_compile_options(lathe_markup PRIVATE -O1)

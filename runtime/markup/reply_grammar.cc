@@ -133,6 +133,7 @@ class CallGrammar {
     Grammar bare = json;
     bare.bare_until = ValueEnd();
     if (spelling_.string_key_close.empty()) return Join(Literal(spelling_.key_close), bare);
+    bare.only_strings = true;
     std::vector<Grammar> forms;
     if (types.empty() || types.contains("string")) {
       forms.push_back(Join(Literal(spelling_.string_key_close), std::move(bare)));
