@@ -14,6 +14,13 @@ Parser Path(std::string& target) {
   };
 }
 
+Parser Synonym(std::string word, std::string meaning, Parser parse) {
+  return [word = std::move(word), meaning = std::move(meaning),
+          parse = std::move(parse)](std::string_view text) {
+    return parse(NormalizeName(text) == word ? std::string_view(meaning) : text);
+  };
+}
+
 Parser Size(int64_t& target) {
   return [&target](std::string_view text) {
     constexpr std::pair<std::string_view, double> kUnits[] = {

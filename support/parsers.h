@@ -66,6 +66,18 @@ Parser Checked(std::string& target, auto check) {
   };
 }
 
+// Reads `word` as if it were `meaning`.
+Parser Synonym(std::string word, std::string meaning, Parser parse);
+
+// Takes -1 too, which unsets `target`.
+template <typename T>
+Parser OrUnset(std::optional<T>& target, Parser parse) {
+  return [&target, parse = std::move(parse)](std::string_view text) {
+    target.reset();
+    return text == "-1" ? absl::OkStatus() : parse(text);
+  };
+}
+
 // Bytes, such as 900MiB, 1.5GiB, 2GB or 91726000B, or "auto" for 0.
 Parser Size(int64_t& target);
 

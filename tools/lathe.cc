@@ -9,9 +9,9 @@ int main(int argc, char** argv) {
   const Tool tool = {
       .name = "lathe",
       .help = "Compiles a language model for this machine, and runs it.",
-      .commands = {RunCommand(opener), CompileCommand(), QuantizeCommand(), InspectCommand(),
-                   ExplainCommand(), BenchCommand(opener), LogitsCommand(opener),
-                   EvalCommand(opener), TokenizeCommand(),
+      .commands = {RunCommand(opener), ChatCommand(opener), ServeCommand(opener), CompileCommand(),
+                   QuantizeCommand(), InspectCommand(), ExplainCommand(), BenchCommand(opener),
+                   LogitsCommand(opener), EvalCommand(opener), TokenizeCommand(),
                    DevicesCommand({lathe::CheckDevice, lathe::MeasureInt6}), CacheCommand()},
   };
   return Main(tool, argc, argv);

@@ -11,8 +11,9 @@ int main(int argc, char** argv) {
   const Tool tool = {
       .name = "lathe-run",
       .help = "Runs what `lathe compile` wrote: lathe-run ARTIFACT [PROMPT], or a command below.",
-      .commands = {RunCommand(opener), BenchCommand(opener), LogitsCommand(opener),
-                   EvalCommand(opener), DevicesCommand()},
+      .commands = {RunCommand(opener), ChatCommand(opener), ServeCommand(opener),
+                   BenchCommand(opener), LogitsCommand(opener), EvalCommand(opener),
+                   DevicesCommand()},
       .default_command = "run",
   };
   return Main(tool, argc, argv);

@@ -35,7 +35,7 @@ def server(lathe, tiny_chat):
 @pytest.fixture(scope="module")
 def guarded(lathe, tiny_chat, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys"
-    keys.write_bytes(b"\xef\xbb\xbfthird\r\n\r\nfourth\n")
+    keys.write_bytes(b"\xef\xbb\xbfthird\r\n\r\n# Staff\nfourth\n")
     flags = ["--api-key", "first,second", "--api-key-file", keys, "--cors-origins", PAGE]
     flags += ["--max-request-size", "4KiB", "--alias", "owner/a model"]
     with Server(lathe, tiny_chat, *flags) as server:
@@ -134,6 +134,7 @@ def test_unknown_paths_and_methods(server):
         ({"x-api-key": "fourth", "Authorization": "Bearer none"}, 200),
         ({}, 401),
         ({"x-api-key": ""}, 401),
+        ({"x-api-key": "# Staff"}, 401),
         ({"Authorization": "Bearer"}, 401),
         ({"Authorization": "Bearer firs"}, 401),
         ({"Authorization": "Bearer firstfirst"}, 401),

@@ -234,3 +234,8 @@ def test_lathe_run_serves_an_artifact(lathe, bin_dir, tiny_chat, tmp_path):
 def test_refusals_at_the_start(lathe, tmp_path, flags, status, message):
     model = tmp_path / "missing.gguf"
     assert message in lathe.error("serve", model, "--port", 0, *flags, status=status)
+
+
+def test_llama_servers_key_file_is_not_passed_over(lathe, tiny_chat):
+    env = {"LLAMA_ARG_API_KEY_FILE": "keys", "LLAMA_API_KEY": ""}
+    assert "pass --api-key-file" in lathe.error("serve", tiny_chat, "--port", 0, env=env)

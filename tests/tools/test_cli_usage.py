@@ -9,6 +9,8 @@ import pytest
 
 COMMANDS = [
     "run",
+    "chat",
+    "serve",
     "compile",
     "inspect",
     "explain",
@@ -30,7 +32,8 @@ def test_version(lathe, lathe_run):
 def test_every_option_is_documented(lathe, command):
     assert command in lathe("--help").stdout
     names = set(re.findall(r"--[a-z-]+|LATHE_\w+", lathe(command, "--help").stdout))
-    documentation = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    pages = ["cli.md", "server.md"] if command == "serve" else ["cli.md"]
+    documentation = "".join((Path(__file__).parents[2] / "docs" / p).read_text() for p in pages)
     assert "--json" in names
     assert {name for name in names if name not in documentation} == set()
 
@@ -60,7 +63,7 @@ def test_every_option_is_documented(lathe, command):
         ("run m hi --tokens 1", "--tokens"),
         ("run m hi --raw --system s", "--system"),
         ("run m hi -n", "--max-tokens"),
-        ("run m hi -n -1", "--max-tokens"),
+        ("run m hi -n -3", "--max-tokens"),
         ("run m hi -n 1.5", "--max-tokens"),
         ("run m hi --temp nan", "--temp"),
         ("run m hi --temp inf", "--temp"),
@@ -68,7 +71,7 @@ def test_every_option_is_documented(lathe, command):
         ("run m hi --top-p 1.1", "--top-p"),
         ("run m hi --min-p -0.1", "--min-p"),
         ("run m hi --top-k 99999999999", "--top-k"),
-        ("run m hi --seed -1", "--seed"),
+        ("run m hi --seed -2", "--seed"),
         ("run m hi --repeat-penalty 0", "--repeat-penalty"),
         ("run m hi -t 0", "--threads"),
         ("run m hi -c 0x10", "--context"),
@@ -108,6 +111,30 @@ def test_every_option_is_documented(lathe, command):
         ("run m --tokens 1,-2", "-2"),
         ("run m --tokens 4294967297", "4294967297"),
         ("run m --tokens @", "--tokens"),
+        ("run -m m -hf owner/repo", "MODEL can be given only once"),
+        ("run -m", "MODEL"),
+        ("run m hi -ngl", "--gpu-layers"),
+        ("run m hi -ngl some", "--gpu-layers"),
+        ("run m hi -ctk q8_0", "-ctv"),
+        ("run m hi -ctk q4_0 -ctv q4_0", "f16, f32, q8_0"),
+        ("run m hi -ts 1,1", "--device"),
+        ("run m hi -mg 1", "--device"),
+        ("run m hi -dev CUDA0", "cuda"),
+        ("run m hi -nkvo", "-nkvo is not an option"),
+        ("serve m -ag", "-ag is not an option"),
+        ("run m hi -cnv", "lathe chat"),
+        ("chat m -st", "lathe run"),
+        ("run m hi -e", "shell"),
+        ("run m hi --mirostat 2", "--top-p"),
+        ("serve m --reasoning-format none", "kept apart"),
+        ("serve m --reasoning-budget 100", "only 0"),
+        ("serve m --chat-template-kwargs []", "not a JSON object"),
+        ('serve m --chat-template-kwargs {"tone":1}', '"tone"'),
+        ("serve m --no-cache-prompt", "--cache-ram 0"),
+        ("serve m --context-shift", "--context-shift"),
+        ("run m hi --repeat-last-n 64", "whole text"),
+        ("run m hi --no-jinja", "--no-jinja"),
+        ("chat m --lora adapter.gguf", "--lora"),
         ("compile m", "--output"),
         ("compile m -o x --target host --target cuda:sm_60", "cuda:sm_75"),
         ("inspect m --target host --target x86-64", "once"),
@@ -131,6 +158,7 @@ def test_wrong_usage(lathe, arguments, named):
     "arguments",
     [
         "run ./absent hi",
+        "chat ./absent",
         "compile ./absent -o out",
         "inspect ./absent",
         "explain ./absent --json",

@@ -4,7 +4,13 @@
 #include <algorithm>
 #include <cstdlib>
 #include <new>
+#include <optional>
+#include <utility>
 
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "support/parsers.h"
 #include "support/status.h"
 #include "tools/cli/console.h"
@@ -24,24 +30,70 @@ class BriefHelp : public CLI::Formatter {
   }
 };
 
+std::vector<std::string> NamesOf(const Option& option) { return absl::StrSplit(option.names, ','); }
+
+std::string MainName(const Option& option) {
+  const std::vector<std::string> names = NamesOf(option);
+  const auto main = std::ranges::find_if(
+      names, [](const std::string& name) { return name[0] != '-' || name[1] == '-'; });
+  return main == names.end() ? names[0] : *main;
+}
+
+bool IsPositional(const Option& option) { return option.names[0] != '-'; }
+
+// CLI11 would read -ngl as -n gl.
+bool IsShortWord(const std::string& name) {
+  return name.size() > 2 && name[0] == '-' && name[1] != '-' && name != kO0;
+}
+
 // A command's options, as registered with CLI11. That only splits the line: its own conversions
 // follow the locale, read "010" as octal, and cannot tell a variable from a flag.
 class Subcommand {
  public:
-  Subcommand(CLI::App& parent, const NamedCommand& named)
-      : command_(*named.command), app_(*parent.add_subcommand(named.name, named.help)) {
+  Subcommand(CLI::App& app, Command& command) : command_(command), app_(app) {
     command_.Declare(options_);
     options_.push_back({"--json", "", "Print one JSON object", Switch(command_.json)});
     for (const Option& option : options_) registered_.push_back(Register(option));
   }
 
-  Command& command() const { return command_; }
-  const CLI::App& app() const { return app_; }
+  // Puts the arguments in the spellings that CLI11 knows. A flag that gives a positional option
+  // fills it here, so that the positional arguments go to the next.
+  absl::StatusOr<std::vector<std::string>> Respell(const std::vector<std::string>& given) const {
+    std::vector<std::string> plain;
+    auto next = given.begin();
+    while (next != given.end() && *next != "--") {
+      const std::string& argument = *next++;
+      const size_t equals = argument.starts_with("--") ? argument.find('=') : argument.npos;
+      const Option* option = Find(argument.substr(0, equals));
+      if (option == nullptr) {
+        if (IsUnknownWord(argument)) return Invalid(argument, " is not an option");
+        plain.push_back(argument);
+        continue;
+      }
+      std::optional<std::string> value;
+      if (equals != argument.npos) {
+        value = argument.substr(equals + 1);
+        if (value->empty()) return Invalid(argument, " lacks its value");
+      } else if (next != given.end() &&
+                 (!option->value.empty() || std::ranges::count(option->words, *next) > 0)) {
+        value = *next++;
+      }
+      if (IsPositional(*option)) {
+        registered_[option - options_.data()]->add_result(value.value_or(""));
+      } else if (value && !option->value.empty()) {
+        plain.insert(plain.end(), {MainName(*option), *value});
+      } else {
+        plain.push_back(MainName(*option) + (value ? "=" + *value : ""));
+      }
+    }
+    plain.insert(plain.end(), next, given.end());
+    return plain;
+  }
 
   absl::Status Parse() const {
     for (size_t i = 0; i < options_.size(); ++i) {
       const Option& option = options_[i];
-      const std::string name = option.names.substr(option.names.find(',') + 1);
+      const std::string name = MainName(option);
       const std::vector<std::string>& values = registered_[i]->results();
       if (option.once && values.size() > 1) return Invalid(name, " can be given only once");
       for (const std::string& value : values) {
@@ -58,13 +110,36 @@ class Subcommand {
   }
 
  private:
+  const Option* Find(const std::string& flag) const {
+    if (!flag.starts_with('-')) return nullptr;
+    const auto found = std::ranges::find_if(options_, [&](const Option& option) {
+      return std::ranges::count(NamesOf(option), flag) > 0;
+    });
+    return found == options_.end() ? nullptr : &*found;
+  }
+
+  // Tells -nkvo from -n5, -cauto and -fnotes.txt, which are each a flag and its value.
+  bool IsUnknownWord(const std::string& argument) const {
+    if (!IsShortWord(argument) || !absl::ascii_isalpha(argument[2])) return false;
+    const Option* flag = Find(argument.substr(0, 2));
+    return flag == nullptr ||
+           (flag->value != "TEXT" && flag->value != "FILE" && argument.substr(2) != "auto");
+  }
+
   CLI::Option* Register(const Option& option) {
-    const std::string help =
-        option.help + (option.variable.empty() ? "" : Cat(" [", option.variable, "]"));
-    const std::string names = option.names == kO0 ? "-O" : option.names;
+    std::vector<std::string> known;
+    std::vector<std::string> respelled;
+    for (const std::string& name : NamesOf(option)) {
+      const bool foreign = IsPositional(option) ? name[0] == '-' : IsShortWord(name);
+      (foreign ? respelled : known).push_back(name == kO0 ? "-O" : name);
+    }
+    std::string help = option.help;
+    if (!respelled.empty()) help += Cat(" (also ", absl::StrJoin(respelled, ", "), ")");
+    if (!option.variable.empty()) help += Cat(" [", option.variable, "]");
+    const std::string names = absl::StrJoin(known, ",");
     CLI::Option* added =
         option.value.empty() && option.names != kO0
-            ? app_.add_flag(names, help)
+            ? app_.add_flag(names, std::as_const(help))
             : app_.add_option(names, CLI::callback_t(), help)->type_name(option.value);
     added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)->required(option.required);
     if (option.help.empty()) added->group("");
@@ -86,10 +161,8 @@ int Finish(const absl::Status& status) {
 }
 
 template <typename Message>
-int WrongUsage(const Message& message, const CLI::App& app) {
-  const auto chosen = app.get_subcommands();
-  Notify(Cat("error: ", message, "; see `", app.get_name(),
-             chosen.empty() ? "" : " " + chosen[0]->get_name(), " --help`"));
+int WrongUsage(const Message& message, std::string_view command) {
+  Notify(Cat("error: ", message, "; see `", command, " --help`"));
   return 2;
 }
 
@@ -98,21 +171,30 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
   app.set_version_flag("--version", Cat(tool.name, " ", LATHE_VERSION));
   app.require_subcommand(1);
   app.formatter(std::make_shared<BriefHelp>());
-  std::vector<Subcommand> subcommands;
-  for (const NamedCommand& named : tool.commands) subcommands.emplace_back(app, named);
+  for (const NamedCommand& named : tool.commands) app.add_subcommand(named.name, named.help);
 
   if (!arguments.empty() && app.get_option_no_throw(arguments[0]) == nullptr &&
       std::ranges::count(tool.commands, arguments[0], &NamedCommand::name) == 0) {
     if (tool.default_command.empty()) {
-      return WrongUsage(Cat("\"", arguments[0], "\" is not a command"), app);
+      return WrongUsage(Cat("\"", arguments[0], "\" is not a command"), tool.name);
     }
     arguments.insert(arguments.begin(), tool.default_command);
   }
-  // CLI11 would take the next argument for the value.
+  std::string title = tool.name;
+  Command* command = nullptr;
+  std::optional<Subcommand> chosen;
   for (const std::string& argument : arguments) {
-    if (argument.starts_with("--") && argument.find('=') == argument.size() - 1) {
-      return WrongUsage(Cat(argument, " lacks its value"), app);
-    }
+    const auto named = std::ranges::find(tool.commands, argument, &NamedCommand::name);
+    if (named == tool.commands.end()) continue;
+    title += " " + argument;
+    command = named->command.get();
+    chosen.emplace(*app.get_subcommand(argument), *command);
+    break;
+  }
+  if (chosen) {
+    auto plain = chosen->Respell(arguments);
+    if (!plain.ok()) return WrongUsage(plain.status().message(), title);
+    arguments = *std::move(plain);
   }
   try {
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
@@ -122,15 +204,13 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
   } catch (const CLI::Success&) {
     return Finish(Print(app.help()));
   } catch (const CLI::ParseError& error) {
-    return WrongUsage(error.what(), app);
+    return WrongUsage(error.what(), title);
   }
-  const Subcommand& chosen =
-      *std::ranges::find_if(subcommands, [](const Subcommand& s) { return s.app().parsed(); });
-  if (const absl::Status usage = chosen.Parse(); !usage.ok()) {
-    return WrongUsage(usage.message(), app);
+  if (const absl::Status usage = chosen->Parse(); !usage.ok()) {
+    return WrongUsage(usage.message(), title);
   }
-  const absl::Status inputs = chosen.command().ReadInputs();
-  return Finish(inputs.ok() ? chosen.command().Run() : inputs);
+  const absl::Status inputs = command->ReadInputs();
+  return Finish(inputs.ok() ? command->Run() : inputs);
 }
 
 }  // namespace

@@ -13,7 +13,9 @@
 namespace lathe::cli {
 
 struct Option {
-  std::string names;  // Such as "-t,--threads", or "MODEL" for a positional one.
+  // Such as "-t,--threads", or "MODEL,-m" for a positional one that a flag may give too. A name
+  // such as "-ngl" needs a long one beside it. Messages use the first that is not short.
+  std::string names;
   std::string value;  // What the help calls the value. Empty for a switch.
   std::string help;   // Empty hides the option.
   Parser parse;       // Sees each value given, so the last wins unless it keeps them all.
@@ -22,6 +24,7 @@ struct Option {
   bool once = false;
   std::vector<std::string> excludes;  // Options listed earlier that cannot be given with this one.
   std::string needs;                  // One listed earlier that must be.
+  std::vector<std::string> words;     // Values of a switch that may be the next argument.
 };
 using Options = std::vector<Option>;
 

@@ -9,6 +9,8 @@ namespace lathe::cli {
 
 // These need only the runtime.
 NamedCommand RunCommand(ModelOpener opener);
+NamedCommand ChatCommand(ModelOpener opener);
+NamedCommand ServeCommand(ModelOpener opener);
 NamedCommand BenchCommand(ModelOpener opener);
 NamedCommand LogitsCommand(ModelOpener opener);
 NamedCommand EvalCommand(ModelOpener opener);

@@ -80,6 +80,8 @@ void Notify(std::string_view line) {
   WriteAll(STDERR_FILENO, Cat(interrupts ? "\n" : "", "lathe: ", line, "\n"));
 }
 
+void PrintAside(std::string_view text) { WriteAll(STDERR_FILENO, text); }
+
 void DownloadProgress::operator()(std::string_view file, int64_t done, int64_t total) {
   // A terminal's line is redrawn, where a log gets a new one.
   const bool redraw = isatty(STDERR_FILENO) == 1;

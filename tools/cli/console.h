@@ -29,6 +29,8 @@ absl::Status PrintTable(const Table& table);
 bool IsClosedPipe(const absl::Status& status);
 
 void Notify(std::string_view line);
+// To stderr, as it is.
+void PrintAside(std::string_view text);
 
 // For LoadOptions::on_download.
 class DownloadProgress {

@@ -4,11 +4,13 @@
 
 #include <iostream>
 #include <iterator>
+#include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "api/text_file.h"
+#include "support/json.h"
 #include "support/parsers.h"
 #include "support/status.h"
 
@@ -90,14 +92,41 @@ absl::StatusOr<std::vector<int32_t>> TokenInput::Read() const {
 }
 
 void TemplateInput::Declare(Options& options) {
-  options.push_back({"--chat-template", "FILE", "A Jinja template in place of the model's",
-                     Path(file_), "LATHE_CHAT_TEMPLATE"});
+  options.push_back({"--chat-template,--chat-template-file", "FILE",
+                     "A Jinja template in place of the model's", Path(file_),
+                     "LATHE_CHAT_TEMPLATE"});
   options.push_back({"--control-tokens", "", "Let messages spell control tokens",
                      Switch(options_.control_tokens_in_messages), "LATHE_CONTROL_TOKENS"});
-  options.push_back({"--thinking", "MODE", "Whether the model thinks first: auto, on or off",
+  options.push_back({"--thinking,-rea,--reasoning", "MODE",
+                     "Whether the model thinks first: auto, on or off",
                      Choice(thinking_, {"auto", "on", "off"})});
   options.push_back({"--reasoning-effort", "LEVEL", "For templates that take one, such as low",
                      String(options_.reasoning_effort)});
+  // llama.cpp's ways to say the last two.
+  const auto budget = [this](std::string_view text) {
+    if (text == "0") thinking_ = "off";
+    if (text == "0" || text == "-1") return absl::OkStatus();
+    return Invalid("it takes only 0, for --thinking off, and -1, for no limit");
+  };
+  options.push_back({"--reasoning-budget", "N", "", budget});
+  options.push_back({"--chat-template-kwargs", "JSON", "",
+                     [this](std::string_view text) { return SetVariables(text); }});
+}
+
+absl::Status TemplateInput::SetVariables(std::string_view text) {
+  ASSIGN_OR_RETURN(const Json variables, ParseJson(text, "the value"));
+  if (!variables.is_object()) return Invalid("the value is not a JSON object");
+  for (const auto& [name, value] : variables.items()) {
+    if ((name == "enable_thinking" || name == "thinking") && value.is_boolean()) {
+      thinking_ = value.get<bool>() ? "on" : "off";
+    } else if (name == "reasoning_effort" && value.is_string()) {
+      options_.reasoning_effort = value.get<std::string>();
+    } else {
+      return Invalid("it takes only enable_thinking, true or false, and reasoning_effort, a ",
+                     "string; set \"", name, "\" in a template of your own (--chat-template)");
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<PromptOptions> TemplateInput::Read() const {

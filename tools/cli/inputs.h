@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -47,6 +48,8 @@ class TemplateInput {
   absl::StatusOr<PromptOptions> Read() const;
 
  private:
+  absl::Status SetVariables(std::string_view text);
+
   std::string file_;
   std::string thinking_ = "auto";
   PromptOptions options_;

@@ -51,6 +51,7 @@ ModelCommand::ModelCommand(ModelOpener opener)
       opener_(opener) {}
 
 absl::Status ModelCommand::Check() const {
+  RETURN_IF_ERROR(llama_.Check());
   if (load_.run.draft_tokens > 0 && NormalizeName(load_.run.draft) == "off") {
     return Invalid("--draft-tokens has nothing to do with --draft off; name a drafter, or drop it");
   }
@@ -58,6 +59,7 @@ absl::Status ModelCommand::Check() const {
 }
 
 absl::Status ModelCommand::ReadInputs() {
+  RETURN_IF_ERROR(llama_.Apply(model_, load_));
   if (ir_path_.empty()) return absl::OkStatus();
   absl::StatusOr<std::string> text = ReadFile(ir_path_);
   RETURN_IF_ERROR(WithContext(text.status(), "--ir"));
@@ -70,8 +72,13 @@ void ModelCommand::DeclareModel(Options& options) {
   const char* help = opener_.compiles ? "A GGUF file, a Hugging Face folder, a .lathe artifact or "
                                         "owner/repo[:file-or-quant]"
                                       : "A .lathe artifact";
-  options.push_back(
-      {.names = "MODEL", .value = "NAME", .help = help, .parse = Path(model_), .required = true});
+  options.push_back({.names = "MODEL,-m,--model,-hf,-hfr,--hf-repo",
+                     .value = "NAME",
+                     .help = help,
+                     .parse = Path(model_),
+                     .required = true,
+                     .once = true});
+  llama_.Declare(options);
 }
 
 void ModelCommand::DeclareCodeOptions(Options& options) {
@@ -79,8 +86,8 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
   RunOptions& run = load_.run;
   options.insert(
       options.end(),
-      {{"--device", "NAME", "auto, cpu, cuda[:N], vulkan[:N] or metal",
-        Checked(run.device, DeviceRequest::Parse), "LATHE_DEVICE"},
+      {{"--device,-dev", "NAME", "auto, cpu, cuda[:N], vulkan[:N] or metal",
+        Synonym("none", "cpu", Checked(run.device, DeviceRequest::Parse)), "LATHE_DEVICE"},
        {"--prefill-device", "NAME", "Another device for prompts",
         Checked(run.prefill_device, DeviceRequest::Parse), "LATHE_PREFILL_DEVICE"},
        {"--device-memory", "SIZE", "The most to take of a GPU; other layers run on the CPU",
@@ -101,7 +108,7 @@ void ModelCommand::DeclareCodeOptions(Options& options) {
        Choice(code.attention, {"auto", "tiled", "matrix"}), "LATHE_ATTENTION"},
       {"--head", "FORM", "The head of greedy decoding: auto, fused or logits",
        Choice(code.head, {"auto", "fused", "logits"}), "LATHE_HEAD"},
-      {"--cpu-experts", "", "Keep experts on the CPU while the rest runs on a GPU",
+      {"--cpu-experts,-cmoe,--cpu-moe", "", "Keep experts on the CPU while the rest runs on a GPU",
        Switch(code.cpu_experts), "LATHE_CPU_EXPERTS"},
       {"--ir", "FILE", "Compile this dump in place of the model's own graph", Path(ir_path_),
        "LATHE_IR"},
@@ -161,24 +168,23 @@ void ModelCommand::DeclareTarget(Options& options, bool repeatable) {
 }
 
 void ModelCommand::DeclareContext(Options& options) {
-  options.push_back({"-c,--context", "N", "The most tokens in a sequence, or auto",
-                     AutoOrCount(load_.run.context), "LATHE_CONTEXT"});
+  options.push_back({"-c,--context,--ctx-size", "N", "The most tokens in a sequence, or auto",
+                     Synonym("0", "auto", AutoOrCount(load_.run.context)), "LATHE_CONTEXT"});
 }
 
 void ModelCommand::DeclareThreads(Options& options) {
   options.push_back({"-t,--threads", "N", "A count, or auto",
-                     AutoOrCount(load_.run.threads, kMostThreads), "LATHE_THREADS"});
+                     Synonym("-1", "auto", AutoOrCount(load_.run.threads, kMostThreads)),
+                     "LATHE_THREADS"});
 }
 
 void ModelCommand::DeclareRunOptions(Options& options) {
   DeclareCodeOptions(options);
   DeclareThreads(options);
   DeclareContext(options);
-  const auto chunk = [count = AutoOrCount(load_.run.chunk)](std::string_view text) {
-    return count(NormalizeName(text) == "off" ? "1" : text);
-  };
-  options.push_back({"--chunk", "N", "Tokens per prefill step, auto, or off for one at a time",
-                     chunk, "LATHE_CHUNK"});
+  options.push_back({"--chunk,-ub,--ubatch-size", "N",
+                     "Tokens per prefill step, auto, or off for one at a time",
+                     Synonym("off", "1", AutoOrCount(load_.run.chunk)), "LATHE_CHUNK"});
   RunOptions& run = load_.run;
   options.insert(
       options.end(),

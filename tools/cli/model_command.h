@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "api/model_source.h"
 #include "tools/cli/command.h"
+#include "tools/cli/llama_flags.h"
 
 namespace lathe::cli {
 
@@ -56,6 +57,7 @@ class ModelCommand : public Command {
   void DeclareStreaming(Options& options);
 
   ModelOpener opener_;
+  LlamaFlags llama_;
   bool has_target_ = false;
   bool has_draft_ = false;
   std::string ir_path_;

@@ -2,11 +2,11 @@
 
 #include "absl/strings/str_format.h"
 #include "api/model_state.h"
-#include "runtime/generation/stop_strings.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/drafts.h"
+#include "tools/cli/generation.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/telemetry.h"
 
@@ -16,10 +16,6 @@ namespace {
 // Nothing is timed where no token ran: prefill gives a reply's first.
 Json Rate(int64_t tokens, double seconds) { return tokens > 0 ? Json(tokens / seconds) : Json(); }
 
-std::string AtRate(int64_t tokens, double seconds) {
-  return tokens > 0 ? absl::StrFormat(" at %.1f/s", tokens / seconds) : "";
-}
-
 class Answer : public ModelCommand {
  public:
   using ModelCommand::ModelCommand;
@@ -27,11 +23,11 @@ class Answer : public ModelCommand {
   void Declare(Options& options) override {
     DeclareModel(options);
     text_.Declare(options);
-    options.push_back({"--system", "TEXT", "The system message", String(system_)});
+    options.push_back(SystemOption(system_));
     template_.Declare(options);
     const std::vector<std::string> chat_options = {"--system", "--chat-template", "--thinking",
                                                    "--reasoning-effort"};
-    options.push_back({.names = "--raw",
+    options.push_back({.names = "--raw,-no-cnv,--no-conversation",
                        .help = "Apply no chat template",
                        .parse = Switch(raw_),
                        .excludes = chat_options});
@@ -41,9 +37,13 @@ class Answer : public ModelCommand {
     options.push_back({"--image", "FILE", "", [](std::string_view) {
                          return Invalid("image input is not supported; send only text");
                        }});
-    DeclareSampling(options);
+    DeclareSampling(options, generate_);
     DeclareRunOptions(options);
-    options.insert(options.end(), {DraftOption("auto"), DraftTokensOption()});
+    options.insert(options.end(),
+                   {DraftOption("auto"), DraftTokensOption(),
+                    Inert("-st,--single-turn,--no-display-prompt,--no-context-shift"),
+                    Refused("-cnv,--conversation", "use `lathe chat`"),
+                    Refused("-i,--interactive", "use `lathe chat`")});
   }
 
   absl::Status Check() const override {
@@ -61,34 +61,10 @@ class Answer : public ModelCommand {
     if (!tokens_.given()) {
       ASSIGN_OR_RETURN(prompt, Encode(*source, model, text, chat));
     }
-    if (ignore_eos_) generate_.end_tokens.emplace();
     return json ? Report(model, prompt) : Stream(model, prompt);
   }
 
  private:
-  void DeclareSampling(Options& options) {
-    const auto stop = [this](std::string_view text) {
-      generate_.stop_strings.emplace_back(text);
-      return StopStrings::Create(generate_.stop_strings).status();
-    };
-    options.insert(
-        options.end(),
-        {{"-n,--max-tokens", "N", "The most tokens to generate", Number(generate_.max_tokens, 0)},
-         {"--stop", "TEXT", "End the reply before this text; repeatable", stop},
-         {"--ignore-eos", "", "Go on past the model's end tokens", Switch(ignore_eos_)},
-         {"--temp", "X", "The temperature; 0 is greedy",
-          Number(generate_.temperature, 0.F, 1000.F)},
-         {"--top-k", "N", "Keep the N likeliest tokens; 0 is off", Number(generate_.top_k, 0)},
-         {"--top-p", "X", "Keep the likeliest tokens that hold this probability",
-          Number(generate_.top_p, 0.F, 1.F)},
-         {"--min-p", "X", "Keep tokens at least this share as likely as the best",
-          Number(generate_.min_p, 0.F, 1.F)},
-         {"--repeat-penalty", "X", "Penalize tokens already in the text; 1 is off",
-          Number(generate_.repetition_penalty, 0.01F, 100.F), "LATHE_REPEAT_PENALTY"},
-         {"--seed", "N", "The same seed gives the same reply",
-          Number(generate_.seed, uint64_t{0})}});
-  }
-
   absl::StatusOr<std::vector<int32_t>> Encode(const ModelSource& source, const Model& model,
                                               const std::string& text,
                                               const PromptOptions& chat) const {
@@ -143,16 +119,15 @@ class Answer : public ModelCommand {
                           {"load_s", model.info().load_seconds},
                           {"prefill_tok_s", Rate(reply.prefill_tokens, reply.prefill_seconds)},
                           {"decode_tok_s", Rate(reply.decode_tokens, reply.decode_seconds)}};
-    Json result = {
-        {"text", reply.text},
-        {"tokens", reply.tokens},
-        {"prompt_tokens", prompt.size()},
-        {"finish_reason", reply.finish_reason == FinishReason::kStop ? "stop" : "length"},
-        {"seed", reply.seed},
-        {"timings", timings},
-        {"device", model.info().device},
-        {"prefill_device", model.info().prefill_device},
-        {"decisions", DecisionsAsJson(model.info().decisions)}};
+    Json result = {{"text", reply.text},
+                   {"tokens", reply.tokens},
+                   {"prompt_tokens", prompt.size()},
+                   {"finish_reason", NameOf(reply.finish_reason)},
+                   {"seed", reply.seed},
+                   {"timings", timings},
+                   {"device", model.info().device},
+                   {"prefill_device", model.info().prefill_device},
+                   {"decisions", DecisionsAsJson(model.info().decisions)}};
     if (!reply.draft.drafter.empty()) result["draft"] = DraftsAsJson(reply.draft);
     result.update(TelemetryAsJson(model.DrainTelemetry()));
     return PrintJson(result);
@@ -163,7 +138,6 @@ class Answer : public ModelCommand {
   TemplateInput template_;
   std::optional<std::string> system_;
   bool raw_ = false;
-  bool ignore_eos_ = false;
   GenerateOptions generate_;
 };
 

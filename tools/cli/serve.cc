@@ -11,6 +11,7 @@
 #include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/generation.h"
 #include "tools/cli/inputs.h"
 #include "tools/server/router.h"
 #include "tools/server/service.h"
@@ -22,26 +23,41 @@ namespace {
 constexpr int32_t kMostParallel = 1024;
 constexpr double kMostSeconds = 1e6;
 
-// Adds the words between the separators. Having none is an error, so that an unset shell variable
-// cannot leave the server open.
-absl::Status AppendWords(std::string_view text, const char* separators,
-                         std::vector<std::string>& words) {
-  const size_t before = words.size();
-  const absl::string_view all(text.data(), text.size());
-  for (const absl::string_view word :
-       absl::StrSplit(all, absl::ByAnyChar(separators), absl::SkipWhitespace())) {
-    words.emplace_back(absl::StripAsciiWhitespace(word));
-  }
-  return words.size() > before ? absl::OkStatus() : Invalid("the value is empty");
+std::vector<std::string> Split(const std::string& text, char separator) {
+  std::vector<std::string> words = absl::StrSplit(text, separator, absl::SkipWhitespace());
+  for (std::string& word : words) absl::StripAsciiWhitespace(&word);
+  return words;
 }
 
+// An empty one is an error, so that an unset shell variable cannot leave the server open.
 Parser List(std::vector<std::string>& target) {
-  return [&target](std::string_view text) { return AppendWords(text, ",", target); };
+  return [&target](std::string_view text) {
+    const std::vector<std::string> words = Split(std::string(text), ',');
+    target.insert(target.end(), words.begin(), words.end());
+    return words.empty() ? Invalid("the value is empty") : absl::OkStatus();
+  };
+}
+
+absl::Status ReadKeys(const std::string& file, std::vector<std::string>& keys) {
+  ASSIGN_OR_RETURN(const std::string text, ReadDecodedText(file));
+  std::vector<std::string> lines = Split(text, '\n');
+  std::erase_if(lines, [](const std::string& line) { return line.starts_with('#'); });
+  keys.insert(keys.end(), lines.begin(), lines.end());
+  return lines.empty() ? Invalid(file, " has no key; write one on each line") : absl::OkStatus();
+}
+
+// Taking llama-server's place must not open a server that was closed.
+absl::Status InheritKeys(std::vector<std::string>& keys) {
+  if (const char* key = std::getenv("LLAMA_API_KEY"); key != nullptr && *key != '\0') {
+    return WithContext(List(keys)(key), "LLAMA_API_KEY");
+  }
+  if (std::getenv("LLAMA_ARG_API_KEY_FILE") == nullptr) return absl::OkStatus();
+  return Invalid("without LLAMA_ARG_API_KEY_FILE the server would be open; pass --api-key-file");
 }
 
 Parser Origins(std::vector<std::string>& target) {
   return [&target](std::string_view text) {
-    RETURN_IF_ERROR(AppendWords(text, ",", target));
+    RETURN_IF_ERROR(List(target)(text));
     for (const std::string& origin : target) {
       const size_t scheme = origin.find("://");
       if (origin != "*" &&
@@ -85,8 +101,7 @@ std::string ShortName(const std::string& model) {
 
 std::string Ending(const server::Outcome& outcome) {
   if (!outcome.status.ok()) return Cat("failed (", outcome.status.message(), ")");
-  if (outcome.finish_reason == FinishReason::kCancelled) return "cancelled";
-  return outcome.finish_reason == FinishReason::kStop ? "stop" : "length";
+  return NameOf(outcome.finish_reason);
 }
 
 void LogOutcome(const server::Outcome& outcome) {
@@ -112,28 +127,20 @@ class Serve : public ModelCommand {
     template_.Declare(options);
     DeclareSampling(options, api_.defaults);
     DeclareRunOptions(options);
-    options.insert(options.end(), {DraftOption("auto"), DraftTokensOption()});
-    // llama-server's switches for what always holds here.
-    for (const char* names : {"-cb,--cont-batching", "-kvu,--kv-unified", "--metrics",
-                              "--cache-prompt", "--no-webui", "--no-slots", "--no-context-shift"}) {
-      options.push_back({names, "", "", [](std::string_view) { return absl::OkStatus(); }});
-    }
+    options.insert(options.end(),
+                   {DraftOption("auto"), DraftTokensOption(),
+                    Inert("-cb,--cont-batching,-kvu,--kv-unified,--metrics,--cache-prompt"),
+                    Inert("--no-webui,--no-ui,--no-slots,--no-context-shift"),
+                    Refused("--no-cache-prompt", "write --cache-ram 0")});
   }
 
   absl::Status ReadInputs() override {
     RETURN_IF_ERROR(ModelCommand::ReadInputs());
     ASSIGN_OR_RETURN(api_.prompt, template_.Read());
     if (!key_file_.empty()) {
-      ASSIGN_OR_RETURN(const std::string keys, ReadDecodedText(key_file_));
-      if (!AppendWords(keys, "\n", access_.keys).ok()) {
-        return Invalid("--api-key-file: ", key_file_, " has no key; write one on each line");
-      }
+      RETURN_IF_ERROR(WithContext(ReadKeys(key_file_, access_.keys), "--api-key-file"));
     }
-    // Taking llama-server's place must not open a server that was closed.
-    const char* inherited = std::getenv("LLAMA_API_KEY");
-    if (!access_.keys.empty() || inherited == nullptr || *inherited == '\0')
-      return absl::OkStatus();
-    return WithContext(List(access_.keys)(inherited), "LLAMA_API_KEY");
+    return access_.keys.empty() ? InheritKeys(access_.keys) : absl::OkStatus();
   }
 
   absl::Status Run() override {

@@ -23,6 +23,7 @@ class Tokenize : public ModelCommand {
     const size_t first = options.size() - 1;
     template_.Declare(options);
     for (Option& option : std::span(options).subspan(first)) option.needs = "--chat";
+    options.insert(options.end(), {Inert("-c,--ctx-size", "N"), Inert("-t,--threads", "N")});
   }
 
   absl::Status Check() const override { return text_.Check(); }
