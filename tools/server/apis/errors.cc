@@ -34,7 +34,7 @@ const char* AnthropicType(int status) {
 
 absl::Status InvalidField(std::string_view field, std::string_view cause) {
   absl::Status status = Invalid(field, " ", cause);
-  status.SetPayload(kFieldPayload, absl::Cord(std::string(field)));
+  status.SetPayload(kFieldPayload, absl::Cord(absl::string_view(field.data(), field.size())));
   return status;
 }
 
