@@ -1,6 +1,8 @@
 """lathe/lathe.h as ctypes sees it, which releases the GIL for each call."""
 
+import contextlib
 import ctypes
+import importlib
 import os
 from ctypes import c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -85,6 +87,10 @@ def _open() -> ctypes.CDLL:
             f"lathe's library is not in {FOLDER}; install the lathe-llm wheel, "
             "or set LATHE_LIBRARY_DIR to the lib folder of a build"
         )
+    # A build's library links the system's OpenSSL. Coming first, that would be given to a Python
+    # that has a newer one, as conda's does.
+    with contextlib.suppress(ImportError):
+        importlib.import_module("ssl")
     try:
         opened = ctypes.CDLL(str(paths[0]))
         for name, (result, *parameters) in _SIGNATURES.items():
