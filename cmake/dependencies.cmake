@@ -27,6 +27,14 @@ if(NOT APPLE)
     unset(LATHE_HAS_LLD CACHE)  # So that the next run looks again.
   endif()
 endif()
+if(SKBUILD)
+  find_program(PATCHELF patchelf)
+  lathe_require(PATCHELF patchelf patchelf)
+endif()
+
+# Libraries come from the system or CMAKE_PREFIX_PATH. By PATH, an active conda environment would
+# give some of them, built for another C++ library than the rest.
+set(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH OFF)
 find_package(Threads REQUIRED)
 lathe_find(absl libabsl-dev CONFIG)
 lathe_find(CLI11 libcli11-dev CONFIG)
@@ -52,10 +60,7 @@ if(LATHE_COMPILER)
   lathe_find(MLIR "libmlir-22-dev llvm-22-dev mlir-22-tools" 22.1 CONFIG
              HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 endif()
-if(SKBUILD)
-  find_program(PATCHELF patchelf)
-  lathe_require(PATCHELF patchelf patchelf)
-endif()
+unset(CMAKE_FIND_USE_SYSTEM_ENVIRONMENT_PATH)
 lathe_report_missing()
 
 add_library(Boost::headers INTERFACE IMPORTED)

@@ -56,6 +56,7 @@ if(LATHE_COMPILER)
                   HEADERS compiler.h graph.h)
 endif()
 
+configure_file(cmake/lathe-config.cmake.in lathe-config.cmake @ONLY)
 write_basic_package_version_file(lathe-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/lathe-config.cmake ${PROJECT_BINARY_DIR}/lathe-config-version.cmake
+install(FILES ${PROJECT_BINARY_DIR}/lathe-config.cmake ${PROJECT_BINARY_DIR}/lathe-config-version.cmake
         DESTINATION ${package} COMPONENT runtime)

@@ -1,6 +1,8 @@
 """An installation, and a project outside the tree that adds a model family through it."""
 
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +37,8 @@ def prefix(bin_dir, tmp_path_factory):
 def olmo2(prefix, tmp_path_factory):
     project = shutil.copytree(ROOT / "examples/olmo2", tmp_path_factory.mktemp("outside") / "olmo2")
     build = project / "build"
-    environment = {"CXX": "clang++-22", "CMAKE_GENERATOR": "Ninja"}
+    path = f"{sys.prefix}/bin:{os.environ['PATH']}"  # CMake finds another abseil there first.
+    environment = {"CXX": "clang++-22", "CMAKE_GENERATOR": "Ninja", "PATH": path}
     cmake(project, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", env=environment)
     commands = cmake("--build", build, "--verbose").stdout
     assert str(ROOT) not in commands + ldd(build / "olmo2").stdout

@@ -1,6 +1,9 @@
-"""What configuring says of a missing tool, and what ccache does with the precompiled header."""
+"""What configuring finds and misses, and what ccache does with the precompiled header."""
 
+import os
+import re
 import shutil
+import sys
 from pathlib import Path
 
 from tests.helpers.cli import Lathe
@@ -39,6 +42,15 @@ def test_a_missing_compiler_has_a_remedy(tmp_path):
     message = cmake.error("-S", ROOT, "-B", tmp_path, "-DCMAKE_CXX_COMPILER=absent-clang++")
     assert "needs absent-clang++" in message
     assert "apt-get install clang-22" in message
+
+
+def test_an_active_environment_gives_no_library(tmp_path):
+    assert Path(sys.prefix, "lib/cmake/absl").exists()
+    active = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "CONDA_PREFIX": sys.prefix}
+    cmake("-S", ROOT, "-B", tmp_path, "--preset", "release", "-DLATHE_TESTS=OFF", env=active)
+    assert not re.findall(
+        f"{re.escape(sys.prefix)}/(?:lib|include).*", (tmp_path / "build.ninja").read_text()
+    )
 
 
 def test_ccache_hits_across_folders_but_never_after_an_edit(tmp_path):
