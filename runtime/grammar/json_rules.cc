@@ -14,9 +14,10 @@ namespace {
 
 using Escapes = Speller::Escapes;
 
-// The limits on digits stop a model that would go on for ever, and keep every number finite.
-constexpr std::string_view kWholePart = R"(-?(0|[1-9]\d{0,19}))";
-constexpr std::string_view kFractionPart = R"((\.\d{1,20})?)";
+// The limits on digits stop a model that would go on for ever, and keep every number finite. A
+// reader rounds what has a point to a double, which must not change its whole part.
+constexpr std::string_view kWhole = R"(0|[1-9]\d{0,19})";
+constexpr std::string_view kOrWithPoint = R"(|(0|[1-9]\d{0,14})\.\d{1,20})";
 constexpr std::string_view kExponent = R"(([eE][+-]?\d\d?)?)";
 constexpr std::string_view kNoNegativeZero = R"((?!-0(\.0+)?$))";
 
@@ -210,8 +211,8 @@ Rule JsonRules::NumberRule(const Shape& shape) {
       std::ranges::all_of(shape.parts, [](const Schema* part) { return part->numbers.empty(); });
   const bool fractions = shape.types & kFraction;
   const std::string pattern =
-      Cat("^", free && fractions ? "" : kNoNegativeZero, kWholePart, fractions ? kFractionPart : "",
-          free && fractions ? kExponent : "", "$");
+      Cat("^", free && fractions ? "" : kNoNegativeZero, "-?(", kWhole,
+          fractions ? kOrWithPoint : "", ")", free && fractions ? kExponent : "", "$");
   return speller_.Texts(shape.Filter(Own(pattern), &Schema::numbers, budget_));
 }
 
@@ -279,8 +280,8 @@ Rule JsonRules::ObjectRule(const Shape& shape) {
   }
   AddMembers(rule, members, others, counts.least);
   if (!quote_.empty()) {
-    std::ranges::stable_sort(members, {}, [](const Member& member) {
-      return absl::AsciiStrToLower(std::string(member.key));
+    std::ranges::sort(members, {}, [](const Member& member) {
+      return std::pair(absl::AsciiStrToLower(std::string(member.key)), member.key);
     });
     AddMembers(rule, members, others, counts.least);
   }

@@ -53,6 +53,8 @@ std::map<std::string_view, std::string> AllFormats() {
   const std::string uri = Cat("[a-z][a-z0-9+.-]{0,15}://(", host, "|", ipv4,
                               R"()(:([1-9]\d{0,3}|[1-5]\d{4}))?(/)", part, "*)?", query);
   const std::string reference = Cat("(", uri, "|(?!//|[^/]*:)", part, "*", query, ")");
+  const std::string letter = "[A-Za-z0-9+/]";
+  const std::string base64 = Cat("(", letter, "{4})*(", letter, "{2}(", letter, "|=)=)?");
   const std::string anything = "[^]*";
   return {
       {"date", Date()},
@@ -78,6 +80,8 @@ std::map<std::string_view, std::string> AllFormats() {
       {"uuid5", Uuid("5")},
       {"uuid7", Uuid("7")},
       {"ipvanyaddress", Cat("(", ipv4, "|", Ipv6(), ")")},
+      {"base64", base64},
+      {"byte", base64},
       {"binary", anything},
       {"password", anything},
       {"path", anything},

@@ -36,7 +36,7 @@ absl::StatusOr<grammar::Matcher> MatcherOf(const ReplyMarkup& markup) {
   static const auto vocabulary = std::make_shared<grammar::Vocabulary>(Bytes(), std::vector{kEnd});
   const auto built = markup.BuildGrammar();
   if (!built.ok()) return built.status();
-  return grammar::Matcher::Create(**built, vocabulary);
+  return grammar::Matcher::Create(**built, vocabulary, markup.SpelledTokens(Bytes()));
 }
 
 std::vector<int32_t> Allowed(grammar::Matcher& matcher) {
