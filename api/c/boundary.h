@@ -35,7 +35,7 @@ absl::Status Require(const void* pointer, std::string_view name);
 template <typename T>
 lathe_error* Guard(T** result, const auto& make) {
   return Guard([&]() -> absl::Status {
-    RETURN_IF_ERROR(Require(result, "the place for the result"));
+    if (!result) return Invalid("the place for the result must not be NULL");
     *result = nullptr;
     ASSIGN_OR_RETURN(*result, make());
     return absl::OkStatus();
