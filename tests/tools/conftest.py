@@ -20,6 +20,13 @@ def bare_model(tmp_path_factory):
     return tiny_checkpoint(tmp_path_factory.mktemp("bare"))
 
 
+@pytest.fixture(scope="session")
+def long_model(tmp_path_factory):
+    """No test could wait for a reply to fill its context."""
+    folder = tmp_path_factory.mktemp("long")
+    return tiny_checkpoint(folder, tokenizer=True, max_position_embeddings=1 << 19)
+
+
 @pytest.fixture
 def editable_model(chat_model, tmp_path):
     return shutil.copytree(chat_model, tmp_path / "model")

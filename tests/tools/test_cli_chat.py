@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 from pathlib import Path
 
@@ -12,10 +13,11 @@ import transformers
 
 from tests.families.table import BASE, FAMILIES
 from tests.helpers.checkpoints import CHAT_TEMPLATE, edited_tensors, tiny_checkpoint
+from tests.helpers.cli import HANG_SECONDS
 
 MESSAGES = ["What is a list?", "And a dictionary, café?", "Thanks."]
 FREE = ["-n", 40, "--temp", 1, "--seed", 3, "--ignore-eos"]
-THINKING = Path(__file__).parents[1] / "chat/templates/thinking.jinja"
+TEMPLATES = Path(__file__).parents[1] / "chat/templates"
 END = 2
 
 
@@ -60,24 +62,28 @@ def any_model(request, chat_model, tmp_path_factory):
     return tiny_checkpoint(folder, family=family.model_type, tokenizer=True, **config)
 
 
-@pytest.fixture(scope="module")
-def thinker(tmp_path_factory):
-    """Answers anything with <think>Hm.</think>Yes, by a table from each token to the next."""
-    folder = tiny_checkpoint(tmp_path_factory.mktemp("thinker"), tokenizer=318)
+def scripted(folder, pieces):
+    """A model that answers anything with the pieces, by a table from each token to the next."""
+    tiny_checkpoint(folder, tokenizer=318)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.add_special_tokens({"additional_special_tokens": ["<think>", "</think>"]})
-    tokenizer.chat_template = THINKING.read_text()
+    tokenizer.chat_template = (TEMPLATES / "thinking.jinja").read_text()
     tokenizer.save_pretrained(folder)
-    pieces = ["\n", "<think>", *"Hm.", "</think>", *"Yes"]
     ids = [token for piece in pieces for token in tokenizer.encode(piece)] + [END]
     with edited_tensors(folder) as tensors:
         for name, tensor in tensors.items():
             if "o_proj" in name or "down_proj" in name or "lm_head" in name:
                 tensor.zero_()
         tensors["model.norm.weight"].fill_(1)
-        tensors["model.embed_tokens.weight"][ids] = torch.eye(64)[: len(ids)]
-        tensors["lm_head.weight"][ids[1:]] = torch.eye(64)[: len(ids) - 1]
+        tensors["model.embed_tokens.weight"][:] = torch.eye(64)[0]
+        tensors["model.embed_tokens.weight"][ids] = torch.eye(64)[1 : len(ids) + 1]
+        tensors["lm_head.weight"][ids] = torch.eye(64)[: len(ids)]
     return folder
+
+
+@pytest.fixture(scope="module")
+def thinker(tmp_path_factory):
+    return scripted(tmp_path_factory.mktemp("thinker"), ["<think>", *"Hm.", "</think>", *"Yes"])
 
 
 def test_no_turn_is_computed_twice(lathe, any_model, tokenizer):
@@ -103,6 +109,20 @@ def test_exact_history_is_the_references_prompt(lathe, chat_model, tokenizer):
     prompt = rendered(tokenizer, MESSAGES[0], first["text"], MESSAGES[1])
     assert_answers(lathe, chat_model, prompt, second)
     assert first["prompt_tokens"] <= second["cached_tokens"] < held_after(first)
+
+
+@pytest.mark.parametrize(
+    ("template", "answer"),
+    [("brackets", " OK"), ("headers", "OK"), ("thinking", "OK"), ("turns", "OK")],
+)
+def test_a_turn_ends_as_each_template_ends_it(lathe, tmp_path, template, answer):
+    model = scripted(tmp_path, answer)
+    flags = ["--temp", 0, "--chat-template", TEMPLATES / f"{template}.jinja"]
+    kept = chat(lathe, model, MESSAGES, *flags)
+    exact = chat(lathe, model, MESSAGES, *flags, "--exact-history")
+    assert [reply["text"].strip() for reply in kept] == ["OK"] * 3
+    assert [reply["prompt_tokens"] for reply in kept] == [r["prompt_tokens"] for r in exact]
+    assert [reply["cached_tokens"] for reply in kept] == [0, *map(held_after, kept[:-1])]
 
 
 def test_reasoning_is_shown_apart(lathe, thinker):
@@ -154,7 +174,7 @@ def test_a_reply_may_fill_the_context(lathe, chat_model):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b"word " * 1000, "shorten it, or raise -c"),
+        (b"word " * 1000, "no room in the context of 1024; shorten it"),
         (b"caf\xe9", "UTF-8"),
         (b"/retyr", "is not a command"),
         (b"/undo 2", "is not a command"),
@@ -203,6 +223,18 @@ def test_what_cannot_chat_is_refused_at_the_start(lathe, bare_model, editable_mo
 def test_the_runner_chats(lathe, lathe_run, chat_model, chat_artifact):
     expected = chat(lathe, chat_model, MESSAGES, *FREE)
     assert chat(lathe_run, chat_artifact, MESSAGES, *FREE) == expected
+
+
+def test_an_interrupt_stops_only_the_reply(lathe, long_model):
+    command = [lathe.program, "chat", long_model, "-t1", "--ignore-eos", "--temp=1", "--seed=1"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, **pipes) as child:
+        child.stdin.write(b"Hi\n/help\n")
+        assert child.stdout.read(1)
+        child.send_signal(signal.SIGINT)
+        _, log = child.communicate(timeout=HANG_SECONDS)
+    assert child.returncode == 0
+    assert re.search(rb"cancelled: .*\n/retry", log)
 
 
 def test_a_reader_that_leaves_ends_the_chat(lathe, chat_model):

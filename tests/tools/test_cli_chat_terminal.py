@@ -11,20 +11,15 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from tests.helpers.checkpoints import tiny_checkpoint
 from tests.helpers.cli import HANG_SECONDS
 from tests.helpers.server import wait_until
 
-CONTEXT = 1 << 19  # No test could wait for it to fill.
 UP, LEFT, HOME, DELETE, BACKSPACE = "\x1b[A", "\x1b[D", "\x01", "\x1b[3~", "\x7f"
 CONTROL_C, CONTROL_D, CONTROL_R = "\x03", "\x04", "\x12"
 PROMPT = r"\x1b\[\?2004h[>.] "
 
-
-@pytest.fixture(scope="module")
-def long_model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("long")
-    return tiny_checkpoint(folder, tokenizer=True, max_position_embeddings=CONTEXT)
+# pexpect's child does nothing but start the program, so torch's threads cannot lock it up.
+pytestmark = pytest.mark.filterwarnings("ignore:.*use of forkpty:DeprecationWarning")
 
 
 @pytest.fixture
@@ -111,7 +106,7 @@ def test_history_goes_only_where_it_should(terminal, chat_model, tmp_path):
 
 
 def test_control_c_stops_only_the_reply(terminal, long_model):
-    with terminal(long_model, "-c", CONTEXT, "--ignore-eos", "--temp", 1, "--seed", 1) as child:
+    with terminal(long_model, "--ignore-eos", "--temp", 1, "--seed", 1) as child:
         used = 1
         for _ in range(2):
             child.send("Hi\r")
@@ -127,7 +122,7 @@ def test_control_c_stops_the_prefill(terminal, long_model):
     def processor_ticks():
         return int(Path(f"/proc/{child.pid}/stat").read_text().rpartition(")")[2].split()[11])
 
-    with terminal(long_model, "-c", CONTEXT, "-n", 2, "--ignore-eos", "--history", "off") as child:
+    with terminal(long_model, "-n", 2, "--ignore-eos", "--history", "off") as child:
         _, used = counts(press(child, "Hi\r"))
         press(child, '"""\r')
         for _ in range(200):

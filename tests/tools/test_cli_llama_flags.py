@@ -1,5 +1,6 @@
 """llama.cpp's flags mean what lathe's own options do."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -26,7 +27,9 @@ USUAL = ["-ngl", 99, "--jinja", "-fa", "on", "-t", 1]
     ],
 )
 def test_every_model_command_takes_the_usual_ones(lathe, chat_model, tmp_path, arguments):
-    assert lathe.json(*arguments.split(), "-m", chat_model, *USUAL, "--strict", cwd=tmp_path)
+    result = lathe(*arguments.split(), "-m", chat_model, *USUAL, "--json", cwd=tmp_path)
+    assert json.loads(result.stdout)
+    assert "no effect" not in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -59,11 +62,13 @@ def test_the_same_plan(lathe, bare_model, theirs, ours):
         ("-p Hi -no-cnv --no-display-prompt -n 1 -n -1 -c 32", "Hi --raw -c 32"),
         ("-p -ngl -n 9", "-p-ngl -n 9"),
         ("-pHi -n99 -r e --color auto", "Hi -n 99 --stop e"),
+        ("-5x -n 9", "--prompt=-5x -n 9"),
         ("-n 9 -- -m", "--prompt=-m -n 9"),
     ],
 )
 def test_the_same_reply(lathe, chat_model, theirs, ours):
-    first = lathe.json("run", "-m", chat_model, "--temperature", 1, "-s", 5, *theirs.split())
+    shared = ["-m", chat_model, "--temperature", 1, "-s", 5, "--json"]
+    first = json.loads(lathe("run", *shared, *theirs.split()).stdout)
     second = lathe.json("run", chat_model, "--temp", 1, "--seed", 5, *ours.split())
     for key in "tokens", "prompt_tokens", "seed":
         assert first[key] == second[key]

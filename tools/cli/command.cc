@@ -66,7 +66,8 @@ class Subcommand {
       const size_t equals = argument.starts_with("--") ? argument.find('=') : argument.npos;
       const Option* option = Find(argument.substr(0, equals));
       if (option == nullptr) {
-        if (IsUnknownWord(argument)) return Invalid(argument, " is not an option");
+        if (IsUnknownWord(argument))
+          return Invalid(argument.substr(0, equals), " is not an option");
         plain.push_back(argument);
         continue;
       }
@@ -77,6 +78,8 @@ class Subcommand {
       } else if (next != given.end() &&
                  (!option->value.empty() || std::ranges::count(option->words, *next) > 0)) {
         value = *next++;
+      } else if (!option->value.empty()) {
+        return Invalid(MainName(*option), " lacks its value");
       }
       if (IsPositional(*option)) {
         registered_[option - options_.data()]->add_result(value.value_or(""));
@@ -120,10 +123,13 @@ class Subcommand {
 
   // Tells -nkvo from -n5, -cauto and -fnotes.txt, which are each a flag and its value.
   bool IsUnknownWord(const std::string& argument) const {
-    if (!IsShortWord(argument) || !absl::ascii_isalpha(argument[2])) return false;
+    if (argument.size() < 3 || argument[0] != '-' || !absl::ascii_isalpha(argument[2])) {
+      return false;
+    }
+    if (argument[1] == '-') return argument != "--help" && argument != "--version";
     const Option* flag = Find(argument.substr(0, 2));
-    return flag == nullptr ||
-           (flag->value != "TEXT" && flag->value != "FILE" && argument.substr(2) != "auto");
+    if (flag == nullptr) return absl::ascii_isalpha(argument[1]);
+    return flag->value != "TEXT" && flag->value != "FILE" && argument.substr(2) != "auto";
   }
 
   CLI::Option* Register(const Option& option) {

@@ -133,7 +133,9 @@ absl::StatusOr<PromptOptions> TemplateInput::Read() const {
   PromptOptions options = options_;
   if (thinking_ != "auto") options.thinking = thinking_ == "on";
   if (!file_.empty()) {
-    ASSIGN_OR_RETURN(options.chat_template, ReadTextFile(file_));
+    absl::StatusOr<std::string> source = ReadTextFile(file_);
+    RETURN_IF_ERROR(WithContext(source.status(), "--chat-template takes a Jinja file"));
+    options.chat_template = *std::move(source);
   }
   return options;
 }

@@ -72,9 +72,10 @@ std::vector<std::string> UnreadVariables() {
 
 }  // namespace
 
-Option Inert(std::string names, std::string value) {
-  return {std::move(names), std::move(value), "",
-          [](std::string_view) { return absl::OkStatus(); }};
+Option Inert(std::string names) {
+  Option option = Fixed(std::move(names), {"true"}, "this cannot be turned off");
+  option.value.clear();
+  return option;
 }
 
 Option Refused(std::string names, const char* remedy) {

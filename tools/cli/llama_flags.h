@@ -11,8 +11,8 @@
 
 namespace lathe::cli {
 
-// A hidden option that asks for what holds in any case.
-Option Inert(std::string names, std::string value = "");
+// A hidden switch that asks for what holds in any case.
+Option Inert(std::string names);
 // A hidden switch that is wrong usage.
 Option Refused(std::string names, const char* remedy);
 

@@ -23,7 +23,10 @@ class Tokenize : public ModelCommand {
     const size_t first = options.size() - 1;
     template_.Declare(options);
     for (Option& option : std::span(options).subspan(first)) option.needs = "--chat";
-    options.insert(options.end(), {Inert("-c,--ctx-size", "N"), Inert("-t,--threads", "N")});
+    // No id depends on these, but a line that was written for another command has them.
+    DeclareContext(options);
+    DeclareThreads(options);
+    for (Option& option : std::span(options).last(2)) option.help.clear();
   }
 
   absl::Status Check() const override { return text_.Check(); }
