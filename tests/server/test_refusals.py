@@ -2,6 +2,7 @@
 
 import copy
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -157,6 +158,14 @@ def test_bodies_that_are_no_request(server, path):
         (wide, "too many keys"),
     ]:
         assert words in refusal(server.post(path, data=body), path).message
+
+
+def test_large_bodies_at_once_each_get_their_answer(server):
+    padding = "a " * 200_000
+    bodies = [HELLO | {"user": padding}, {"messages": [user(padding)]}] * 3
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        responses = pool.map(lambda body: server.post(CHAT, body), bodies)
+    assert [response.status_code for response in responses] == [200, 400] * 3
 
 
 def places(value, trail=()):

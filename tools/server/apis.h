@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -35,6 +36,7 @@ class Apis {
  private:
   std::unique_ptr<const ServedModel> model_;
   Scheduler& scheduler_;
+  mutable std::mutex large_bodies_;
 };
 
 // By the request's path, or else by its anthropic-version header.

@@ -16,6 +16,8 @@ namespace {
 constexpr std::chrono::milliseconds kPatience(100);
 // Of one request's choices, so that it cannot fill the queue.
 constexpr size_t kMostAtOnce = 8;
+// Reading and tokenizing a body takes tens of times its size, so larger ones take turns.
+constexpr size_t kLargeBodyBytes = 256 << 10;
 constexpr float kLeastLogprob = -9999;  // JSON has no infinity.
 
 std::unique_ptr<Protocol> ProtocolAt(std::string_view path) {
@@ -40,8 +42,8 @@ class Exchange {
         protocol_(ProtocolAt(request.path)),
         context_(scheduler.info().context) {}
 
-  void Run() {
-    absl::Status status = Read();
+  void Run(std::mutex& large_bodies) {
+    absl::Status status = Read(large_bodies);
     if (status.ok() && inquiry_.only_counts) {
       return response_.Send(200, Dump(protocol_->End(usage_, first_)));
     }
@@ -61,7 +63,9 @@ class Exchange {
   }
 
  private:
-  absl::Status Read() {
+  absl::Status Read(std::mutex& large_bodies) {
+    std::unique_lock turn(large_bodies, std::defer_lock);
+    if (request_.body.size() > kLargeBodyBytes) turn.lock();
     ASSIGN_OR_RETURN(const Json json, ParseBody(request_.body));
     absl::Status status;
     const Field body(json, status);
@@ -184,7 +188,7 @@ Apis::~Apis() = default;
 bool Apis::Serves(std::string_view path) { return ProtocolAt(path) != nullptr; }
 
 void Apis::Handle(const HttpRequest& request, HttpResponse& response) const {
-  Exchange(*model_, scheduler_, request, response).Run();
+  Exchange(*model_, scheduler_, request, response).Run(large_bodies_);
 }
 
 }  // namespace lathe::server

@@ -137,7 +137,8 @@ void Field::RefuseAny(std::initializer_list<std::string_view> keys, std::string_
   for (const std::string_view key : keys) {
     const Field member = (*this)[key];
     const Json& value = member.json();
-    const bool off = value.is_null() || value == false || value == 0 || value == "" ||
+    const bool off = value.is_null() || value == false || value == 0 ||
+                     (value.is_string() && member.String().empty()) ||
                      (value.is_array() && value.empty());
     if (!off) member.Refuse(cause);
   }

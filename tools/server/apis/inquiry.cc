@@ -15,9 +15,14 @@ constexpr float kMostBias = 1e20;
 constexpr size_t kMostStops = 256;
 constexpr size_t kMostStopBytes = 1024;
 
-template <typename Target, typename Value>
-void SetIfGiven(Target& target, const std::optional<Value>& value) {
+template <typename T>
+void SetIfGiven(T& target, const std::optional<T>& value) {
   if (value) target = *value;
+}
+
+template <typename T>
+void SetIfGiven(std::optional<T>& target, const std::optional<T>& value) {
+  if (value) target = value;
 }
 
 float ReadBias(const Field& bias) {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "runtime/grammar/matcher.h"
-#include "runtime/text/tokenizer/unicode.h"
 #include "support/status.h"
 #include "tools/server/apis/errors.h"
 #include "tools/server/apis/reasoning_budget.h"
@@ -92,11 +91,7 @@ absl::StatusOr<std::unique_ptr<TokenFilter>> ServedModel::MatcherFor(
   if (options.end_tokens && options.end_tokens->empty()) {
     return InvalidField("ignore_eos", "cannot hold for a schema or a limit on calls; send false");
   }
-  std::call_once(vocabulary_once_, [&] {
-    vocabulary_ =
-        std::make_shared<const grammar::Vocabulary>(*text_.tokenizer, text_.generation.end_tokens);
-  });
-  auto matcher = grammar::Matcher::Create(*grammar, vocabulary_, options.spelled_tokens);
+  auto matcher = grammar::Matcher::Create(*grammar, vocabulary(), options.spelled_tokens);
   if (!matcher.ok()) return Invalid(matcher.status().message());
   return std::unique_ptr<TokenFilter>(std::make_unique<grammar::Matcher>(*std::move(matcher)));
 }
@@ -108,10 +103,15 @@ bool ServedModel::Ends(int32_t token, const GenerateOptions& options) const {
 
 std::string ServedModel::BytesOf(int32_t token) const {
   if (!text_.tokenizer || !text_.tokenizer->HasToken(token)) return "";
-  const TokenizerSpec& spec = text_.tokenizer->spec();
-  const std::string& text = spec.tokens[token].text;
-  const bool as_it_is = spec.byte_level || text_.tokenizer->IsControl(token);
-  return as_it_is ? text : unicode::Replace(text, kSpaceMark, " ");
+  return vocabulary()->BytesOf(token);
+}
+
+const std::shared_ptr<const grammar::Vocabulary>& ServedModel::vocabulary() const {
+  std::call_once(vocabulary_once_, [&] {
+    vocabulary_ =
+        std::make_shared<const grammar::Vocabulary>(*text_.tokenizer, text_.generation.end_tokens);
+  });
+  return vocabulary_;
 }
 
 }  // namespace lathe::server

@@ -36,6 +36,8 @@ class ServedModel {
   std::string BytesOf(int32_t token) const;
 
  private:
+  // Needs a tokenizer. Built on first use, as many servers never see a grammar or a logprob.
+  const std::shared_ptr<const grammar::Vocabulary>& vocabulary() const;
   absl::StatusOr<std::unique_ptr<TokenFilter>> MatcherFor(const ReplyMarkup& markup,
                                                           const GenerateOptions& options) const;
 
@@ -43,7 +45,7 @@ class ServedModel {
   const ApiOptions options_;
   const ChatDialect without_tools_;
   const ChatDialect with_tools_;
-  mutable std::once_flag vocabulary_once_;  // Many servers never see a grammar.
+  mutable std::once_flag vocabulary_once_;
   mutable std::shared_ptr<const grammar::Vocabulary> vocabulary_;
 };
 
