@@ -328,7 +328,8 @@ class SchemaReader::Keywords {
     if (const std::optional<std::string> own = PatternOfFormat(TextOf(*format))) {
       schema_.strings.push_back(Pattern("format", *own));
     } else if (!pattern) {  // Zod names formats of its own, and spells each out as a pattern.
-      Fail("format", Cat("cannot be enforced, as ", format->dump().substr(0, 40),
+      Fail("format", Cat("cannot be enforced, as ",
+                         format->dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 40),
                          " is not known; remove it, or add a \"pattern\" that says the same"));
     }
   }

@@ -24,9 +24,13 @@ std::string TextOf(const Json& value) {
 }
 
 // Content is a string, a list of parts or nothing.
+bool IsBlank(const Json& content) {
+  return content.is_string() ? content.get_ref<const std::string&>().empty() : content.empty();
+}
+
 void AppendText(Json& message, std::string_view gap, const std::string& text) {
   Json& content = message["content"];
-  if (content.is_null() || content == "") {
+  if (IsBlank(content)) {
     content = text;
   } else if (content.is_string()) {
     content = Cat(TextOf(content), gap, text);
@@ -99,8 +103,7 @@ Json SplitTurns(Json messages) {
     }
     // gpt-oss refuses a call that has both.
     for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
-      const Json& content = MemberOf(turn, "content");
-      if (!content.empty() && content != "") turn.erase(key);
+      if (!IsBlank(MemberOf(turn, "content"))) turn.erase(key);
     }
     for (Json& call : std::exchange(turn["tool_calls"], {})) {
       const auto result = results.find(TextOf(MemberOf(call, "id")));

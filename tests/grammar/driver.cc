@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "absl/strings/escaping.h"
 #include "support/status.h"
 #include "tests/grammar/vocabularies.h"
 
@@ -38,7 +39,8 @@ class Job {
       std::vector<float> logits(vocabulary_->tokenizer().size());
       RETURN_IF_ERROR(matcher.Apply(logits));
       const std::vector<int32_t> allowed = FiniteIn(logits);
-      if (allowed.empty()) return absl::InternalError(Cat("a dead end after ", text));
+      if (allowed.empty())
+        return absl::InternalError(Cat("a dead end after ", absl::CEscape(text)));
       int32_t token = allowed[random_() % allowed.size()];
       const unsigned lean = std::min(30 + step, 120);
       for (const int32_t closer : {+'"', +']', +'}', kEnd}) {
@@ -48,7 +50,7 @@ class Job {
       if (token == kEnd) return text;
       text += vocabulary_->BytesOf(token);
     }
-    return absl::InternalError(Cat("no end to ", text));
+    return absl::InternalError(Cat("no end to ", absl::CEscape(text)));
   }
 
   absl::StatusOr<std::vector<double>> Time(const std::vector<int32_t>& tokens) const {

@@ -14,7 +14,7 @@ UNENFORCED = {
     "unevaluatedProperties": False,
     "$dynamicRef": "#a",
     "$recursiveRef": "#",
-    "format": "phone",
+    "format": "é" * 30,
     "multipleOf": 1001,
     "minProperties": 2,
     "minLength": 10_001,
