@@ -18,11 +18,11 @@ def load_globally(library):
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
-def use_lathe(device):
+def use_lathe(device, **options):
     import lathe
 
     load_globally(Path(site_packages, "lathe/lib/liblathe.so"))
-    with lathe.load(folder, device=device, strict=True) as model:
+    with lathe.load(folder, device=device, strict=True, **options) as model:
         assert model.info.device.startswith(device)
         return model.logits(prompt, last=1)[0].tolist()
 
@@ -41,7 +41,7 @@ def load_mesa():
 
 STEPS = {
     "cpu": lambda: use_lathe("cpu"),
-    "vulkan": lambda: use_lathe("vulkan"),
+    "vulkan": lambda: use_lathe("vulkan", optimize=False),  # Mesa is slow to compile the rest.
     "torch": use_torch,
     "mesa": load_mesa,
 }

@@ -79,13 +79,12 @@ def last_logits(lathe, model):
 
 @pytest.fixture
 def in_one_process(from_file, model, tmp_path):
+    script = Path(__file__).with_name("neighbours.py")
+    site_packages = package_of(from_file).parent
+
     def run(steps, env=()):
-        script, site_packages = (
-            Path(__file__).with_name("neighbours.py"),
-            package_of(from_file).parent,
-        )
-        # With an empty compile cache, LLVM has work to do.
-        env = dict(env, LATHE_CACHE_DIR=tmp_path / "cache")
+        # Without caches, each LLVM has work to do.
+        env = dict(env, LATHE_CACHE_DIR=tmp_path / "cache", MESA_SHADER_CACHE_DISABLE="true")
         return json.loads(python(script, site_packages, model, PROMPT, *steps, env=env).stdout)
 
     return run
@@ -141,11 +140,13 @@ def test_it_shares_a_process_with_torch(steps, in_one_process, last_logits):
     assert "libLLVM" not in results["maps"]
 
 
-@pytest.mark.parametrize("build", LAVAPIPES)
+@pytest.mark.parametrize("build", ["debian", pytest.param("conda", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("first", [("mesa", "cpu"), ("cpu", "mesa")], ids="-".join)
 def test_it_shares_a_process_with_mesas_llvm(first, build, in_one_process, last_logits):
     env = LAVAPIPES[build] | {"LATHE_VULKAN_LIBRARY": "libvulkan.so.1"}
     results = in_one_process((*first, "vulkan"), env)
     assert "libLLVM" in results["maps"]
     np.testing.assert_array_equal(results["cpu"], last_logits())
-    np.testing.assert_array_equal(results["vulkan"], last_logits("--device", "vulkan", env=env))
+    np.testing.assert_array_equal(
+        results["vulkan"], last_logits("--device", "vulkan", "-O0", env=env)
+    )
