@@ -57,7 +57,8 @@ absl::StatusOr<ReplyMarkup> ReplyMarkup::Create(const MarkupFormat& format, std:
   ReplySyntax syntax = {.reasoning = format.reasoning,
                         .tool_choice = rules.tool_choice,
                         .narrowed = rules.narrowed,
-                        .parallel_calls = rules.parallel_calls};
+                        .parallel_calls = rules.parallel_calls,
+                        .splits_reasoning = rules.splits_reasoning};
   if (format.reasoning) syntax.start = StartAfter(prompt, *format.reasoning);
   if (rules.schema) syntax.schema.emplace(*rules.schema);
   if (rules.tools) {

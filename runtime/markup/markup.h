@@ -43,6 +43,7 @@ struct ReplyRules {
   bool parallel_calls = true;
   const nlohmann::ordered_json* schema = nullptr;  // For the content.
   bool narrowed = false;  // The prompt offers more than `tools`, and those may not be called.
+  bool splits_reasoning = true;  // Otherwise the reasoning and its markers come as content.
 };
 
 // The markup of one reply. Immutable, cheap to copy, and safe to share among threads.

@@ -28,8 +28,9 @@ class ReplyParser::State {
       rest.remove_prefix(used);
     }
     held_.erase(0, held_.size() - rest.size());
-    if (last && !reasoning_ && !after_markup_)
+    if (last && !reasoning_ && !after_markup_) {
       Append(Kind::kContent, std::exchange(content_.space, {}));
+    }
     return std::exchange(pieces_, {});
   }
 
@@ -50,6 +51,7 @@ class ReplyParser::State {
     size_t size = 1;
     bool markup = false;  // Otherwise it is text.
     bool reasoning = false;
+    bool of_calls = false;               // It is a call, or closes a list of them.
     const CallSpelling* list = nullptr;  // The list of calls that it leaves open.
     std::optional<ReplyPiece> call;
     bool failed_call = false;
@@ -59,7 +61,11 @@ class ReplyParser::State {
   size_t Step(std::string_view text, bool last) {
     Channel& channel = reasoning_ ? thoughts_ : content_;
     if (kWhiteSpace.find(text[0]) != std::string_view::npos) {
-      if (!after_markup_) channel.space += text[0];
+      if (!syntax_->splits_reasoning && !after_calls_) {
+        Append(Kind::kContent, text.substr(0, 1));
+      } else if (!after_markup_) {
+        channel.space += text[0];
+      }
       return 1;
     }
     Cursor cursor(text);
@@ -71,6 +77,9 @@ class ReplyParser::State {
     }
     if (found.markup) {
       if (found.call) pieces_.push_back(*std::move(found.call));
+      if (!syntax_->splits_reasoning && !found.of_calls) {
+        Append(Kind::kContent, text.substr(0, found.size));
+      }
       reasoning_ = found.reasoning;
       if (!thoughts_.begun) thoughts_.space.clear();
       if (!content_.begun) content_.space.clear();
@@ -81,6 +90,7 @@ class ReplyParser::State {
       channel.begun = true;
     }
     after_markup_ = found.markup;
+    after_calls_ = found.of_calls;
     list_ = found.list;
     return found.size;
   }
@@ -102,7 +112,9 @@ class ReplyParser::State {
       }
       if (std::ranges::any_of(format->silent, takes)) return marker(false);
     }
-    if (list_ && takes(list_->list_close)) return marker(false);
+    if (list_ && takes(list_->list_close)) {
+      return {.size = cursor.position(), .markup = true, .of_calls = true};
+    }
     return syntax_->calls && syntax_->tool_choice != ToolChoice::kNone ? FindCall(cursor)
                                                                        : Finding();
   }
@@ -121,6 +133,7 @@ class ReplyParser::State {
       if (std::optional<ReplyPiece> call = ReadCall(cursor, spelling, syntax_->tools)) {
         return {.size = cursor.position(),
                 .markup = true,
+                .of_calls = true,
                 .list = spelling.list_open.empty() ? nullptr : &spelling,
                 .call = std::move(call)};
       }
@@ -145,10 +158,11 @@ class ReplyParser::State {
   std::shared_ptr<const ReplySyntax> syntax_;
   std::string held_;
   std::vector<ReplyPiece> pieces_;
-  Channel thoughts_ = {Kind::kReasoning};
+  Channel thoughts_ = {syntax_->splits_reasoning ? Kind::kReasoning : Kind::kContent};
   Channel content_ = {Kind::kContent};
   bool reasoning_;
   bool after_markup_ = false;  // With nothing since but white space.
+  bool after_calls_ = false;   // Likewise.
   const CallSpelling* list_ = nullptr;
 };
 

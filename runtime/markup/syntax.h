@@ -22,6 +22,7 @@ struct ReplySyntax {
   ToolChoice tool_choice = ToolChoice::kAuto;
   bool narrowed = false;
   bool parallel_calls = true;
+  bool splits_reasoning = true;
   std::optional<Json> schema;
 };
 

@@ -78,6 +78,21 @@ TEST(Markup, StartsInsideTheReasoningThatThePromptOpened) {
   EXPECT_THAT(Read("Qwen3", "\n<think>\n\n</think>\n\nYes."), ElementsAre(Content("Yes.")));
 }
 
+TEST_P(EachFamily, CanLeaveTheReasoningInTheContent) {
+  const std::string text =
+      Written(GetParam(), {{"reasoning_content", "Is 1 < 2?"}, {"content", "Yes. "}});
+  EXPECT_THAT(Parse(MarkupOf(GetParam(), {.splits_reasoning = false}), text),
+              ElementsAre(Content(text)));
+}
+
+TEST(Markup, TakesOnlyTheCallsAfterReasoningThatIsLeftInTheContent) {
+  const ReplyRules rules = {.tools = &Tools(), .splits_reasoning = false};
+  const std::string call = R"(<tool_call>{"name": "wait", "arguments": {}}</tool_call>)";
+  const std::string thought = "<think>\n" + call + "</think>\n\n";
+  EXPECT_THAT(Parse(MarkupOf(FamilyNamed("Qwen3"), rules), thought + call + "\n" + call + "\n"),
+              ElementsAre(Content(thought), IsCall("wait", "{}"), IsCall("wait", "{}")));
+}
+
 TEST(Markup, TakesNoCallFromTheReasoning) {
   const std::string call = R"(<tool_call>{"name": "wait", "arguments": {}}</tool_call>)";
   EXPECT_THAT(Read("Qwen3", "<think>" + call + "</think>"), ElementsAre(Thought(call)));

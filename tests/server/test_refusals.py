@@ -64,8 +64,11 @@ def test_settings_that_are_wrong_or_not_supported(server, path):
         ("temperature", -0.5),
         ("top_p", 1.5),
         ("top_k", 2.5),
+        ("repeat_penalty", 0),
+        ("repeat_penalty", 1e-44),
         ("seed", 1e30),
         ("max_completion_tokens", -2),
+        ("max_completion_tokens", 2**63),
         ("stream", "yes"),
         ("stop", ["a"] * 257),
         ("stop", "a" * 1025),
@@ -134,7 +137,8 @@ def test_each_apis_own_fields(server, path, change, field):
         (COMPLETIONS, {"prompt": [5, 320]}, "token id 320"),
         (COMPLETIONS, {"prompt": ["a", [5] * (CONTEXT + 1)]}, f"1025 tokens > {CONTEXT}"),
         (CHAT, {"logit_bias": {"320": 1}}, "logit_bias has token id 320"),
-        (CHAT, {"repeat_penalty": 0}, "repetition penalty"),
+        (COMPLETIONS, {"prompt": "a" * 1_000_000}, "too long: at least"),
+        (MESSAGES, {"messages": [user("a" * 1_000_000)]}, "too long: at least"),
         (CHAT, {"tool_choice": "required"}, "there are no tools"),
         (CHAT, {"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         (CHAT, {"json_schema": {}, "messages": [user("a"), assistant("b")]}, "cannot continue"),
@@ -238,6 +242,15 @@ def test_anthropic_is_told_that_the_context_is_full(server):
     with anthropic_client(server) as client:
         reply = client.messages.create(**request, extra_body={"ignore_eos": True})
     assert reply.stop_reason == "model_context_window_exceeded"
+
+
+def test_a_text_of_any_size_is_counted(server):
+    response = server.post(COUNT_TOKENS, {"messages": [user("~" * 100_000)]})
+    assert response.json()["input_tokens"] > 100_000
+
+
+def test_the_largest_limit_is_none(server):
+    assert chat(server, "Hello", 2**63 - 1, logit_bias={"2": 100}).ending == "stop"
 
 
 def test_no_tokens_can_be_asked_for(server):

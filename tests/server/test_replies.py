@@ -1,6 +1,7 @@
 """Reasoning and calls, as each API gives them. A scripted model says exactly what a case needs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import anthropic
@@ -87,6 +88,25 @@ def test_a_reply_may_end_inside_its_reasoning(ask, hear):
 
 def test_reasoning_format_none_leaves_the_markup(hear):
     assert hear(chat, THOUGHT, reasoning_format="none") == Answer(THOUGHT)
+
+
+def test_reasoning_that_is_left_in_the_text_is_still_free_and_has_its_budget(hear):
+    left = {"reasoning_format": "none", "enable_thinking": True}
+    thought, _, value = hear(chat, OPENED, schema={"enum": [7]}, **left).text.partition("</think>")
+    assert (thought, json.loads(value)) == ("Let me see, slowly.\n", 7)
+    cut = hear(chat, OPENED, 3, **left).text
+    assert hear(chat, OPENED, thinking_budget_tokens=3, **left).text.startswith(cut + "</think>")
+
+
+def test_markers_that_are_control_tokens_are_left_in_the_text_too(lathe, scripted, tmp_path):
+    folder = shutil.copytree(scripted[0], tmp_path / "model")
+    spec = json.loads((folder / "tokenizer.json").read_text())
+    [control] = [token for token in spec["added_tokens"] if token["content"] == "<|im_start|>"]
+    for name in "tokenizer.json", "tokenizer_config.json":
+        (folder / name).write_text((folder / name).read_text().replace("<|im_start|>", "<think>"))
+    with Server(lathe, folder) as server:
+        answer = chat(server, "Go.", 1, logit_bias={control["id"]: 100}, reasoning_format="none")
+    assert answer.text == "<think>"
 
 
 @every_api

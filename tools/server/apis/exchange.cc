@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <limits>
 #include <utility>
 
 #include "api/model_state.h"
@@ -18,6 +19,7 @@ constexpr std::chrono::milliseconds kPatience(100);
 constexpr size_t kMostAtOnce = 8;
 // Reading and tokenizing a body takes tens of times its size, so larger ones take turns.
 constexpr size_t kLargeBodyBytes = 256 << 10;
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 constexpr float kLeastLogprob = -9999;  // JSON has no infinity.
 
 std::unique_ptr<Protocol> ProtocolAt(std::string_view path) {
@@ -47,7 +49,6 @@ class Exchange {
     if (status.ok() && inquiry_.only_counts) {
       return response_.Send(200, Dump(protocol_->End(usage_, first_)));
     }
-    if (status.ok()) status = CheckLengths();
     if (status.ok()) status = Submit();
     if (!status.ok()) return ApiError::Refusal(status).Send(request_, response_);
 
@@ -73,20 +74,8 @@ class Exchange {
     inquiry_.ReadSettings(body);
     protocol_->Read(body, inquiry_);
     RETURN_IF_ERROR(status);
-    ASSIGN_OR_RETURN(plan_, model_.Plan(inquiry_));
+    ASSIGN_OR_RETURN(plan_, model_.Plan(inquiry_, inquiry_.only_counts ? kNoLimit : context_));
     for (const auto& prompt : plan_.prompts) usage_.prompt += std::ssize(prompt);
-    return absl::OkStatus();
-  }
-
-  // Agents shorten their history when they meet Anthropic's words for this, or llama-server's.
-  absl::Status CheckLengths() const {
-    for (const auto& prompt : plan_.prompts) {
-      if (std::ssize(prompt) <= context_) continue;
-      return absl::OutOfRangeError(Cat("prompt is too long: ", prompt.size(), " tokens > ",
-                                       context_,
-                                       " maximum, which exceeds the available context size; ",
-                                       "shorten it, or start the server with a larger -c"));
-    }
     return absl::OkStatus();
   }
 

@@ -121,7 +121,10 @@ std::optional<float> Field::Number(float least, float most) const {
 std::optional<int64_t> Field::Integer(int64_t least, int64_t most) const {
   // Some clients write 40 as 40.0.
   const double number = value_->is_number() ? value_->get<double>() : NAN;
-  if (number == std::trunc(number) && std::abs(number) < 0x1p63) {
+  const bool fits = value_->is_number_unsigned()
+                        ? std::in_range<int64_t>(value_->get<uint64_t>())
+                        : value_->is_number_integer() || std::abs(number) < 0x1p63;
+  if (fits && number == std::trunc(number)) {
     const auto integer = value_->get<int64_t>();
     if (integer >= least && integer <= most) return integer;
   }

@@ -10,7 +10,9 @@ namespace lathe::server {
 namespace {
 
 constexpr int32_t kMostInt32 = std::numeric_limits<int32_t>::max();
+// Within these, no logit can overflow.
 constexpr float kMostBias = 1e20;
+constexpr float kMostFactor = 1e6;
 // Stop strings are matched between steps, on the thread that all requests share.
 constexpr size_t kMostStops = 256;
 constexpr size_t kMostStopBytes = 1024;
@@ -77,8 +79,9 @@ void ReadSampling(const Field& body, GenerateOptions& options) {
   SetIfGiven(options.temperature, body["temperature"].Number(0));
   SetIfGiven(options.top_p, body["top_p"].Number(0, 1));
   SetIfGiven(options.min_p, body["min_p"].Number(0, 1));
-  SetIfGiven(options.repetition_penalty,
-             body.AnyOf({"repeat_penalty", "repetition_penalty"}).Number(0));
+  SetIfGiven(
+      options.repetition_penalty,
+      body.AnyOf({"repeat_penalty", "repetition_penalty"}).Number(1 / kMostFactor, kMostFactor));
   SetIfGiven(options.presence_penalty, body["presence_penalty"].Number(-kMostBias, kMostBias));
   SetIfGiven(options.frequency_penalty, body["frequency_penalty"].Number(-kMostBias, kMostBias));
   ReadLogitBias(body["logit_bias"], options.logit_bias);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/grammar/matcher.h"
+#include "support/arithmetic.h"
 #include "support/status.h"
 #include "tools/server/apis/errors.h"
 #include "tools/server/apis/reasoning_budget.h"
@@ -22,21 +23,46 @@ Json CallableTools(const Inquiry& inquiry) {
   return tools;
 }
 
+int64_t LongestToken(const ModelText& text) {
+  int64_t longest = 1;
+  if (!text.tokenizer) return longest;
+  for (const TokenizerSpec::Token& token : text.tokenizer->spec().tokens) {
+    longest = std::max(longest, std::ssize(token.text));
+  }
+  return longest;
+}
+
+// Agents shorten their history when they meet Anthropic's words for this, or llama-server's.
+absl::Status CheckLength(int64_t tokens, int64_t context, std::string_view bound = "") {
+  if (tokens <= context) return absl::OkStatus();
+  return absl::OutOfRangeError(Cat("prompt is too long: ", bound, tokens, " tokens > ", context,
+                                   " maximum, which exceeds the available context size; ",
+                                   "shorten it, or start the server with a larger -c"));
+}
+
 }  // namespace
 
 ServedModel::ServedModel(const ModelText& text, ApiOptions options)
     : text_(text),
       options_(std::move(options)),
+      longest_token_(LongestToken(text)),
       without_tools_(text.chat, options_.prompt, /*has_tools=*/false),
       with_tools_(text.chat, options_.prompt, /*has_tools=*/true) {}
 
-absl::StatusOr<ReplyPlan> ServedModel::Plan(const Inquiry& inquiry) const {
+absl::Status ServedModel::CheckSize(std::string_view text, int64_t context) const {
+  RETURN_IF_ERROR(text_.RequireTokenizer());
+  return CheckLength(CeilDiv(std::ssize(text), longest_token_), context, "at least ");
+}
+
+absl::StatusOr<ReplyPlan> ServedModel::Plan(const Inquiry& inquiry, int64_t context) const {
   ReplyPlan plan;
   for (const Inquiry::RawPrompt& prompt : inquiry.prompts) {
     if (const auto* tokens = std::get_if<std::vector<int32_t>>(&prompt)) {
       plan.prompts.push_back(*tokens);
     } else {
-      ASSIGN_OR_RETURN(plan.prompts.emplace_back(), text_.Tokenize(std::get<std::string>(prompt)));
+      const auto& text = std::get<std::string>(prompt);
+      RETURN_IF_ERROR(CheckSize(text, context));
+      ASSIGN_OR_RETURN(plan.prompts.emplace_back(), text_.Tokenize(text));
     }
   }
   MarkupFormat format;
@@ -49,16 +75,18 @@ absl::StatusOr<ReplyPlan> ServedModel::Plan(const Inquiry& inquiry) const {
     RETURN_IF_ERROR(text_.RequireTokenizer());
     const ChatDialect& dialect = inquiry.tools.empty() ? without_tools_ : with_tools_;
     ASSIGN_OR_RETURN(chat, dialect.Render(inquiry));
+    RETURN_IF_ERROR(CheckSize(chat.text, context));
     ASSIGN_OR_RETURN(plan.prompts.emplace_back(), EncodeChat(*text_.tokenizer, chat));
     format = dialect.markup();
-    if (!inquiry.splits_reasoning) format.reasoning = nullptr;
   }
+  for (const auto& prompt : plan.prompts) RETURN_IF_ERROR(CheckLength(std::ssize(prompt), context));
   const Json callable = CallableTools(inquiry);
   const ReplyRules rules = {.tools = &callable,
                             .tool_choice = inquiry.tool_choice,
                             .parallel_calls = inquiry.parallel_calls,
                             .schema = inquiry.schema ? &*inquiry.schema : nullptr,
-                            .narrowed = callable.size() < inquiry.tools.size()};
+                            .narrowed = callable.size() < inquiry.tools.size(),
+                            .splits_reasoning = inquiry.splits_reasoning};
   ASSIGN_OR_RETURN(plan.markup, ReplyMarkup::Create(format, chat.text, rules));
   return plan;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "api/model_text.h"
@@ -27,7 +28,8 @@ class ServedModel {
 
   const ApiOptions& options() const { return options_; }
 
-  absl::StatusOr<ReplyPlan> Plan(const Inquiry& inquiry) const;
+  // A prompt of more than `context` tokens is kOutOfRange.
+  absl::StatusOr<ReplyPlan> Plan(const Inquiry& inquiry, int64_t context) const;
   // The choices are numbered through all the prompts.
   absl::StatusOr<Job> JobFor(const Inquiry& inquiry, const ReplyPlan& plan, int64_t choice) const;
 
@@ -36,6 +38,8 @@ class ServedModel {
   std::string BytesOf(int32_t token) const;
 
  private:
+  // Tokenizing takes tens of times a text's size, so one that cannot fit is refused before that.
+  absl::Status CheckSize(std::string_view text, int64_t context) const;
   // Needs a tokenizer. Built on first use, as many servers never see a grammar or a logprob.
   const std::shared_ptr<const grammar::Vocabulary>& vocabulary() const;
   absl::StatusOr<std::unique_ptr<TokenFilter>> MatcherFor(const ReplyMarkup& markup,
@@ -43,6 +47,7 @@ class ServedModel {
 
   const ModelText& text_;
   const ApiOptions options_;
+  const int64_t longest_token_;  // In bytes.
   const ChatDialect without_tools_;
   const ChatDialect with_tools_;
   mutable std::once_flag vocabulary_once_;
