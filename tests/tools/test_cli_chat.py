@@ -187,6 +187,14 @@ def test_a_bad_line_harms_no_other(lathe, chat_model, line, message):
     assert json.loads(result.stdout)["replies"] == chat(lathe, chat_model, ["Hi", "Ho"], *FREE)
 
 
+def test_a_retry_that_fails_keeps_the_turn(lathe, chat_model):
+    lines = ["Hi", "/system " + "word " * 1000, "/retry", "/system", "Ho"]
+    result = lathe("chat", chat_model, *FREE, "--json", stdin="\n".join(lines), status=1)
+    assert "no room in the context" in result.stderr
+    expected = chat(lathe, chat_model, ["Hi", "/system", "Ho"], *FREE)
+    assert json.loads(result.stdout)["replies"] == expected
+
+
 def test_lines_become_messages(lathe, chat_model, tmp_path):
     text = '\ufeffone\r\n\n  \ntwo\\\nlines\n"""\n a\\\n\nb\n"""\n/usr/bin?\n /undo\n/exit\nlost\n'
     history = tmp_path / "history"

@@ -131,7 +131,7 @@ def test_control_c_stops_the_prefill(terminal, long_model):
         child.expect(r"\x1b\[\?2004l")
         before = processor_ticks()
         wait_until(lambda: processor_ticks() > before + 100)
-        assert "the message is dropped" in press(child, CONTROL_C)
+        assert "cancelled before the reply" in press(child, CONTROL_C)
         cached, now = counts(press(child, "Ho\r"))
         assert used <= cached < now < used + 50
         leave(child)

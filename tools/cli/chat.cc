@@ -191,9 +191,9 @@ class Chat : public ModelCommand {
     }
     const std::string command(TrimSpace(input));
     if (command == "/retry" || command == "/undo") {
-      const std::optional<std::string> message = conversation.Undo();
-      if (!message) return Invalid(command, " needs a message before it");
-      if (command == "/retry") return Say(conversation, *message);
+      if (conversation.empty()) return Invalid(command, " needs a message before it");
+      if (command == "/retry") return Say(conversation, std::nullopt);
+      conversation.Undo();
     } else if (command == "/clear") {
       conversation.Clear();
     } else if (command == "/exit" || command == "/quit") {
@@ -207,7 +207,7 @@ class Chat : public ModelCommand {
     return absl::OkStatus();
   }
 
-  absl::Status Say(Conversation& conversation, const std::string& message) {
+  absl::Status Say(Conversation& conversation, const std::optional<std::string>& message) {
     const Interrupts interrupts;
     ReplyPrinter printer;
     bool begun = false;
@@ -221,7 +221,7 @@ class Chat : public ModelCommand {
     if (begun) printer.Finish();
     fatal_ = printer.status();
     if (!response.ok() || !fatal_.ok()) return response.status();
-    Report(message, *response);
+    Report(*response);
     if (const DraftReport& draft = response->reply.draft;
         !draft.switched_off.empty() && !std::exchange(drafter_failed_, true)) {
       fatal_ = CheckDrafter(draft, load_.strict);
@@ -229,8 +229,8 @@ class Chat : public ModelCommand {
     return absl::OkStatus();
   }
 
-  void Report(const std::string& message, const Response& response) {
-    if (response.withdrawn()) return Notify("cancelled before the reply; the message is dropped");
+  void Report(const Response& response) {
+    if (response.withdrawn()) return Notify("cancelled before the reply, so nothing has changed");
     const Reply& reply = response.reply;
     const int64_t cached = response.prompt_tokens - reply.prefill_tokens;
     const int64_t used = response.prompt_tokens + std::ssize(reply.tokens);
@@ -239,7 +239,7 @@ class Chat : public ModelCommand {
                reply.tokens.size(), " generated", AtRate(reply.decode_tokens, reply.decode_seconds),
                "; context ", used, " of ", context_));
     if (!json) return;
-    replies_.push_back({{"message", message},
+    replies_.push_back({{"message", response.message},
                         {"text", response.content},
                         {"reasoning", response.reasoning},
                         {"tokens", reply.tokens},

@@ -54,13 +54,6 @@ absl::Status Conversation::SetSystem(std::optional<std::string> system) {
   return absl::OkStatus();
 }
 
-std::optional<std::string> Conversation::Undo() {
-  if (turns_.empty()) return std::nullopt;
-  std::string message = std::move(turns_.back().message);
-  turns_.pop_back();
-  return message;
-}
-
 absl::StatusOr<Prompt> Conversation::Render(std::span<const Turn> turns) const {
   std::vector<ChatMessage> messages;
   if (options_.system) messages.push_back({"system", *options_.system});
@@ -154,9 +147,11 @@ absl::StatusOr<Response> Conversation::Generate(const Prompt& prompt, Listener l
   return response;
 }
 
-absl::StatusOr<Response> Conversation::Say(const std::string& message, Listener listener) {
+absl::StatusOr<Response> Conversation::Say(const std::optional<std::string>& message,
+                                           Listener listener) {
   std::vector<Turn> turns = turns_;
-  turns.push_back({message});
+  if (!message) turns.pop_back();
+  turns.push_back({message ? *message : turns_.back().message});
   ASSIGN_OR_RETURN(Prompt prompt, Fit(turns));
   ASSIGN_OR_RETURN(Response response, Generate(prompt, listener));
   if (response.withdrawn()) return response;
@@ -164,6 +159,7 @@ absl::StatusOr<Response> Conversation::Say(const std::string& message, Listener 
   const Reply& reply = response.reply;
   tokens_ = std::move(prompt.tokens);
   tokens_.insert(tokens_.end(), reply.tokens.begin(), reply.tokens.end());
+  response.message = turns.back().message;
   turns.back().answer = response.content;
   // Neither a stop string nor an unfinished thought belongs in the history.
   if (!options_.exact_history && reply.stop_string.empty() && !response.ended_in_reasoning) {

@@ -28,11 +28,12 @@ struct ConversationOptions {
 };
 
 struct Response {
-  // It was cancelled before its first token, so the message did not become a turn.
+  // It was cancelled before its first token, so it did not become a turn.
   bool withdrawn() const {
     return reply.finish_reason == FinishReason::kCancelled && reply.tokens.empty();
   }
 
+  std::string message;  // What it answers.
   std::string content;
   std::string reasoning;
   bool ended_in_reasoning = false;
@@ -48,10 +49,11 @@ class Conversation {
   // The model must outlive it. Fails if the template cannot take the options.
   static absl::StatusOr<Conversation> Create(Model& model, ConversationOptions options);
 
-  // After an error the turns are as before.
-  absl::StatusOr<Response> Say(const std::string& message, Listener listener);
-  // Takes back the last turn, and returns its message.
-  std::optional<std::string> Undo();
+  // Answers a new message, or without one the last again. After an error, or if the response is
+  // withdrawn, the turns are as before.
+  absl::StatusOr<Response> Say(const std::optional<std::string>& message, Listener listener);
+  bool empty() const { return turns_.empty(); }
+  void Undo() { turns_.pop_back(); }
   void Clear() { turns_.clear(); }
   absl::Status SetSystem(std::optional<std::string> system);
 
