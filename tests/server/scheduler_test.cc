@@ -400,17 +400,14 @@ TEST_F(Jobs, TheQueueIsBoundedAndCancellingFreesAPlace) {
             std::tuple(1, 2, 1, 0));
 }
 
-TEST_F(Jobs, ClosingDrainsAndAbortingEnds) {
-  for (const bool aborts : {false, true}) {
-    Scheduler scheduler(model_, {.parallel = 1});
-    Gate running(scheduler, 5);
-    Ticket queued = scheduler.Submit({{1, 2}, Options(1)}).value();
-    aborts ? scheduler.Abort() : scheduler.Close();
-    EXPECT_TRUE(absl::IsUnavailable(scheduler.Submit({{1, 2}}).status()));
-    const auto code = aborts ? absl::StatusCode::kUnavailable : absl::StatusCode::kOk;
-    EXPECT_EQ(running.Open().status.code(), code);
-    EXPECT_EQ(Wait(queued).status.code(), code);
-  }
+TEST_F(Jobs, AbortingEndsThemAllAndTakesNoMore) {
+  Scheduler scheduler(model_, {.parallel = 1});
+  Gate running(scheduler, 5);
+  Ticket queued = scheduler.Submit({{1, 2}, Options(1)}).value();
+  scheduler.Abort();
+  EXPECT_TRUE(absl::IsUnavailable(scheduler.Submit({{1, 2}}).status()));
+  EXPECT_TRUE(absl::IsUnavailable(running.Open().status));
+  EXPECT_TRUE(absl::IsUnavailable(Wait(queued).status));
 }
 
 TEST_F(Jobs, TheCacheCountsSharedPagesOnceAndDropsTheLeastRecent) {

@@ -295,7 +295,7 @@ def test_a_stream_to_an_http_1_0_proxy_has_no_chunks(server):
 
 
 def test_slow_clients_are_dropped(lathe, tiny_chat):
-    with Server(lathe, tiny_chat, "--timeout", 0.2) as server:
+    with Server(lathe, tiny_chat, "--timeout", 1) as server:
         with server.connect() as idle:
             assert idle.recv(1) == b""
         head = request_head("POST", "/v1/messages", {"Content-Length": 1 << 20})

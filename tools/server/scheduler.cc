@@ -90,8 +90,6 @@ void Count(const Outcome& outcome, SchedulerMetrics& metrics) {
 
 class Scheduler::Loop {
  public:
-  enum class Stage : uint8_t { kOpen, kClosed, kAborted };
-
   Loop(Model& model, SchedulerOptions options)
       : model_(ModelState::Of(model)),
         options_(std::move(options)),
@@ -102,7 +100,7 @@ class Scheduler::Loop {
         thread_([this] { Run(); }) {}
 
   ~Loop() {
-    MoveOn(Stage::kAborted);
+    Abort();
     thread_.join();
   }
 
@@ -112,7 +110,7 @@ class Scheduler::Loop {
     RETURN_IF_ERROR(CheckTokens(job.prompt, token_ids_));
     auto channel = std::make_shared<Ticket::Channel>();
     const std::scoped_lock lock(mutex_);
-    if (stage_ != Stage::kOpen) return ShuttingDown();
+    if (aborted_) return ShuttingDown();
     if (metrics_.running + metrics_.queued - options_.parallel >= options_.queue) {
       ++metrics_.refused;
       return absl::ResourceExhaustedError(Cat("the server is busy with ",
@@ -125,9 +123,9 @@ class Scheduler::Loop {
     return Ticket(std::move(channel));
   }
 
-  void MoveOn(Stage stage) {
+  void Abort() {
     const std::scoped_lock lock(mutex_);
-    stage_ = std::max(stage_, stage);
+    aborted_ = true;
     changed_.notify_one();
   }
 
@@ -160,11 +158,9 @@ class Scheduler::Loop {
   // once. True if all are.
   bool Admit() {
     std::unique_lock lock(mutex_);
-    changed_.wait(
-        lock, [&] { return batcher_.size() > 0 || !queue_.empty() || stage_ == Stage::kAborted; });
-    const bool aborted = stage_ == Stage::kAborted;
+    changed_.wait(lock, [&] { return batcher_.size() > 0 || !queue_.empty() || aborted_; });
     for (auto order = queue_.begin(); order != queue_.end();) {
-      if (aborted || order->channel->cancelled || batcher_.HasRoom()) {
+      if (aborted_ || order->channel->cancelled || batcher_.HasRoom()) {
         batcher_.Add(std::move(*order));
         order = queue_.erase(order);
       } else {
@@ -173,7 +169,7 @@ class Scheduler::Loop {
     }
     metrics_.queued = std::ssize(queue_);
     metrics_.running = batcher_.size();
-    return aborted;
+    return aborted_;
   }
 
   // The counts come first, so whoever has heard of a job's end finds its place free. True if there
@@ -205,8 +201,7 @@ class Scheduler::Loop {
   }
 
   bool ShowsNoDevice(const absl::Status& status) const {
-    return !status.ok() && stage_ != Stage::kAborted &&
-           (!model_.engine || absl::IsUnavailable(status));
+    return !status.ok() && !aborted_ && (!model_.engine || absl::IsUnavailable(status));
   }
 
   const ModelState& model_;
@@ -216,7 +211,7 @@ class Scheduler::Loop {
 
   mutable std::mutex mutex_;  // Guards all that follows. It is never held during a round.
   std::condition_variable changed_;
-  Stage stage_ = Stage::kOpen;
+  bool aborted_ = false;
   std::deque<Batcher::Order> queue_;
   SchedulerMetrics metrics_;
   ModelInfo info_;
@@ -231,8 +226,7 @@ Scheduler::Scheduler(Model& model, SchedulerOptions options)
 Scheduler::~Scheduler() = default;
 
 absl::StatusOr<Ticket> Scheduler::Submit(Job job) { return loop_->Submit(std::move(job)); }
-void Scheduler::Close() { loop_->MoveOn(Loop::Stage::kClosed); }
-void Scheduler::Abort() { loop_->MoveOn(Loop::Stage::kAborted); }
+void Scheduler::Abort() { loop_->Abort(); }
 ModelInfo Scheduler::info() const { return loop_->info(); }
 SchedulerMetrics Scheduler::metrics() const { return loop_->metrics(); }
 absl::Status Scheduler::health() const { return loop_->health(); }

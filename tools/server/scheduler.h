@@ -122,11 +122,9 @@ class Scheduler {
 
   // Checks the job and queues it. The errors are kInvalidArgument for its options, kOutOfRange for
   // a prompt that passes the context, kResourceExhausted for a full queue, and kUnavailable after
-  // Close. An Outcome's error is therefore the filter's or the model's.
+  // Abort. An Outcome's error is therefore the filter's or the model's.
   absl::StatusOr<Ticket> Submit(Job job);
-  // Takes no more jobs. Those that it has go on.
-  void Close();
-  // Likewise, but ends them with kUnavailable after this round.
+  // Takes no more jobs, and ends those that it has with kUnavailable after this round.
   void Abort();
 
   // A copy, since a fallback changes the model's own.

@@ -30,7 +30,7 @@ class Choices : public Protocol {
  public:
   void Add(const ReplyPiece& piece, std::span<const ScoredToken> tokens) final {
     const Json logprobs = scores_ ? Logprobs(tokens) : Json();
-    AppendLists(logprobs_, logprobs);
+    if (!streams()) AppendLists(logprobs_, logprobs);  // They take up to 35 KB for a token.
     Emit("", Dump(Chunk(Json::array({Choice(Delta(piece), logprobs, nullptr)}))));
   }
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "api/model_state.h"
+#include "runtime/devices/os.h"
 #include "support/status.h"
 #include "tools/server/apis.h"
 #include "tools/server/apis/protocol.h"
@@ -45,7 +46,8 @@ class Exchange {
         context_(scheduler.info().context) {}
 
   void Run(std::mutex& large_bodies) {
-    absl::Status status = Read(large_bodies);
+    absl::Status status =
+        request_.body.size() > kLargeBodyBytes ? ReadInTurn(large_bodies) : Read();
     if (status.ok() && inquiry_.only_counts) {
       return response_.Send(200, Dump(protocol_->End(usage_, first_)));
     }
@@ -64,9 +66,14 @@ class Exchange {
   }
 
  private:
-  absl::Status Read(std::mutex& large_bodies) {
-    std::unique_lock turn(large_bodies, std::defer_lock);
-    if (request_.body.size() > kLargeBodyBytes) turn.lock();
+  absl::Status ReadInTurn(std::mutex& large_bodies) {
+    const std::scoped_lock turn(large_bodies);
+    absl::Status status = Read();
+    TrimHeap();  // Or each thread's arena would keep its peak.
+    return status;
+  }
+
+  absl::Status Read() {
     ASSIGN_OR_RETURN(const Json json, ParseBody(request_.body));
     absl::Status status;
     const Field body(json, status);

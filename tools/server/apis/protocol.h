@@ -37,8 +37,8 @@ struct Usage {
 };
 
 // One request's. It hears Read and Begin; then for each choice in turn, Add for each piece and
-// EndChoice; and then End. It is not told whether the reply is a stream: it emits the events and
-// builds the whole reply alike, so the two cannot differ.
+// EndChoice; and then End. Whether or not the reply is a stream, it emits the events and builds
+// the whole reply alike, so the two cannot differ.
 class Protocol {
  public:
   virtual ~Protocol() = default;
@@ -59,6 +59,7 @@ class Protocol {
 
  protected:
   const std::string& model() const { return model_; }
+  bool streams() const { return stream_ != nullptr; }
   void Emit(std::string_view name, std::string_view data);
 
  private:
