@@ -9,8 +9,6 @@ dependencies:
   - cmake>=3.25
   - lld=22.1
   - ninja
-  - patchelf
-  - pip
   - pkg-config
   - cli11
   - libabseil
