@@ -53,6 +53,9 @@ void OverlayCaches(Program& program) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Sweep>> Sweep::Create(CompiledModel model, int threads) {
+  if (!model.program.expert_layers.empty()) {
+    return absl::InternalError("a sweep fetches no experts; compile without stream-experts");
+  }
   RETURN_IF_ERROR(CheckHost(model.program, model.weights));
   RETURN_IF_ERROR(CheckSources(model.program, model.weights));
   std::unique_ptr<Sweep> sweep(new Sweep);

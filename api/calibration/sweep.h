@@ -40,6 +40,7 @@ struct Activations {
 class Sweep {
  public:
   // The program must be for the CPU, and have no prologues, which would hide the matmuls' inputs.
+  // Its experts must be plain stacks.
   static absl::StatusOr<std::unique_ptr<Sweep>> Create(CompiledModel model, int threads);
 
   // A batch is computed together, so some hundred tokens suit it. Batches count from 0.

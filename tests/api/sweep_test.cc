@@ -22,7 +22,8 @@ Bits BitsOf(const Activations& values) {
 TEST(Sweep, GivesTheEnginesLogitsWithEveryKindOfCache) {
   const std::vector<Window> windows = {RandomTokens(70), RandomTokens(9)};
   for (const auto& [family, settings] : kFamilies) {
-    const LoadOptions options = {.compile = {.disabled_passes = {"fuse-prologues"}}};
+    const LoadOptions options = {
+        .compile = {.disabled_passes = {"fuse-prologues", "stream-experts"}}};
     Model model = LoadTiny(options, family);
     Bits expected;
     for (const Window& window : windows) {
@@ -38,6 +39,17 @@ TEST(Sweep, GivesTheEnginesLogitsWithEveryKindOfCache) {
       EXPECT_TRUE(BitsOf(sweep->Logits(batch).value()) == expected) << family << " " << batch;
     }
   }
+}
+
+TEST(Sweep, RefusesAProgramThatFetchesExperts) {
+  int refused = 0;
+  for (const auto& [family, settings] : kFamilies) {
+    CompiledModel model = OpenSource(Folder(family), {}).value()->Compile({}, {}).value();
+    const bool fetches = !model.program.expert_layers.empty();
+    EXPECT_EQ(Sweep::Create(std::move(model), 1).ok(), !fetches) << family;
+    refused += fetches;
+  }
+  EXPECT_GT(refused, 0);
 }
 
 TEST(Sweep, ShowsAMatmulsInputAndSubstitutesItsWeight) {

@@ -24,9 +24,10 @@ lathe_test(runtime_threads_test
 lathe_test(api_threads_test SOURCES ../api/streaming_test.cc DEPS sanitized lathe_jit)
 lathe_test(scheduler_threads_test SOURCES ../server/scheduler_test.cc
            DEPS sanitized sanitized_rounds lathe_server lathe_compiler)
+set(options halt_on_error=1:suppressions='${CMAKE_CURRENT_SOURCE_DIR}/suppressions.txt')
 foreach(test runtime_threads_test api_threads_test scheduler_threads_test)
   # The sanitizer's C++ part defines operator new, as the fixtures do.
   target_link_options(${test} PRIVATE -fsanitize=thread -fno-sanitize-link-c++-runtime)
   set_tests_properties(${test} PROPERTIES TIMEOUT 600 ENVIRONMENT
-                       "TSAN_OPTIONS=halt_on_error=1;GTEST_FILTER=-*OnGpu*:*Verify*:Memory.LevelsOff*")
+                       "TSAN_OPTIONS=${options};GTEST_FILTER=-*OnGpu*:*Verify*:Memory.LevelsOff*")
 endforeach()
