@@ -1,7 +1,7 @@
 """Every family on every GPU back end, against transformers.
 
 A cold model costs lavapipe 20 to 40 seconds and the Metal shim 5 to 15, so there the quantized
-files and -O0 are in the slow suite.
+files and -O0 are in the slow suite. So are, on lavapipe, families with few ops of their own.
 """
 
 import pytest
@@ -12,14 +12,24 @@ from tests.gpu.gpus import Rounding
 from tests.gpu.test_gpu_accuracy import on
 from tests.models.oracle import assert_same_bits
 
+QUICKLY_ON_VULKAN = "gpt2", "gpt_oss", "qwen35_moe", "gemma4_moe", "glm52"
 quickly_on_cuda = on(
     "cuda", *(pytest.param(x, marks=pytest.mark.slow) for x in ("vulkan", "metal"))
 )
 
 
+@on("cuda", "metal")
 @each(FAMILIES)
 def test_tuned(gpu, case):
     case.assert_rounded(case.run(gpu, *gpu.options), Rounding(gpu.matrix, gpu.matrix))
+
+
+@each(
+    QUICKLY_ON_VULKAN,
+    [pytest.param(x, marks=pytest.mark.slow) for x in FAMILIES if x not in QUICKLY_ON_VULKAN],
+)
+def test_tuned_on_vulkan(vulkan, case):
+    test_tuned(vulkan, case)
 
 
 @quickly_on_cuda

@@ -22,7 +22,9 @@ def case(cases, name):
 
 
 def explain(gpu, model, *options, **kwargs):
-    result = gpu.json("explain", model.path, *gpu.options, *LIMITS, *options, **kwargs)
+    """Without drafts, as `logits` runs. Placement does not count their buffers."""
+    options = *gpu.options, *LIMITS, "--draft", "off", *options
+    result = gpu.json("explain", model.path, *options, **kwargs)
     return result, result["memory_by_device"][gpu.device], result["memory_by_device"]["cpu"]
 
 
