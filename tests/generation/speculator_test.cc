@@ -63,7 +63,7 @@ TEST(Lookup, RepeatsAnEdit) {
 
 // Steps of so many rows, in steps of one.
 double Stairs(int64_t rows) {
-  return rows <= 2 ? 0.87 + 0.13 * rows : 0.2 + 1.2 * ((rows + 3) / 4);
+  return rows <= 2 ? 0.87 + 0.13 * rows : 0.2 + 1.2 * std::ceil(rows / 4.0);
 }
 double Flat(int64_t rows) { return 0.98 + 0.02 * rows; }
 double Proportional(int64_t rows) { return rows; }
@@ -107,10 +107,10 @@ struct Simulation {
       DraftRequest* const batch[] = {&request};
       speculator.Propose(batch, kVocabulary);
       const Guesses& guesses = request.guesses;
-      int64_t row = 0;
-      do {
+      for (int64_t row = 0;; ++row) {
         text.push_back(truth(std::ssize(text)));
-      } while (row < guesses.verified && guesses.tokens[row++] == text.back());
+        if (row == guesses.verified || guesses.tokens[row] != text.back()) break;
+      }
       const double seconds = step_seconds(1 + guesses.verified);
       now += seconds;
       DraftController& controller = speculator.controller();

@@ -56,7 +56,7 @@ void AddFold(Program& program) {
     std::vector<Launch>& launches = phase->launches;
     const int64_t layer = program.kernels[launches.front().kernel].device;
     const int64_t head = program.kernels[launches.back().kernel].device;
-    const auto add = [&](int64_t device, CpuKernel function, std::vector<Binding> bindings) {
+    const auto add = [&](int64_t device, CpuKernel function, const std::vector<Binding>& bindings) {
       const Stage stage = device > 0 ? FakeStage("toy", function) : JumpTo(function, program);
       program.kernels.push_back({"fold", {stage}, device});
       const Launch launch = {std::ssize(program.kernels) - 1, false, bindings};
