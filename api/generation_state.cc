@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/pools.h"
+#include "support/common_length.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -115,8 +116,7 @@ absl::StatusOr<std::unique_ptr<GenerationState>> GenerationState::Create(
 void GenerationState::Resume(ModelState& model) {
   // The prompt's last token always runs, since its logits were not kept.
   const auto reusable = std::span(text_).first(prompt_length_ - 1);
-  const int64_t common =
-      std::ranges::mismatch(reusable, sequence_->tokens()).in1 - reusable.begin();
+  const int64_t common = CommonLength(reusable, sequence_->tokens());
   sequence_->Truncate(common);
   if (longest_text_ == prompt_length_) return Finish();
 

@@ -6,6 +6,7 @@
 #include "api/c/options.h"
 #include "api/c/shared_model.h"
 #include "api/model_state.h"
+#include "support/common_length.h"
 
 namespace lathe::c {
 
@@ -144,8 +145,7 @@ lathe_error* lathe_logits(lathe_model* model, lathe_cache* cache, const int32_t*
     RETURN_IF_ERROR(model->shared->Compute(control, [&](Model& open) {
       RETURN_IF_ERROR(ModelState::Of(open).CheckFits("the text", std::ssize(ids)));
       RETURN_IF_ERROR(held.Borrow(open, cache));
-      const auto differs = std::ranges::mismatch(unwanted, held.sequence->tokens()).in1;
-      held.sequence->Truncate(differs - unwanted.begin());
+      held.sequence->Truncate(CommonLength(unwanted, held.sequence->tokens()));
       return absl::OkStatus();
     }));
     while (held.sequence->length() < std::ssize(ids)) {

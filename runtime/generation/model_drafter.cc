@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "runtime/generation/draft_controller.h"
 #include "runtime/pools.h"
+#include "support/common_length.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -82,7 +83,7 @@ class ModelDrafter final : public Drafter {
     Shadow& shadow = entry->second;
     if (added) shadow.id = engine_->NewSequence();
     const auto run = std::span(*draft.text).first(draft.known - 1);
-    engine_->Truncate(shadow.id, std::ranges::mismatch(run, shadow.tokens).in1 - run.begin());
+    engine_->Truncate(shadow.id, CommonLength(run, shadow.tokens));
     return shadow.id;
   }
 

@@ -5,6 +5,7 @@
 
 #include "runtime/pools.h"
 #include "support/arithmetic.h"
+#include "support/common_length.h"
 
 namespace lathe::server {
 namespace {

@@ -5,12 +5,9 @@
 #include <vector>
 
 #include "api/model_state.h"
+#include "support/common_length.h"
 
 namespace lathe::server {
-
-int64_t CommonLength(std::span<const int32_t> a, std::span<const int32_t> b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
-}
 
 // Where generated rows round differently, reusing them would make a reply depend on the cache.
 std::span<const int32_t> PrefixCache::Reusable(const Source& source) const {

@@ -10,9 +10,6 @@
 
 namespace lathe::server {
 
-// How many tokens two texts have in common at their start.
-int64_t CommonLength(std::span<const int32_t> a, std::span<const int32_t> b);
-
 // Entries are whole sequences, which share their pages with each other and with running ones. So a
 // recurrent state or a window is reused exactly where a sequence could go back to it.
 class PrefixCache {
