@@ -4,6 +4,7 @@ project(lathe VERSION 0.1.0 LANGUAGES C CXX)
 
 option(LATHE_COMPILER "Build the compiler, which needs MLIR, beside the runtime" ON)
 option(LATHE_TESTS "Build the tests" ON)
+set(LATHE_SANITIZE "" CACHE STRING "Clang's sanitizers to build with, joined by commas")
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)

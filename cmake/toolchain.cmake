@@ -16,6 +16,14 @@ if(NOT APPLE)
   add_link_options(-fuse-ld=lld -Wl,--build-id -Wl,--as-needed)
 endif()
 
+if(LATHE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=${LATHE_SANITIZE} -fno-sanitize-recover=all)
+  # Generated kernels lack the signature that this check reads in front of a function.
+  add_compile_options(-fno-sanitize=function)
+  add_link_options(-fsanitize=${LATHE_SANITIZE})
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
