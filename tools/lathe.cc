@@ -1,6 +1,6 @@
-#include "api/checkpoint_source.h"
-#include "api/device_check.h"
-#include "api/int6_measure.h"
+#include "api/checks/device_check.h"
+#include "api/checks/int6_measure.h"
+#include "api/compiler/checkpoint_source.h"
 #include "tools/cli/commands.h"
 
 int main(int argc, char** argv) {

@@ -1,5 +1,5 @@
 // Runs any of lathe's passes on IR text.
-#include "api/driver.h"
+#include "api/driver/driver.h"
 #include "ir/printing.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"

@@ -1,5 +1,5 @@
 // Runs artifacts with the runtime alone.
-#include "api/model_source.h"
+#include "api/loading/model_source.h"
 #include "tools/cli/commands.h"
 
 int main(int argc, char** argv) {

@@ -5,7 +5,7 @@
 
 #include "api/c/options.h"
 #include "api/c/shared_model.h"
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "support/common_length.h"
 
 namespace lathe::c {

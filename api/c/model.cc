@@ -3,7 +3,7 @@
 
 #include "api/c/options.h"
 #include "api/c/shared_model.h"
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 
 using lathe::Model;
 using lathe::c::Array;

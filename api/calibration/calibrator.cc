@@ -6,8 +6,8 @@
 
 #include "api/calibration/inputs.h"
 #include "api/calibration/text.h"
-#include "api/checkpoint_source.h"
-#include "api/stored_matrix.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/quantization/stored_matrix.h"
 #include "api/text_file.h"
 #include "frontends/tensors.h"
 #include "quantize/encoder.h"

@@ -12,9 +12,9 @@
 #include "absl/status/statusor.h"
 #include "api/calibration/sensitivity.h"
 #include "api/calibration/sweep.h"
-#include "api/driver.h"
-#include "api/model_source.h"
-#include "api/quantization.h"
+#include "api/driver/driver.h"
+#include "api/loading/model_source.h"
+#include "api/quantization/quantization.h"
 
 namespace lathe {
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "api/calibration/sweep.h"
-#include "api/driver.h"
+#include "api/driver/driver.h"
 #include "quantize/metric.h"
 
 namespace lathe {

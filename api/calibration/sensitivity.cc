@@ -8,8 +8,8 @@
 
 #include "absl/strings/ascii.h"
 #include "api/calibration/inputs.h"
-#include "api/evaluation.h"
-#include "api/stored_matrix.h"
+#include "api/model/evaluation.h"
+#include "api/quantization/stored_matrix.h"
 #include "frontends/tensors.h"
 #include "support/hash.h"
 #include "support/status.h"

@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "api/calibration/sweep.h"
-#include "api/driver.h"
+#include "api/driver/driver.h"
 
 namespace lathe {
 

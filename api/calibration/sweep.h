@@ -15,7 +15,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "api/model_source.h"
+#include "api/loading/model_source.h"
 #include "frontends/checkpoint.h"
 #include "runtime/kv_cache.h"
 #include "runtime/workspace.h"

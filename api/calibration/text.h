@@ -9,7 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "api/calibration/sweep.h"
-#include "api/model_text.h"
+#include "api/loading/model_text.h"
 #include "runtime/engine.h"
 
 namespace lathe {

@@ -1,7 +1,7 @@
 // How a budget is spent, and what the public API says of streaming.
 #include <gmock/gmock.h>
 
-#include "api/checkpoint_source.h"
+#include "api/compiler/checkpoint_source.h"
 #include "lathe/telemetry.h"
 #include "support/status.h"
 #include "tests/api/stand_in.h"

@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "api/checkpoint_source.h"
-#include "api/model_state.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/model/model_state.h"
 #include "runtime/kv_cache.h"
 #include "runtime/workspace.h"
 #include "tests/api/stand_in.h"

@@ -5,7 +5,7 @@
 #include <limits>
 #include <set>
 
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "support/status.h"
 #include "tests/api/stand_in.h"
 

@@ -1,7 +1,7 @@
 // Streamed experts against plain stacks, with real kernels: the same bits, however they are run.
 #include <gmock/gmock.h>
 
-#include "api/checkpoint_source.h"
+#include "api/compiler/checkpoint_source.h"
 #include "lathe/telemetry.h"
 #include "runtime/verify/verify.h"
 #include "tests/api/stand_in.h"

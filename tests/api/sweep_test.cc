@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "api/checkpoint_source.h"
+#include "api/compiler/checkpoint_source.h"
 #include "frontends/tensors.h"
 #include "tests/api/tiny_model.h"
 

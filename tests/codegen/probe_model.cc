@@ -5,8 +5,8 @@
 
 #include <map>
 
-#include "api/checkpoint_source.h"
-#include "api/driver.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/driver/driver.h"
 #include "runtime/devices/registry.h"
 #include "support/status.h"
 #include "tests/devices/backend.h"

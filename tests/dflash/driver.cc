@@ -4,8 +4,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "api/checkpoint_source.h"
-#include "api/model_state.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/model/model_state.h"
 #include "frontends/dflash.h"
 #include "runtime/generation/dflash_drafter.h"
 #include "support/json.h"

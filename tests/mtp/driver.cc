@@ -4,8 +4,8 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "api/checkpoint_source.h"
-#include "api/model_state.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/model/model_state.h"
 #include "frontends/mtp.h"
 #include "runtime/generation/mtp_drafter.h"
 #include "support/status.h"

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "api/int6_report.h"
-#include "api/precision.h"
+#include "api/loading/int6_report.h"
+#include "api/loading/precision.h"
 #include "support/files.h"
 #include "support/status.h"
 

@@ -7,8 +7,8 @@
 #include <future>
 #include <thread>
 
-#include "api/checkpoint_source.h"
-#include "api/model_state.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/model/model_state.h"
 #include "runtime/devices/os.h"
 #include "tests/api/stand_in.h"
 #include "tools/server/prefix_cache.h"

@@ -6,11 +6,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "api/model_state.h"
-#include "api/stopwatch.h"
+#include "api/model/model_state.h"
 #include "runtime/devices/cpu_features.h"
 #include "runtime/devices/os.h"
 #include "support/parsers.h"
+#include "support/stopwatch.h"
 #include "tools/cli/ceilings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"

@@ -14,12 +14,12 @@
 #include <random>
 #include <vector>
 
-#include "api/stopwatch.h"
 #include "runtime/devices/cpu_features.h"
 #include "runtime/devices/registry.h"
 #include "runtime/devices/thread_pool.h"
 #include "runtime/memory.h"
 #include "support/status.h"
+#include "support/stopwatch.h"
 
 namespace lathe::cli {
 namespace {

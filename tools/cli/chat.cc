@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "runtime/markup/cursor.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"

@@ -1,7 +1,7 @@
 // The commands, each in the file of its name.
 #pragma once
 
-#include "api/int6_report.h"
+#include "api/loading/int6_report.h"
 #include "tools/cli/command.h"
 #include "tools/cli/model_command.h"
 

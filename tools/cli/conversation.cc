@@ -4,7 +4,7 @@
 #include <ranges>
 #include <utility>
 
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "runtime/text/chat.h"
 #include "support/status.h"
 #include "tools/cli/console.h"

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "api/device_choice.h"
+#include "api/loading/device_choice.h"
 #include "runtime/devices/registry.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"

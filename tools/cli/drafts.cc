@@ -8,7 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
-#include "api/model_source.h"
+#include "api/loading/model_source.h"
 #include "lathe/telemetry.h"
 #include "support/status.h"
 #include "tools/cli/console.h"

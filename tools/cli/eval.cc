@@ -2,9 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
-#include "api/evaluation.h"
-#include "api/model_state.h"
-#include "api/precision.h"
+#include "api/loading/precision.h"
+#include "api/model/evaluation.h"
+#include "api/model/model_state.h"
 #include "runtime/devices/os.h"
 #include "support/parsers.h"
 #include "support/quantize_request.h"

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "api/model_source.h"
+#include "api/loading/model_source.h"
 #include "support/parsers.h"
 #include "tools/cli/console.h"
 

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "support/arithmetic.h"
 #include "support/files.h"
 #include "support/parsers.h"

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "api/precision.h"
+#include "api/loading/precision.h"
 #include "passes/pipeline.h"
 #include "runtime/generation/draft_controller.h"
 #include "support/files.h"

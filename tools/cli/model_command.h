@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "api/model_source.h"
+#include "api/loading/model_source.h"
 #include "tools/cli/command.h"
 #include "tools/cli/llama_flags.h"
 

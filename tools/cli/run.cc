@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "api/text_file.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "api/model_state.h"
-#include "api/stopwatch.h"
+#include "api/model/model_state.h"
+#include "support/stopwatch.h"
 #include "tools/server/prefix_cache.h"
 #include "tools/server/scheduler.h"
 

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "support/common_length.h"
 
 namespace lathe::server {

@@ -2,8 +2,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_split.h"
-#include "api/checkpoint_source.h"
-#include "api/precision.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/loading/precision.h"
 #include "lathe/compiler.h"
 #include "runtime/artifact.h"
 #include "support/parsers.h"

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "api/checkpoint_source.h"
-#include "api/model_state.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/model/model_state.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"

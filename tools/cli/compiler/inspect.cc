@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
-#include "api/checkpoint_source.h"
+#include "api/compiler/checkpoint_source.h"
 #include "runtime/artifact.h"
 #include "support/files.h"
 #include "support/parsers.h"

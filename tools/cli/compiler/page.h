@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "api/driver_transcript.h"
+#include "api/driver/transcript.h"
 #include "support/json.h"
 
 namespace lathe::cli {

@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_format.h"
-#include "api/checkpoint_source.h"
-#include "api/quantize_gguf.h"
+#include "api/compiler/checkpoint_source.h"
+#include "api/quantization/quantize_gguf.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"

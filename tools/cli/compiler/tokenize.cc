@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "api/checkpoint_source.h"
+#include "api/compiler/checkpoint_source.h"
 #include "support/parsers.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
-#include "api/verification.h"
+#include "api/checks/verification.h"
 #include "support/labels.h"
 #include "support/parsers.h"
 #include "tools/cli/console.h"

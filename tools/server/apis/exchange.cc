@@ -5,7 +5,7 @@
 #include <limits>
 #include <utility>
 
-#include "api/model_state.h"
+#include "api/model/model_state.h"
 #include "runtime/devices/os.h"
 #include "support/status.h"
 #include "tools/server/apis.h"

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "api/model_text.h"
+#include "api/loading/model_text.h"
 #include "runtime/grammar/vocabulary.h"
 #include "tools/server/apis.h"
 #include "tools/server/apis/conversation.h"
