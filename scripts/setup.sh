@@ -72,7 +72,7 @@ install_environment() {
 fetch_micromamba() {
   local path=$root/build/micromamba platform
   platform=$(uname -m)
-  local url=https://github.com/mamba-org/micromamba-releases/releases/latest/download
+  local url=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0
   say "Downloading micromamba"
   curl -fsSL --create-dirs -o "$path" "$url/micromamba-linux-${platform#x86_}" ||
     fail "could not download micromamba. Install micromamba, mamba or conda, and run this again."

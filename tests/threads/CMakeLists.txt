@@ -1,5 +1,8 @@
 # The tests of streaming and scheduling once more, under ThreadSanitizer. Only the code that threads
 # share is built again. Its objects come before the libraries, so the linker leaves out their twins.
+if(LATHE_SANITIZE)
+  return()
+endif()
 set(CMAKE_EXPORT_COMPILE_COMMANDS OFF)
 set(runtime ${PROJECT_SOURCE_DIR}/runtime)
 set(support ${PROJECT_SOURCE_DIR}/support)
@@ -11,7 +14,7 @@ add_library(sanitized OBJECT
 # The sanitizer cannot see into generated kernels, but it can into these.
 add_library(sanitized_toys OBJECT ../runtime/fixtures.cc ../runtime/toy_experts.cc)
 add_library(sanitized_rounds OBJECT
-  ${PROJECT_SOURCE_DIR}/api/generation_state.cc ${PROJECT_SOURCE_DIR}/tools/server/batcher.cc
+  ${PROJECT_SOURCE_DIR}/api/model/generation_state.cc ${PROJECT_SOURCE_DIR}/tools/server/batcher.cc
   ${PROJECT_SOURCE_DIR}/tools/server/scheduler.cc)
 foreach(library sanitized sanitized_rounds sanitized_toys)
   target_compile_options(${library} PRIVATE -fsanitize=thread -O1 -gline-tables-only)
