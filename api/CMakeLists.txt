@@ -1,4 +1,4 @@
-lathe_library(lathe_model SOURCES loading/*.cc model/*.cc c/*.cc *.cc
+lathe_library(lathe_model SOURCES loading/*.cc model/*.cc c/*.cc
               DEPS lathe_runtime lathe_generation)
 set_source_files_properties(c/boundary.cc PROPERTIES
                             COMPILE_DEFINITIONS LATHE_VERSION="${PROJECT_VERSION}")

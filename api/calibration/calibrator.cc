@@ -8,13 +8,13 @@
 #include "api/calibration/text.h"
 #include "api/compiler/checkpoint_source.h"
 #include "api/quantization/stored_matrix.h"
-#include "api/text_file.h"
 #include "frontends/tensors.h"
 #include "quantize/encoder.h"
 #include "support/arithmetic.h"
 #include "support/cancellation.h"
 #include "support/names.h"
 #include "support/status.h"
+#include "support/text_file.h"
 
 namespace lathe {
 namespace {
@@ -202,7 +202,7 @@ absl::Status Calibrator::ChooseText(const std::string& calibrate) {
   }
   ASSIGN_OR_RETURN(const ModelText model, std::move(readable));
   if (from_file) {
-    const absl::StatusOr<std::string> text = ReadDecodedText(calibrate);
+    const absl::StatusOr<std::string> text = ReadTextFile(calibrate);
     RETURN_IF_ERROR(WithContext(text.status(), "--calibrate"));
     if (text->find_first_not_of(" \t\r\n") == std::string::npos) {
       return Invalid("--calibrate: ", calibrate,

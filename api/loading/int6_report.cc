@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "api/text_file.h"
 #include "support/status.h"
+#include "support/text_file.h"
 
 namespace lathe {
 namespace {
@@ -124,7 +124,7 @@ absl::Status JudgeInt6Report(const Json& report, const DeviceInfo& device, std::
 absl::Status Int6Gate(const RunOptions& options, const DeviceInfo& device, std::string_view kernel,
                       const CacheFolder& cache) {
   if (!options.int6_report.empty()) {
-    const absl::StatusOr<std::string> text = ReadDecodedText(options.int6_report);
+    const absl::StatusOr<std::string> text = ReadTextFile(options.int6_report);
     if (!text.ok()) return Closed("the int6 report cannot be read: ", text.status().message());
     return JudgeText(*text, options.int6_report, options, device, kernel);
   }

@@ -9,18 +9,18 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "api/text_file.h"
 #include "support/json.h"
 #include "support/parsers.h"
 #include "support/status.h"
+#include "support/text_file.h"
 
 namespace lathe::cli {
 namespace {
 
 std::string NameOf(const std::string& file) { return file == "-" ? "stdin" : file; }
 
-absl::StatusOr<std::string> ReadTextFile(const std::string& file) {
-  if (file != "-") return ReadDecodedText(file);
+absl::StatusOr<std::string> ReadInput(const std::string& file) {
+  if (file != "-") return ReadTextFile(file);
   // Not by the name /dev/stdin, which cannot open a socket.
   return DecodeText({std::istreambuf_iterator(std::cin), {}}, NameOf(file));
 }
@@ -66,7 +66,7 @@ absl::Status TextInput::Check() const {
   return Invalid("there is no prompt; give PROMPT, -p or -f, or pipe it in");
 }
 
-absl::StatusOr<std::string> TextInput::Read() const { return text_ ? *text_ : ReadTextFile(file_); }
+absl::StatusOr<std::string> TextInput::Read() const { return text_ ? *text_ : ReadInput(file_); }
 
 std::string TextInput::name() const { return text_ ? "the prompt" : NameOf(file_); }
 
@@ -85,7 +85,7 @@ Option TokenInput::Declare() {
 
 absl::StatusOr<std::vector<int32_t>> TokenInput::Read() const {
   if (file_.empty()) return tokens_;
-  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file_));
+  ASSIGN_OR_RETURN(const std::string text, ReadInput(file_));
   absl::StatusOr<std::vector<int32_t>> tokens = ParseTokens(text);
   RETURN_IF_ERROR(WithContext(tokens.status(), NameOf(file_)));
   return tokens;
@@ -133,7 +133,7 @@ absl::StatusOr<PromptOptions> TemplateInput::Read() const {
   PromptOptions options = options_;
   if (thinking_ != "auto") options.thinking = thinking_ == "on";
   if (!file_.empty()) {
-    absl::StatusOr<std::string> source = ReadTextFile(file_);
+    absl::StatusOr<std::string> source = ReadInput(file_);
     RETURN_IF_ERROR(WithContext(source.status(), "--chat-template takes a Jinja file"));
     options.chat_template = *std::move(source);
   }

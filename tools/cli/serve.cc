@@ -7,8 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "api/model/model_state.h"
-#include "api/text_file.h"
 #include "support/parsers.h"
+#include "support/text_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/generation.h"
@@ -39,7 +39,7 @@ Parser List(std::vector<std::string>& target) {
 }
 
 absl::Status ReadKeys(const std::string& file, std::vector<std::string>& keys) {
-  ASSIGN_OR_RETURN(const std::string text, ReadDecodedText(file));
+  ASSIGN_OR_RETURN(const std::string text, ReadTextFile(file));
   std::vector<std::string> lines = Split(text, '\n');
   std::erase_if(lines, [](const std::string& line) { return line.starts_with('#'); });
   keys.insert(keys.end(), lines.begin(), lines.end());
