@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -14,7 +15,10 @@ inline void InParallel(size_t jobs, size_t threads, llvm::function_ref<void(size
     for (size_t job = next++; job < jobs; job = next++) run(job);
   };
   std::vector<std::jthread> helpers;
-  for (size_t i = 1; i < threads && i < jobs; ++i) helpers.emplace_back(work);
+  try {
+    for (size_t i = 1; i < threads && i < jobs; ++i) helpers.emplace_back(work);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do it all.
+  }
   work();
 }
 

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "support/cancellation.h"
 
 namespace lathe::c {
@@ -51,7 +52,10 @@ absl::Status SharedModel::Compute(const lathe_control* control,
   RETURN_IF_ERROR(CheckOpen());
   // Only between turns: inside one, it would count as the failure of a device or a drafter.
   if (OrSilent(control).cancelled) return Cancelled();
+  // An exception may leave the sequences half changed, and later answers wrong.
+  absl::Cleanup close_if_thrown = [this] { closed_ = true; };
   absl::Status status = work(*model_);
+  std::move(close_if_thrown).Cancel();
   const std::vector<std::string> notices = std::exchange(notices_, {});
   turn.unlock();
   for (const std::string& line : notices) OrSilent(control).Notify(line);

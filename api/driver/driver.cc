@@ -37,6 +37,24 @@ using Module = mlir::OwningOpRef<mlir::ModuleOp>;
 // Well above what a thread takes to generate code.
 constexpr int64_t kThreadBytes = 256 << 20;
 
+// LLVM cannot recover from a failed allocation, so a shortage must show before it runs.
+absl::Status CheckRoom(int64_t bytes = kThreadBytes / 2) {
+  if (Mapping::ForData(bytes).ok()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      "out of memory: there is no room to run the compiler; free some memory or raise its limit, "
+      "or run an artifact that was compiled elsewhere");
+}
+
+// As many as the CPUs allow, and `memory` unless that is 0.
+absl::StatusOr<int> CompilerThreads(int64_t memory) {
+  ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(0));
+  int count = threads.count;
+  if (memory > 0) count = std::clamp<int64_t>(memory / kThreadBytes, 1, count);
+  while (count > 1 && !CheckRoom(count * kThreadBytes).ok()) count /= 2;
+  RETURN_IF_ERROR(CheckRoom());
+  return count;
+}
+
 // Quicker than PrintOp, and tells as much.
 std::string KeyText(mlir::ModuleOp module) {
   std::string text;
@@ -66,7 +84,8 @@ void ReleaseCompiler() {
 struct Compilation::State {
   ResolvedOptions options;
   Placement placement;
-  mlir::MLIRContext context;
+  // MLIR ends the process if one of its own threads cannot start, so passes run on this one.
+  mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   Module graph;
   double import_seconds = 0;
   // What a user wrote or edited is checked after every pass. Errors then go by this name.
@@ -172,6 +191,7 @@ struct Compilation::State {
     cpu::PrepareContext(context);
     if (!placement.gpus.empty()) gpu::PrepareContext(context);
     Emitted emitted = EmitProgram(*plan, *options.target, options.instructions, Gpus());
+    context.enableMultithreading();  // Our threads share it as they generate code.
     if (transcript) transcript->steps.push_back({"emit loops", "code", watch.seconds()});
     return emitted;
   }
@@ -185,6 +205,7 @@ Compilation::~Compilation() = default;
 absl::StatusOr<Compilation> Compilation::Import(const Checkpoint& checkpoint,
                                                 const CompileOptions& options,
                                                 const Placement& placement) {
+  RETURN_IF_ERROR(CheckRoom());
   const Stopwatch watch;
   auto state = std::make_unique<State>();
   state->placement = placement;
@@ -240,14 +261,13 @@ absl::StatusOr<Program> Compilation::Compile(const Observer& observer, Transcrip
                                              int64_t memory) const {
   ASSIGN_OR_RETURN(Emitted emitted, state_->Emit(observer, transcript));
   RETURN_IF_ERROR(CheckCancelled());
-  ASSIGN_OR_RETURN(ThreadCount threads, ChooseThreadCount(0));
-  if (memory > 0) threads.count = std::clamp<int64_t>(memory / kThreadBytes, 1, threads.count);
-  if (transcript) RETURN_IF_ERROR(transcript->AddListings(emitted, state_->Gpus(), threads.count));
+  ASSIGN_OR_RETURN(const int threads, CompilerThreads(memory));
+  if (transcript) RETURN_IF_ERROR(transcript->AddListings(emitted, state_->Gpus(), threads));
   const Stopwatch watch;
-  ASSIGN_OR_RETURN(cpu::Image image, cpu::CompileToImage(*emitted.cpu_functions, threads.count));
+  ASSIGN_OR_RETURN(cpu::Image image, cpu::CompileToImage(*emitted.cpu_functions, threads));
   Program& program = emitted.program;
   program.code = std::move(image.bytes);
-  RETURN_IF_ERROR(gpu::Compile(*emitted.gpu_functions, state_->Gpus(), threads.count, program));
+  RETURN_IF_ERROR(gpu::Compile(*emitted.gpu_functions, state_->Gpus(), threads, program));
   for (Kernel& kernel : program.kernels) {
     if (kernel.device != 0) continue;
     for (Stage& stage : kernel.stages) stage.entry = image.symbols.at(stage.name);
@@ -262,8 +282,8 @@ absl::StatusOr<Program> Compilation::Compile(const Observer& observer, Transcrip
 absl::StatusOr<std::string> Compilation::Print(std::string_view stage, const View& view) const {
   if (llvm::is_contained({"llvm", "asm", "simt", "ptx", "spirv", "msl"}, stage)) {
     ASSIGN_OR_RETURN(const Emitted emitted, state_->Emit());
-    ASSIGN_OR_RETURN(const ThreadCount threads, ChooseThreadCount(0));
-    ASSIGN_OR_RETURN(const Listing listing, List(emitted, state_->Gpus(), threads.count, stage));
+    ASSIGN_OR_RETURN(const int threads, CompilerThreads(0));
+    ASSIGN_OR_RETURN(const Listing listing, List(emitted, state_->Gpus(), threads, stage));
     return PrintView(listing, emitted.program, view);
   }
   if (!llvm::is_contained({"import", "graph", "kernel", "plan"}, stage)) {

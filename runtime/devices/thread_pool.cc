@@ -4,11 +4,13 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <limits>
 #include <mutex>
 #include <optional>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "runtime/devices/os.h"
@@ -151,6 +153,15 @@ struct ThreadPool::State {
     return {first_ticket.load(std::memory_order_relaxed), goal, seats.size()};
   }
 
+  // The loop goes on after an exception, since other threads may be using the caller's stack.
+  void Call(int64_t task, int thread) {
+    try {
+      (*body)(task, thread);
+    } catch (const std::exception&) {
+      if (!threw.exchange(true)) exception = std::current_exception();
+    }
+  }
+
   // Takes what is left of one team's runs.
   void Empty(int index, const Loop& loop, int thread) {
     Team& team = teams[index];
@@ -163,7 +174,7 @@ struct ThreadPool::State {
       const int64_t begin = loop.Start(owner);
       const int64_t end = loop.Start(owner + 1);
       for (; const auto ticket = seats[owner].Claim(begin, end); ++count) {
-        (*body)(*ticket - loop.first, thread);
+        Call(*ticket - loop.first, thread);
       }
       if (i + 1 == members) team.emptied.store(loop.goal, std::memory_order_relaxed);
     }
@@ -202,6 +213,8 @@ struct ThreadPool::State {
   const Body* body = nullptr;
 
   alignas(kApart) std::atomic<int64_t> finished = 0;
+  std::atomic<bool> threw = false;
+  std::exception_ptr exception;  // The loop's first, such as a failed allocation.
 
   alignas(kApart) std::vector<Seat> seats;
   std::vector<Team> teams;
@@ -245,6 +258,9 @@ void ThreadPool::Run(int64_t tasks, Body body) {
   state.issued.store(loop.goal);
   state.Work(loop, 0);
   state.SpinUntil([&] { return state.finished.load() == loop.goal; }, Clock::duration::max());
+  if (!state.exception) return;
+  state.threw = false;
+  std::rethrow_exception(std::exchange(state.exception, nullptr));
 }
 
 }  // namespace lathe
