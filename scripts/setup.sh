@@ -16,7 +16,7 @@ build_packages=(
 )
 test_packages=(
   chromium clang-format-22 clang-tidy-22 curl fonts-dejavu-core gdb git libclang-rt-22-dev
-  libgmock-dev libgtest-dev mesa-vulkan-drivers qemu-user vulkan-validationlayers
+  libgmock-dev libgtest-dev locales mesa-vulkan-drivers qemu-user vulkan-validationlayers
 )
 
 say() { echo "==> $*" >&2; }
