@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs.pages import assert_excerpt
 from tests.helpers.cli import Lathe
 from tests.helpers.dumps import labels, unlabelled
 from tools.benchmarks import make_model, shapes
@@ -39,11 +40,7 @@ def test_the_page_reaches_from_import_to_assembly():
 
 @pytest.mark.parametrize(("command", "excerpt"), EXCERPTS, ids=[c for c, _ in EXCERPTS])
 def test_the_page_is_current(lathe, llama, command, excerpt):
-    """An excerpt's lines occur in its order, with anything in place of an ellipsis."""
-    lines = iter(lathe(*shlex.split(command), cwd=llama.parent).stdout.splitlines())
-    for wanted in excerpt.splitlines():
-        pattern = ".*".join(map(re.escape, " ".join(wanted.split()).split("…")))
-        assert any(re.fullmatch(pattern, " ".join(line.split())) for line in lines), wanted
+    assert_excerpt(excerpt, lathe(*shlex.split(command), cwd=llama.parent).stdout)
 
 
 @pytest.mark.parametrize("options", [[], ["-O0"], ["--quantize", "q8_0", "--target", "metal"]])
