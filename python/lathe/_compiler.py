@@ -1,15 +1,9 @@
 """From a model's files to a running model, an artifact or IR."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from ._calls import c_string, call, interruptibly, make, make_text
 from ._model import Model
 from ._options import CompileOptions, IrOptions, LoadOptions, StrPath, check_names, encode
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ._typing import Unpack
 
 
 def load(model: StrPath, /, **options: Unpack[LoadOptions]) -> Model:

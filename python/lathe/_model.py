@@ -7,7 +7,7 @@ import json
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -17,9 +17,7 @@ from ._errors import InputError
 from ._library import InfoStruct, library
 from ._options import ChatOptions, GenerateOptions, PromptOptions, check_names, encode
 from ._reply import Generation, Reply, Stream
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from ._typing import Unpack
 
 Tokens = Sequence[int] | npt.NDArray[np.integer[Any]]
 Messages = Sequence[Mapping[str, Any]]

@@ -32,6 +32,15 @@ with lathe.load("model", context=64) as model:
 lathe.compile("model")  # call-arg
 """
 
+HINTS_SCRIPT = """
+import lathe
+
+for named in map(vars(lathe).get, lathe.__all__):
+    for part in filter(callable, [named, *vars(named).values()]):
+        typing.get_type_hints(part)
+print(typing.get_args(typing.get_type_hints(lathe.load)["options"]))
+"""
+
 
 def blocks(manual, language):
     return re.findall(rf"^```{language}\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
@@ -62,6 +71,12 @@ def test_the_python_examples_run_and_are_well_typed(python, mypy, smollm2, tmp_p
 def test_mypy_finds_a_users_mistakes(mypy):
     lines = enumerate(TYPED_SCRIPT.split("\n"), 1)
     assert mypy(TYPED_SCRIPT) == [(i, line.split("# ")[1]) for i, line in lines if "# " in line]
+
+
+@pytest.mark.parametrize("version", ["sys.version_info", "3, 10"])
+def test_annotations_can_be_evaluated(python, version):
+    script = f"import sys, typing, numpy.typing; sys.version_info = {version}\n{HINTS_SCRIPT}"
+    assert python("-c", script).stdout == "(<class 'lathe._options.LoadOptions'>,)\n"
 
 
 def test_the_c_example_runs(build_c, artifact, model, tmp_path):
