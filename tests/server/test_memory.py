@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.clients import CHAT, user
+from tests.helpers.clients import CHAT, COMPLETIONS, user
 from tests.helpers.server import Server, wait_until
 
 HELLO = {"messages": [user("Hello")], "max_tokens": 1}
@@ -40,3 +40,11 @@ def test_a_stream_keeps_no_logprobs(server):
     before = mebibytes(server, "VmHWM")
     assert server.post(CHAT, request).text.endswith("data: [DONE]\n\n")
     assert mebibytes(server, "VmHWM") - before < 40
+
+
+def test_a_whole_reply_keeps_only_so_many_logprobs(server):
+    request = {"prompt": [5], "n": 16, "max_tokens": 900, "ignore_eos": True, "logprobs": 100}
+    refusal = server.post(COMPLETIONS, request)
+    assert refusal.status_code == 400
+    assert "more than the 1048576 log probabilities" in refusal.json()["error"]["message"]
+    assert server.post(COMPLETIONS, request | {"max_tokens": 2}).ok

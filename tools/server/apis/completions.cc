@@ -30,9 +30,11 @@ class Choices : public Protocol {
  public:
   void Add(const ReplyPiece& piece, std::span<const ScoredToken> tokens) final {
     const Json logprobs = scores_ ? Logprobs(tokens) : Json();
-    if (!streams()) AppendLists(logprobs_, logprobs);  // They take up to 35 KB for a token.
+    if (KeepsLogprobs()) AppendLists(logprobs_, logprobs);
     Emit("", Dump(Chunk(Json::array({Choice(Delta(piece), logprobs, nullptr)}))));
   }
+
+  bool KeepsLogprobs() const final { return !streams(); }
 
   void EndChoice(Ending ending, const Outcome& outcome) final {
     Json chunk = Chunk(Json::array({Choice(Delta({}), nullptr, FinishName(ending))}));

@@ -20,6 +20,8 @@ constexpr std::chrono::milliseconds kPatience(100);
 constexpr size_t kMostAtOnce = 8;
 // Reading and tokenizing a body takes tens of times its size, so larger ones take turns.
 constexpr size_t kLargeBodyBytes = 256 << 10;
+// Of all a request's tokens and their alternatives. Each takes about 350 bytes.
+constexpr int64_t kMostKeptLogprobs = 1 << 20;
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 constexpr float kLeastLogprob = -9999;  // JSON has no infinity.
 
@@ -116,6 +118,7 @@ class Exchange {
       update = tickets_.front().Next(kPatience);
       for (const GeneratedToken& token : update.tokens) {
         if (inquiry_.options.logprobs && !model_.Ends(token.token, inquiry_.options)) {
+          RETURN_IF_ERROR(CountLogprobs(token));
           scored.push_back(Score(token));
         }
         usage_.reasoning += parser.in_reasoning();
@@ -132,6 +135,15 @@ class Exchange {
     if (choice % inquiry_.choices == 0) usage_.cached += outcome.cached_tokens;
     if (choice == 0) first_ = outcome;
     return absl::OkStatus();
+  }
+
+  // As they come, since a reply usually ends long before its limit.
+  absl::Status CountLogprobs(const GeneratedToken& token) {
+    if (protocol_->KeepsLogprobs()) kept_logprobs_ += 1 + std::ssize(token.logprobs.top);
+    if (kept_logprobs_ <= kMostKeptLogprobs) return absl::OkStatus();
+    return Invalid("the reply has more than the ", kMostKeptLogprobs, " log probabilities that ",
+                   "the server keeps; ask for fewer tokens, choices or alternatives, or stream ",
+                   "from /v1/chat/completions or /v1/completions");
   }
 
   ScoredToken Score(const GeneratedToken& token) const {
@@ -169,6 +181,7 @@ class Exchange {
   ReplyPlan plan_;
   std::deque<Ticket> tickets_;
   int64_t submitted_ = 0;
+  int64_t kept_logprobs_ = 0;
   Usage usage_;
   Outcome first_;
 };

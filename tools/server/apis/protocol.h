@@ -51,6 +51,8 @@ class Protocol {
   virtual void Begin(int64_t prompt_tokens) {}
   // If they were asked for, `tokens` are those since the last piece. The last may have no text.
   virtual void Add(const ReplyPiece& piece, std::span<const ScoredToken> tokens) = 0;
+  // Whether Add holds on to its `tokens` until the end.
+  virtual bool KeepsLogprobs() const { return true; }
   virtual void EndChoice(Ending ending, const Outcome& outcome) = 0;
   // Returns the whole reply. The outcome is the first choice's.
   virtual Json End(const Usage& usage, const Outcome& outcome) = 0;
