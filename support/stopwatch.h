@@ -1,16 +1,21 @@
+// Times by a clock that is never set back.
 #pragma once
 
 #include <chrono>
 
 namespace lathe {
 
+// Since some fixed moment.
+inline double SteadySeconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 class Stopwatch {
  public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+  double seconds() const { return SteadySeconds() - start_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
+  double start_ = SteadySeconds();
 };
 
 }  // namespace lathe

@@ -55,20 +55,12 @@ struct lathe_generation : lathe::c::Holder {
 namespace lathe::c {
 namespace {
 
-// Of a prompt: enough for each weight to be well used, and few enough that a turn ends soon.
-int64_t RowsPerTurn(const ModelState& model) {
-  constexpr int64_t kRowsPerThread = 64;
-  const Footprint& plan = model.outline.footprint;
-  if (plan.streamed || model.info.prefill_device != "cpu") return plan.sweep_rows;
-  return std::min(plan.chunk, kRowsPerThread * std::max(plan.threads, 2));
-}
-
 // Computes the next of the tokens. `logits` is for the rows from `first` on.
 absl::Status StepLogits(ModelState& model, Sequence& sequence, std::span<const int32_t> tokens,
                         int64_t first, float* logits) {
   sequence.Truncate(model.Held(sequence));  // What the engine has lost comes in turns too.
   const int64_t at = sequence.length();
-  const int64_t count = std::min(RowsPerTurn(model), std::ssize(tokens) - at);
+  const int64_t count = std::min(model.PromptRows(), std::ssize(tokens) - at);
   const StepInput input = {&sequence, tokens.subspan(at, count),
                            std::clamp<int64_t>(at + count - first, 0, count)};
   const LogitsSink keep = [&](size_t, int64_t token, std::span<const float> row) {
@@ -100,7 +92,7 @@ lathe_error* Advance(lathe_generation* generation, size_t more, const lathe_cont
     Generation& running = *generation->generation;
     const size_t known = running.reply().tokens.size();
     const auto round = [&](Model& model) {
-      RETURN_IF_ERROR(model.Advance(std::array{&running}, {RowsPerTurn(ModelState::Of(model))}));
+      RETURN_IF_ERROR(model.Advance(std::array{&running}, {ModelState::Of(model).PromptRows()}));
       if (running.done()) generation->sequence.reset();
       return running.status();
     };

@@ -6,7 +6,7 @@
 
 #include "api/calibration/inputs.h"
 #include "api/calibration/text.h"
-#include "api/compiler/checkpoint_source.h"
+#include "api/compiler/goal.h"
 #include "api/quantization/stored_matrix.h"
 #include "frontends/tensors.h"
 #include "quantize/encoder.h"

@@ -1,13 +1,12 @@
 #include "api/checks/device_check.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <random>
 
-#include "api/compiler/checkpoint_source.h"
+#include "api/compiler/goal.h"
+#include "frontends/tensors.h"
 #include "runtime/devices/registry.h"
 #include "support/status.h"
 
@@ -58,29 +57,16 @@ std::string RandomBlock(const Format& format, std::mt19937& random) {
   return block;
 }
 
-std::string RandomWeights(const Format& format, int64_t values, std::mt19937& random) {
+FileSlice RandomWeights(const Format& format, int64_t values, std::mt19937& random) {
   std::vector<std::string> blocks(64);
   for (std::string& block : blocks) block = RandomBlock(format, random);
   std::string bytes;
   while (std::ssize(bytes) < format.Bytes(values)) bytes += blocks[random() % blocks.size()];
-  return bytes;
-}
-
-absl::StatusOr<FileSlice> Map(std::string_view bytes) {
-  std::error_code error;
-  const auto path = std::filesystem::temp_directory_path(error) /
-                    Cat("lathe-check-", getpid(), '-', std::random_device()());
-  ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  RETURN_IF_ERROR(file.Append(AsBytes(bytes)));
-  RETURN_IF_ERROR(file.Commit());
-  const auto mapped = MappedFile::Open(path);
-  std::filesystem::remove(path, error);
-  RETURN_IF_ERROR(mapped.status());
-  return FileSlice{*mapped, (*mapped)->bytes()};
+  return InMemory(std::vector(bytes.begin(), bytes.end()));
 }
 
 // One layer, whose matrices take the formats in turn from `next` on.
-absl::StatusOr<Checkpoint> MakeModel(std::span<const Format* const> formats, size_t& next) {
+Checkpoint MakeModel(std::span<const Format* const> formats, size_t& next) {
   Checkpoint model = {.path = "a made-up model",
                       .config = {.family = "llama",
                                  .vocabulary = kVocabulary,
@@ -95,15 +81,8 @@ absl::StatusOr<Checkpoint> MakeModel(std::span<const Format* const> formats, siz
   for (int pair = 0; pair < kHeadSize / 2; ++pair) {
     model.config.attention.rope.frequencies.push_back(std::pow(0.75F, pair));
   }
-  const auto add = [&](const std::string& part, std::vector<int64_t> shape, const Format* format,
-                       std::string_view bytes) -> absl::Status {
-    ASSIGN_OR_RETURN(FileSlice data, Map(bytes));
-    model.tensors[part + ".weight"] = {part, std::move(shape), format, std::move(data)};
-    return absl::OkStatus();
-  };
-  const std::vector<float> ones(kWidth, 1);
   for (const char* norm : {"blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"}) {
-    RETURN_IF_ERROR(add(norm, {kWidth}, FindFormat("f32"), AsText(std::as_bytes(std::span(ones)))));
+    model.tensors[Cat(norm, ".weight")] = VectorTensor(norm, std::vector<float>(kWidth, 1));
   }
   const std::pair<const char*, int64_t> matrices[] = {
       {"blk.0.attn_q", kWidth},        {"blk.0.attn_k", 2 * kHeadSize},
@@ -114,8 +93,8 @@ absl::StatusOr<Checkpoint> MakeModel(std::span<const Format* const> formats, siz
   std::mt19937 random(next);
   for (const auto& [name, rows] : matrices) {
     const Format* format = formats[next++ % formats.size()];
-    RETURN_IF_ERROR(
-        add(name, {rows, kWidth}, format, RandomWeights(*format, rows * kWidth, random)));
+    model.tensors[Cat(name, ".weight")] = {
+        name, {rows, kWidth}, format, RandomWeights(*format, rows * kWidth, random)};
   }
   --next;  // The embedding is no matmul, so its format has yet to be tried in one.
   return model;
@@ -172,7 +151,7 @@ absl::StatusOr<std::vector<Decision>> CheckDevice(const DeviceInfo& device) {
        next < formats.size() && std::ranges::none_of(findings, &Decision::fallback);) {
     // The first model has the device's usual attention, and the others the form that all have.
     const CompileOptions options = {.attention = next == 0 ? "auto" : "tiled"};
-    ASSIGN_OR_RETURN(const Checkpoint model, MakeModel(formats, next));
+    const Checkpoint model = MakeModel(formats, next);
     ASSIGN_OR_RETURN(const auto expected, Run(model, {}, {.optimize = false}, findings));
     ASSIGN_OR_RETURN(const auto actual, Run(model, device, options, findings));
     double errors = 0;

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "api/compiler/checkpoint_source.h"
+#include "api/compiler/goal.h"
 #include "frontends/tensors.h"
 #include "runtime/devices/cuda/disassembler.h"
 #include "runtime/devices/registry.h"

@@ -1,10 +1,11 @@
-#include "lathe/compiler.h"
+#include "api/compiler/compiler.h"
 
 #include <algorithm>
 #include <map>
 #include <utility>
 
 #include "api/compiler/checkpoint_source.h"
+#include "api/compiler/goal.h"
 #include "api/loading/int6_report.h"
 #include "api/loading/precision.h"
 #include "api/model/model_state.h"
@@ -138,8 +139,9 @@ absl::Status AddDrafter(const DrafterSource& drafter, std::span<const std::strin
     ASSIGN_OR_RETURN(part.programs, CompilePrograms(*drafter.source, checkpoint, targets));
   }
   part.drafter = DraftName(drafter.kind);
-  if (drafter.borrows())
+  if (drafter.borrows()) {
     part.weights.borrowed = CommonWeights(part.programs[0], parts[0].programs[0]);
+  }
   parts.push_back(std::move(part));
   return absl::OkStatus();
 }
@@ -154,10 +156,14 @@ std::string TargetForStage(const std::string& stage, const std::string& otherwis
 }  // namespace
 
 absl::StatusOr<Model> Load(std::string_view model, const LoadOptions& options) {
-  if (!options.compile.precisions.empty()) {
+  ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
+  return LoadSource(source);
+}
+
+absl::StatusOr<Model> LoadSource(const std::shared_ptr<ModelSource>& source) {
+  if (!source->options().compile.precisions.empty()) {
     return Invalid("only Compile stores `precisions`; RunOptions::precision picks one of them");
   }
-  ASSIGN_OR_RETURN(const auto source, OpenSource(model, options));
   return ModelState::Load(source);
 }
 

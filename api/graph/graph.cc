@@ -7,8 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "api/compiler/checkpoint_source.h"
+#include "api/compiler/compiler.h"
 #include "api/graph/graph_state.h"
-#include "api/model/model_state.h"
 #include "frontends/arrange.h"
 #include "frontends/hub/hub.h"
 #include "frontends/model_file.h"
@@ -245,7 +245,7 @@ absl::Status Graph::status() const { return state_->status; }
 
 absl::StatusOr<Model> Load(const Tensor& output, const LoadOptions& options) {
   ASSIGN_OR_RETURN(const auto source, Freeze(output, options));
-  return ModelState::Load(source);
+  return LoadSource(source);
 }
 
 absl::Status Compile(const Tensor& output, const std::filesystem::path& artifact,

@@ -16,8 +16,9 @@ namespace {
 
 void AppendFallbacks(std::vector<Decision>& to, std::span<const Decision> decisions) {
   for (const Decision& decision : decisions) {
-    if (decision.fallback)
+    if (decision.fallback) {
       to.push_back({"drafter's " + decision.what, decision.choice, decision.why, true});
+    }
   }
 }
 
@@ -80,8 +81,9 @@ absl::Status DrafterChoice::Place(const CompiledModel& target, const Route& rout
 
 absl::StatusOr<Footprint> DrafterChoice::Plan(const Program& target, Budget& budget) {
   const RunOptions& run = target_->options().run;
-  if (kind_ != DraftKind::kOff)
+  if (kind_ != DraftKind::kOff) {
     budget.tentative_rows = 1 + (run.draft_tokens > 0 ? run.draft_tokens : kMostDrafts);
+  }
   if (!compiled_) return PlanFootprint(target, run, budget);
 
   Budget shared = budget;
@@ -126,10 +128,11 @@ absl::StatusOr<std::unique_ptr<Drafter>> DrafterChoice::StartProgram(Engine& tar
       std::unique_ptr<Engine> engine,
       Engine::CreateBeside(target, std::move(compiled_->program), std::move(compiled_->weights)));
   AppendFallbacks(details_, engine->evidence());
-  if (kind_ == DraftKind::kModel)
+  if (kind_ == DraftKind::kModel) {
     return MakeModelDrafter(std::move(engine), target.program().vocabulary);
+  }
   if (kind_ == DraftKind::kMtp) return MakeMtpDrafter(target.program(), std::move(engine));
-  return NewDFlashDrafter(target, std::move(engine));
+  return MakeDFlashDrafter(target, std::move(engine));
 }
 
 absl::Status DrafterChoice::Reject(const absl::Status& failure) {

@@ -8,44 +8,12 @@
 #include <vector>
 
 #include "api/model/model_state.h"
+#include "api/model/request.h"
 #include "lathe/model.h"
 #include "runtime/generation/sampler.h"
 #include "runtime/generation/speculator.h"
-#include "runtime/generation/stop_strings.h"
 
 namespace lathe {
-
-// What a loaded model allows of a request. A fallback may change it.
-struct RequestLimits {
-  static RequestLimits Of(const ModelState& model) {
-    return {model.info.vocabulary, model.info.context, model.outline.max_context};
-  }
-
-  int64_t vocabulary = 0;
-  int64_t context = 0;
-  int64_t max_context = 0;
-};
-
-// Whether Model::Begin would take the request. It uses nothing that a running model changes.
-absl::Status CheckRequest(const ModelText& text, const RequestLimits& limits, int64_t prompt_length,
-                          const GenerateOptions& options);
-
-// Turns a reply's tokens into the text that may be shown.
-class ReplyText {
- public:
-  static absl::StatusOr<ReplyText> Create(const ModelText& text, const GenerateOptions& options);
-
-  std::string Push(int32_t token) { return decoder_ ? stops_.Push(decoder_->Push(token)) : ""; }
-  std::string Flush();
-  bool stopped() const { return stops_.stopped(); }
-  const std::string& stop_string() const { return stops_.matched(); }
-
- private:
-  explicit ReplyText(StopStrings stops) : stops_(std::move(stops)) {}
-
-  std::optional<StreamDecoder> decoder_;
-  StopStrings stops_;
-};
 
 // A round is Plan, the step with Keep for each wanted row, Choose, Commit and Deliver.
 class GenerationState {

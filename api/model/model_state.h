@@ -68,6 +68,11 @@ struct ModelState {
     return CheckFitsContext(what, tokens, info.context, outline.max_context);
   }
 
+  // The rows of prompts for a round in which so many replies decode: enough for each weight to be
+  // well used, and few enough that the replies keep flowing. With none, the round only has to end
+  // soon enough to notice who has come, gone or cancelled.
+  int64_t PromptRows(int64_t decoding = 0) const;
+
   // Does `work`, and if an automatically chosen GPU fails in it, does it again with a new engine on
   // the next route. Any error but kInvalidArgument and kDataLoss counts as the GPU's.
   absl::Status WithFallback(absl::FunctionRef<absl::Status()> work);

@@ -1,17 +1,13 @@
 #include "runtime/experts/look_ahead.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "support/names.h"
 #include "support/status.h"
+#include "support/stopwatch.h"
 
 namespace lathe {
 namespace {
-
-double SteadySeconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 int64_t TopK(const Program& program) {
   int64_t most = 0;

@@ -1,7 +1,6 @@
 #include "runtime/experts/slot_cache.h"
 
 #include <algorithm>
-#include <chrono>
 #include <deque>
 #include <tuple>
 #include <utility>
@@ -14,6 +13,7 @@
 #include "support/arithmetic.h"
 #include "support/names.h"
 #include "support/status.h"
+#include "support/stopwatch.h"
 
 namespace lathe {
 namespace {
@@ -347,8 +347,9 @@ absl::StatusOr<bool> SlotCache::State::PlaceArrivals() {
   for (size_t i = 0; i < misses.size(); ++i) {
     Miss& miss = misses[i];
     const bool free = miss.slot->wave != waves && (i < turn || misses[i - turn].placed);
-    if (miss.placed || !free || miss.load == nullptr || !reader->Done(miss.load->tray.job))
+    if (miss.placed || !free || miss.load == nullptr || !reader->Done(miss.load->tray.job)) {
       continue;
+    }
     RETURN_IF_ERROR(WithContext(Place(miss), "cannot load expert ", miss.expert, " of layer ",
                                 described().layer));
     miss.slot->wave = waves;
@@ -380,10 +381,9 @@ absl::StatusOr<bool> SlotCache::State::NextWave() {
     ASSIGN_OR_RETURN(const bool placed, PlaceArrivals());
     if (placed) continue;
     if (!wave.empty()) break;
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stall;
     reader->WaitBeyond(finished);
-    counted.stall_seconds +=
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    counted.stall_seconds += stall.seconds();
   }
   if (wave.empty()) return false;
   RETURN_IF_ERROR(WriteTables());

@@ -142,8 +142,8 @@ class DFlashDrafter final : public Drafter {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Drafter>> NewDFlashDrafter(const Engine& target,
-                                                          std::unique_ptr<Engine> own) {
+absl::StatusOr<std::unique_ptr<Drafter>> MakeDFlashDrafter(const Engine& target,
+                                                           std::unique_ptr<Engine> own) {
   const Program& program = own->program();
   if (program.block.rows < 2 || program.feature_width() == 0 ||
       program.feature_width() != target.program().tap_width() ||

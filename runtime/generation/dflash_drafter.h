@@ -10,7 +10,7 @@
 namespace lathe {
 
 // `own` runs a program with a DraftBlock, whose features are the target's taps.
-absl::StatusOr<std::unique_ptr<Drafter>> NewDFlashDrafter(const Engine& target,
-                                                          std::unique_ptr<Engine> own);
+absl::StatusOr<std::unique_ptr<Drafter>> MakeDFlashDrafter(const Engine& target,
+                                                           std::unique_ptr<Engine> own);
 
 }  // namespace lathe

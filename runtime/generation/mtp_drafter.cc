@@ -31,12 +31,12 @@ class MtpDrafter : public Drafter {
       if (progress.first < End(track)) Truncate(progress.sequence, progress.first);
       if (progress.first > End(track)) {
         // The head never sees the rows in between.
-        RETURN_IF_ERROR(Remember(track, progress.tokens, End(track)));
+        RETURN_IF_ERROR(Remember(track, progress.tokens));
         track.first = progress.first;
       }
       for (std::span<const float> rest = progress.taps; !rest.empty();) {
         if (End(track) - track.first == kMostWaiting) {
-          RETURN_IF_ERROR(Remember(track, progress.tokens, End(track)));
+          RETURN_IF_ERROR(Remember(track, progress.tokens));
         }
         const size_t room = kMostWaiting * width_ - track.states.size();
         const std::span<const float> piece = rest.first(std::min(room, rest.size()));
@@ -116,17 +116,17 @@ class MtpDrafter : public Drafter {
 
   int64_t End(const Track& track) const { return track.first + std::ssize(track.states) / width_; }
 
-  // Puts the waiting states before the position `end` in the head's cache.
-  absl::Status Remember(Track& track, std::span<const int32_t> text, int64_t end) {
-    const int64_t rows = end - track.first;
+  // Puts the waiting states in the head's cache.
+  absl::Status Remember(Track& track, std::span<const int32_t> text) {
+    const int64_t rows = End(track) - track.first;
     if (rows == 0) return absl::OkStatus();
     const Extension extension = {.sequence = track.sequence,
                                  .tokens = text.subspan(track.first + 1, rows),
                                  .wanted = 0,
-                                 .features = std::span(track.states).first(rows * width_)};
-    RETURN_IF_ERROR(head_->Step({&extension, 1}, [](size_t, int64_t, std::span<const float>) {}));
-    track.states.erase(track.states.begin(), track.states.begin() + rows * width_);
-    track.first = track.remembered = end;
+                                 .features = track.states};
+    RETURN_IF_ERROR(head_->Step({&extension, 1}, nullptr));
+    track.first = track.remembered = End(track);
+    track.states.clear();
     return absl::OkStatus();
   }
 

@@ -16,9 +16,6 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // A million tokens this far below the best hold less probability than an f32 can add to its own.
 constexpr float kNegligibleLogWeight = -31;
 
-// No sum of penalties and bias within this can overflow a score.
-constexpr float kLargestShift = 1e20;
-
 // A bijection in which every input bit reaches every output bit (SplitMix64's step).
 uint64_t Mix(uint64_t x) {
   x += 0x9e3779b97f4a7c15;

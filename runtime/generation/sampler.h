@@ -13,6 +13,9 @@
 
 namespace lathe {
 
+// No sum of penalties and bias within this can overflow a score.
+inline constexpr float kLargestShift = 1e20;
+
 struct SamplerSettings {
   float temperature = 0;  // 0 is greedy.
   int32_t top_k = 0;      // 0 is off.

@@ -1,11 +1,10 @@
 #include "runtime/generation/selector.h"
 
-#include <algorithm>
 #include <bit>
 #include <limits>
-#include <numeric>
 #include <string_view>
 
+#include "runtime/generation/sampler.h"
 #include "support/status.h"
 #include "support/unaligned.h"
 
@@ -52,26 +51,9 @@ Selector::Selector(const Program& program, Codebook predecessors, Codebook succe
       query_(program.vocabulary - program.token_ids()),
       scores_(program.token_ids(), kExcluded) {}
 
-// A heap with the worst on top, which few logits pass. Ties go to the lower id.
-void Selector::FindCandidates(std::span<const float> logits) {
-  const auto better = [&](int32_t a, int32_t b) {
-    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-  };
-  std::iota(candidates_.begin(), candidates_.end(), 0);
-  std::ranges::make_heap(candidates_, better);
-  float worst = logits[candidates_.front()];
-  for (size_t token = candidates_.size(); token < logits.size(); ++token) {
-    if (logits[token] <= worst) continue;
-    std::ranges::pop_heap(candidates_, better);
-    candidates_.back() = static_cast<int32_t>(token);
-    std::ranges::push_heap(candidates_, better);
-    worst = logits[candidates_.front()];
-  }
-}
-
 std::span<const float> Selector::Score(std::span<const float> row, int32_t before) {
   for (const int32_t token : candidates_) scores_[token] = kExcluded;
-  FindCandidates(row.first(scores_.size()));
+  candidates_ = TopTokens(row.first(scores_.size()), std::ssize(candidates_));
   const std::span<const float> state = row.subspan(scores_.size());
   const int64_t rank = std::ssize(query_);
   for (int64_t i = 0; i < rank; ++i) {

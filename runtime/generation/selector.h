@@ -28,7 +28,6 @@ class Selector {
   };
 
   Selector(const Program& program, Codebook predecessors, Codebook successors);
-  void FindCandidates(std::span<const float> logits);
 
   Codebook predecessors_;
   Codebook successors_;

@@ -1,19 +1,12 @@
 #include "runtime/generation/speculator.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "support/status.h"
+#include "support/stopwatch.h"
 
 namespace lathe {
-namespace {
-
-double SteadySeconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-}  // namespace
 
 Speculator::Speculator() : clock_(SteadySeconds) {}
 

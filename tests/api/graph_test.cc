@@ -218,6 +218,8 @@ TEST_F(GraphTest, UsesTheCacheArtifactsAndDevicesAsLoadDoes) {
   const Row expected = Outputs(y, {6, 1}, {.on_notice = note});
   Outputs(y, {6}, {.on_notice = note});
   EXPECT_EQ(notices, "compiling");
+  EXPECT_THAT(Load(y, {.compile = {.precisions = {"bf16"}}}).status().ToString(),
+              HasSubstr("only Compile stores `precisions`"));
 
   const std::string artifact = Folder() + ".lathe";
   ASSERT_EQ(Compile(y, artifact, {.compile = {.more_targets = {"cuda:sm_80"}}}), absl::OkStatus());

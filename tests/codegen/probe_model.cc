@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "api/compiler/checkpoint_source.h"
+#include "api/compiler/goal.h"
 #include "api/driver/driver.h"
 #include "runtime/devices/registry.h"
 #include "support/status.h"

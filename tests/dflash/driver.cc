@@ -99,7 +99,7 @@ absl::StatusOr<Json> Run(const char* target_path, const char* drafter_path, cons
                    ModelState::Start(SourceOf(dflash, ReadOptions(request["options"]))));
   Json reply = {{"guesses", Json::array()}};
   ASSIGN_OR_RETURN(reply["blocks"], Blocks(*target, *own.engine, request["blocks"]));
-  ASSIGN_OR_RETURN(const auto drafter, NewDFlashDrafter(*target, std::move(own.engine)));
+  ASSIGN_OR_RETURN(const auto drafter, MakeDFlashDrafter(*target, std::move(own.engine)));
   for (const Json& call : request["calls"]) {
     if (call["name"] == "follow") {
       RETURN_IF_ERROR(Follow(*target, *drafter, call));

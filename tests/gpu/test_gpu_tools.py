@@ -44,7 +44,7 @@ def test_devices_check_finds_a_wrong_kernel(cuda):
     assert report["emulated"] and report["note"] == ""
     assert report["claim_gate"]["imma_sp_sass_observed"] is True
 
-    gpu, report = check("wrong:mma.sp", 1)
+    gpu, report = check("wrong:mma.sp", 1, TMPDIR="/proc")  # Its models need no file.
     assert not gpu["passed"]
     assert any("plain twin" in finding["choice"] for finding in gpu["findings"])
     assert "gives wrong integers; IMMA.SP was not seen" in report["note"]

@@ -15,13 +15,6 @@ namespace {
 // Forgetting leaves a reply at least so many tokens, or a quarter of the context.
 constexpr int64_t kReplyRoom = 2048;
 
-// The fewest that lose no speed, since a reply can end only between steps.
-int64_t PromptRows(const ModelState& model) {
-  if (!model.engine) return 0;
-  const Footprint& plan = model.engine->footprint();
-  return plan.streamed ? plan.sweep_rows : plan.chunk;
-}
-
 }  // namespace
 
 Conversation::Conversation(Model& model, ConversationOptions options, MarkupFormat format)
@@ -137,7 +130,7 @@ absl::StatusOr<Response> Conversation::Generate(const Prompt& prompt, Listener l
   Generation* const batch[] = {&generation};
   while (!generation.done()) {
     const size_t read = generation.reply().text.size();
-    RETURN_IF_ERROR(model_.Advance(batch, {PromptRows(state)}));
+    RETURN_IF_ERROR(model_.Advance(batch, {state.PromptRows()}));
     if (!deliver(parser.Push(generation.reply().text.substr(read)))) generation.Cancel();
   }
   deliver(parser.Finish());

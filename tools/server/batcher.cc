@@ -148,20 +148,6 @@ void Batcher::FitMemory() {
   }
 }
 
-// Enough for each weight to be well used, and few enough that replies keep flowing. With no reply
-// under way, a round only has to end soon enough to notice who has come and gone.
-int64_t Batcher::PromptRows(int64_t decoding) const {
-  constexpr int64_t kRowsPerThread = 32;
-  constexpr int64_t kKernelRows = 4;  // The CPU's steps cost by so many rows.
-  if (prompt_rows_ > 0 || !state_.engine) return prompt_rows_;
-  const Footprint& plan = state_.engine->footprint();
-  if (plan.streamed) return decoding > 0 ? plan.chunk : plan.sweep_rows;
-  if (state_.info.prefill_device != "cpu") return plan.chunk;
-  const int64_t share = kRowsPerThread * std::max(plan.threads, 2) * (decoding > 0 ? 1 : 4);
-  const int64_t rows = std::min(share + RoundUp(decoding, kKernelRows), plan.chunk) - decoding;
-  return std::max(rows, kRowsPerThread);
-}
-
 void Batcher::Round() {
   for (Task& task : tasks_) {
     if (!task.generation && !task.ended && !AwaitsPrefix(task)) Begin(task);
@@ -183,7 +169,8 @@ void Batcher::Round() {
   std::vector<Generation*> batch;
   for (Task* task : active) batch.push_back(&*task->generation);
   const int64_t decoding = std::ranges::count_if(active, &Task::decoding);
-  if (const absl::Status status = model_.Advance(batch, {PromptRows(decoding)}); !status.ok()) {
+  const RoundOptions round = {prompt_rows_ > 0 ? prompt_rows_ : state_.PromptRows(decoding)};
+  if (const absl::Status status = model_.Advance(batch, round); !status.ok()) {
     End([&](const Order&) { return std::optional(status); });
   }
   ++rounds_;

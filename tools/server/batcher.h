@@ -79,7 +79,6 @@ class Batcher final : private MemoryKeeper {
   void Begin(Task& task);
   int64_t MemoryDemand() const;
   void FitMemory();
-  int64_t PromptRows(int64_t decoding) const;
   Outcome OutcomeOf(const Task& task) const;
 
   Model& model_;

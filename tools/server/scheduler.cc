@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "api/model/generation_state.h"
+#include "api/model/request.h"
 #include "support/status.h"
 #include "tools/server/batcher.h"
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "support/json.h"
+#include "tools/server/apis/errors.h"
 
 namespace lathe::server {
 namespace {
@@ -14,11 +15,6 @@ SchedulerOptions Recording(SchedulerOptions options, Metrics& metrics) {
     if (next) next(outcome);
   };
   return options;
-}
-
-void SendJson(const Json& value, HttpResponse& response) {
-  // A model's name need not be UTF-8.
-  response.Send(200, value.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
 std::string Rfc3339(std::time_t time) {
@@ -70,15 +66,16 @@ void Service::ReportMetrics(const HttpRequest& request, HttpResponse& response) 
 
 void Service::ListModels(const HttpRequest& request, HttpResponse& response) const {
   const Json data = Json::array({ModelCard(request, name_, started_, scheduler_.info())});
-  SendJson(SpeaksAnthropic(request)
+  response.Send(
+      200,
+      Dump(SpeaksAnthropic(request)
                ? Json{{"data", data}, {"has_more", false}, {"first_id", name_}, {"last_id", name_}}
-               : Json{{"object", "list"}, {"data", data}},
-           response);
+               : Json{{"object", "list"}, {"data", data}}));
 }
 
 // A request may call the model by any name, so any name finds it.
 void Service::DescribeModel(const HttpRequest& request, HttpResponse& response) const {
-  SendJson(ModelCard(request, name_, started_, scheduler_.info()), response);
+  response.Send(200, Dump(ModelCard(request, name_, started_, scheduler_.info())));
 }
 
 void Service::Properties(const HttpRequest& request, HttpResponse& response) const {
@@ -88,14 +85,13 @@ void Service::Properties(const HttpRequest& request, HttpResponse& response) con
     decisions.push_back(
         {{"what", decision.what}, {"choice", decision.choice}, {"why", decision.why}});
   }
-  SendJson({{"model_alias", name_},
-            {"total_slots", parallel_},
-            {"default_generation_settings", {{"n_ctx", info.context}}},
-            {"modalities", {{"vision", false}, {"audio", false}}},
-            {"device", info.device},
-            {"prefill_device", info.prefill_device},
-            {"decisions", decisions}},
-           response);
+  response.Send(200, Dump({{"model_alias", name_},
+                           {"total_slots", parallel_},
+                           {"default_generation_settings", {{"n_ctx", info.context}}},
+                           {"modalities", {{"vision", false}, {"audio", false}}},
+                           {"device", info.device},
+                           {"prefill_device", info.prefill_device},
+                           {"decisions", decisions}}));
 }
 
 }  // namespace lathe::server

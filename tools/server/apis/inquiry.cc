@@ -4,14 +4,14 @@
 #include <limits>
 
 #include "absl/strings/numbers.h"
+#include "runtime/generation/sampler.h"
 #include "support/status.h"
 
 namespace lathe::server {
 namespace {
 
 constexpr int32_t kMostInt32 = std::numeric_limits<int32_t>::max();
-// Within these, no logit can overflow.
-constexpr float kMostBias = 1e20;
+// No repetition penalty within this can overflow a logit.
 constexpr float kMostFactor = 1e6;
 // Stop strings are matched between steps, on the thread that all requests share.
 constexpr size_t kMostStops = 256;
@@ -29,7 +29,7 @@ void SetIfGiven(std::optional<T>& target, const std::optional<T>& value) {
 
 float ReadBias(const Field& bias) {
   if (bias.json() == false) return -std::numeric_limits<float>::infinity();
-  return bias.Required().Number(-kMostBias, kMostBias).value_or(0);
+  return bias.Required().Number(-kLargestShift, kLargestShift).value_or(0);
 }
 
 // {"id": bias}, or llama-server's [[id, bias]].
@@ -82,8 +82,10 @@ void ReadSampling(const Field& body, GenerateOptions& options) {
   SetIfGiven(
       options.repetition_penalty,
       body.AnyOf({"repeat_penalty", "repetition_penalty"}).Number(1 / kMostFactor, kMostFactor));
-  SetIfGiven(options.presence_penalty, body["presence_penalty"].Number(-kMostBias, kMostBias));
-  SetIfGiven(options.frequency_penalty, body["frequency_penalty"].Number(-kMostBias, kMostBias));
+  SetIfGiven(options.presence_penalty,
+             body["presence_penalty"].Number(-kLargestShift, kLargestShift));
+  SetIfGiven(options.frequency_penalty,
+             body["frequency_penalty"].Number(-kLargestShift, kLargestShift));
   ReadLogitBias(body["logit_bias"], options.logit_bias);
   ReadStops(body.AnyOf({"stop", "stop_sequences"}), options.stop_strings);
   if (const auto ignore = body["ignore_eos"].Bool()) {

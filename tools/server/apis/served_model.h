@@ -10,7 +10,7 @@
 #include "api/loading/model_text.h"
 #include "runtime/grammar/vocabulary.h"
 #include "tools/server/apis.h"
-#include "tools/server/apis/conversation.h"
+#include "tools/server/apis/chat_dialect.h"
 #include "tools/server/apis/inquiry.h"
 
 namespace lathe::server {

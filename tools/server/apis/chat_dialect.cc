@@ -1,4 +1,4 @@
-#include "tools/server/apis/conversation.h"
+#include "tools/server/apis/chat_dialect.h"
 
 #include <algorithm>
 #include <utility>
