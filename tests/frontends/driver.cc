@@ -1,7 +1,6 @@
 // Prints what the frontends make of a model, as JSON:
 //   frontends_driver checkpoint|values|text|resolve|resolve-text MODEL
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -9,6 +8,7 @@
 #include "frontends/checkpoint.h"
 #include "frontends/hub/hub.h"
 #include "support/status.h"
+#include "tests/frontends/assembled_bytes.h"
 
 namespace lathe {
 
@@ -31,32 +31,9 @@ namespace {
 
 using nlohmann::json;
 
-// Goes in several passes, and in runs of rows that suit no matrix, as the loader may.
 std::vector<float> Values(const StoredTensor& tensor) {
   if (!tensor.assembly) return tensor.format->Decode(tensor.data.bytes);
-  const Assembly& assembly = *tensor.assembly;
-  std::vector<std::byte> bytes(assembly.rows * assembly.row_bytes());
-  const int64_t passes = assembly.Passes(1000);
-  for (int64_t first = 0; first < assembly.rows; first += 151) {
-    const int64_t count = std::min<int64_t>(151, assembly.rows - first);
-    // As for a streamed expert, the bytes come from a copy of what the assembly says that it needs.
-    const std::vector<FileSlice> extents = assembly.Extents(first, count);
-    std::vector<std::byte> copy;
-    const auto locate = [&](Bytes wanted) {
-      const auto holds = [&](const FileSlice& extent) {
-        return extent.bytes.begin() <= wanted.begin() && wanted.end() <= extent.bytes.end();
-      };
-      if (std::ranges::none_of(extents, holds)) std::abort();
-      copy.assign(wanted.begin(), wanted.end());
-      copy.resize(copy.size() + 64, std::byte{0xFF});
-      return copy.data();
-    };
-    for (int64_t pass = 0; pass < passes; ++pass) {
-      assembly.Write(pass, passes, first, count, &bytes[first * assembly.row_bytes()], locate);
-      assembly.Release(first, count);
-    }
-  }
-  return tensor.format->Decode(bytes);
+  return tensor.format->Decode(AssembledBytes(*tensor.assembly));
 }
 
 absl::StatusOr<json> DescribeCheckpoint(const std::string& model, bool values) {
