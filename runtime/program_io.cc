@@ -16,10 +16,8 @@
     NLOHMANN_JSON_PASTE(LATHE_GET_IF_THERE, LATHE_UNBRACKET later)              \
   }
 #define LATHE_UNBRACKET(...) __VA_ARGS__
-#define LATHE_PUT(field) json[#field] = object.field;
 #define LATHE_PUT_IF_SET(field) \
   if (IsSet(object.field)) LATHE_PUT(field)
-#define LATHE_GET(field) json.at(#field).get_to(object.field);
 #define LATHE_GET_IF_THERE(field) \
   if (json.contains(#field)) LATHE_GET(field)
 

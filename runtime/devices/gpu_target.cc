@@ -34,7 +34,7 @@ absl::StatusOr<GpuTarget> GpuTarget::Parse(std::string_view name) {
   for (const int sm : kArchitectures) candidates.push_back({Api::kCuda, sm, true, {16, 8, 16, 32}});
   MatrixUnit unit;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the name is compared below.
-  std::sscanf(text.c_str() + text.rfind(':') + 1, "%3dx%3dx%3d/%3d", &unit.m, &unit.n, &unit.k,
+  std::sscanf(&text[text.rfind(':') + 1], "%3dx%3dx%3d/%3d", &unit.m, &unit.n, &unit.k,
               &unit.subgroup);
   for (const bool dot : {false, true}) {
     candidates.push_back({Api::kVulkan, 0, dot, IsUsable(unit) ? unit : MatrixUnit()});

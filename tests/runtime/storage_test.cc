@@ -29,6 +29,16 @@ TEST(ProgramTest, ParsesWhatItSerializesAndNoPartOfIt) {
   }
 }
 
+TEST(ProgramTest, RefusesEndlessNestingAndNumbersThatDoNotFit) {
+  EXPECT_THAT(ParseProgram(std::string(1000000, '\x91')).status(), FailsWith("levels deep"));
+  const std::string bytes = SerializeProgram(ToyProgram());
+  // A float, and 257, in place of a binding's kind, which has one byte.
+  for (const char* number : {"\xCA\x7F\x11\x11\x11", "\xCD\x01\x01"}) {
+    const std::string edited = std::string(bytes).replace(bytes.find("\xA4kind") + 5, 1, number);
+    EXPECT_THAT(ParseProgram(edited).status(), FailsWith("no integer of its size"));
+  }
+}
+
 TEST(ProgramTest, EveryIndexAndOffsetIsChecked) {
   const auto binding = [](Program& p, int launch, int i) -> Binding& {
     return p.decode.launches[launch].bindings[i];
