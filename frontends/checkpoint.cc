@@ -56,7 +56,8 @@ absl::StatusOr<Location> LocateInFolder(const fs::path& folder) {
   Location found;
   std::set<std::string> models;
   for (const fs::path& file : files) {
-    if (IsGgufModel(file) && models.insert(GgufParts(file)[0].filename()).second) found.gguf = file;
+    if (IsGgufModel(file) && models.insert(FirstGgufPart(file).filename()).second)
+      found.gguf = file;
   }
   if (models.size() == 1) return found;
   if (models.size() > 1) {

@@ -21,7 +21,8 @@ constexpr Key kHeads = {"num_attention_heads", "attention.head_count"};
 constexpr Key kKvHeads = {"num_key_value_heads", "attention.head_count_kv"};
 constexpr Key kFfnSize = {"intermediate_size", "feed_forward_length"};
 constexpr Key kContext = {"max_position_embeddings", "context_length"};
-constexpr int64_t kMostHeads = 1 << 16;  // Also of a head's dimensions.
+constexpr int64_t kMostHeads = 1 << 16;    // Also of a head's dimensions.
+constexpr int64_t kMostExpertsUsed = 256;  // A kernel has code for each.
 
 // `count` things of `size` must fit along a tensor's side.
 void CheckWidth(const Hyperparameters& h, Key key, int64_t count, int64_t size) {
@@ -286,7 +287,8 @@ void ReadExperts(const Hyperparameters& h, ModelConfig& c) {
   ExpertsConfig& e = c.experts;
   e.count = h.Integer(kCount, 0, kMostExperts, h.gguf() ? std::optional(0) : std::nullopt);
   if (e.count == 0) return;
-  e.used = h.Integer({"num_experts_per_tok", "expert_used_count"}, 1, e.count);
+  e.used = h.Integer({"num_experts_per_tok", "expert_used_count"}, 1,
+                     std::min(e.count, kMostExpertsUsed));
   const bool own_size = h.Knows(kSize.json) || h.stated().Has(kSize.gguf);
   e.ffn_size = h.Size(own_size ? kSize : kFfnSize);
   e.normalize = h.Flag({"norm_topk_prob", "expert_weights_norm"}, true);
@@ -296,12 +298,13 @@ void ReadExperts(const Hyperparameters& h, ModelConfig& c) {
 
   const int64_t layers = std::ssize(c.layers);
   const std::vector<bool> sparse = h.Flags({"mlp_layer_types"}, layers, "sparse", {"dense"});
-  const std::vector<int64_t> dense = h.stated().Integers(h.Name({"mlp_only_layers"}));
+  std::vector<int64_t> dense = h.stated().Integers(h.Name({"mlp_only_layers"}));
+  std::ranges::sort(dense);
   const int64_t step = h.Integer({"decoder_sparse_step"}, 1, kDeepest, 1);
   const int64_t first =
       h.Integer({"first_k_dense_replace", "leading_dense_block_count"}, 0, kDeepest, 0);
   for (int64_t i = 0; i < layers; ++i) {
-    const bool usual = i >= first && (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
+    const bool usual = i >= first && (i + 1) % step == 0 && !std::ranges::binary_search(dense, i);
     c.layers[i].experts = sparse.empty() ? usual : sparse[i];
   }
 }

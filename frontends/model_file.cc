@@ -4,6 +4,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "support/printable.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -39,7 +40,7 @@ std::vector<fs::path> ListFolder(const fs::path& folder) {
 
 bool StaysInside(std::string_view name) {
   const fs::path path(name);
-  return path.has_filename() && path.is_relative() && name.find('\0') == name.npos &&
+  return path.has_filename() && path.is_relative() && !HasControlCharacter(name) &&
          std::find(path.begin(), path.end(), "..") == path.end();
 }
 
@@ -53,7 +54,7 @@ absl::Status Truncated(const fs::path& path, std::string_view cause) {
 
 std::string Quote(std::string_view text) {
   constexpr size_t kLongest = 120;
-  return Cat("'", absl::Utf8SafeCHexEscape(std::string(text.substr(0, kLongest))),
+  return Cat("'", Printable(absl::Utf8SafeCHexEscape(std::string(text.substr(0, kLongest)))),
              text.size() > kLongest ? "...'" : "'");
 }
 

@@ -7,6 +7,7 @@
 
 #include "frontends/gguf/reader.h"
 #include "frontends/model_file.h"
+#include "support/side_file.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -64,8 +65,9 @@ absl::StatusOr<Settings> Settings::Parse(std::string_view text, const std::strin
 }
 
 absl::StatusOr<Settings> Settings::Read(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const auto file, MapModelFile(path));
-  return Parse(AsText(file->bytes()), path);
+  RETURN_IF_ERROR(MapModelFile(path).status());  // It knows what a failed download leaves.
+  ASSIGN_OR_RETURN(const std::string text, ReadSideFile(path));
+  return Parse(text, path);
 }
 
 absl::StatusOr<Settings> Settings::ReadIfPresent(const std::filesystem::path& path) {

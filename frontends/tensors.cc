@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "frontends/model_file.h"
 #include "frontends/mtp.h"
+#include "support/printable.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -18,6 +19,8 @@ namespace {
 
 // Far beyond any real tensor, and small enough that its size in bytes cannot overflow.
 constexpr int64_t kMostValues = int64_t{1} << 56;
+constexpr size_t kLongestName = 1024;
+constexpr size_t kHighestRank = 16;
 
 // By the first word of a tensor's name, after any "model.".
 constexpr std::pair<std::string_view, std::string_view> kOtherParts[] = {
@@ -61,6 +64,16 @@ std::string SupportedTypes() {
 }
 
 }  // namespace
+
+absl::Status CheckNameAndRank(const ListedTensor& listed) {
+  const auto damaged = [&](const auto&... cause) {
+    return Damaged(listed.path, Cat("tensor ", Quote(listed.name), " has ", cause...));
+  };
+  if (listed.name.size() > kLongestName) return damaged("a name of over ", kLongestName, " bytes");
+  if (HasControlCharacter(listed.name)) return damaged("a control character in its name");
+  if (listed.shape.size() > kHighestRank) return damaged(listed.shape.size(), " dimensions");
+  return absl::OkStatus();
+}
 
 absl::Status AddTensor(const ListedTensor& listed, const std::string& name,
                        Checkpoint& checkpoint) {

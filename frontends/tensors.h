@@ -21,6 +21,12 @@ struct ListedTensor {
   int64_t padding = 0;  // The most bytes of the room that may be left over.
 };
 
+// Of a GGUF's keys and tensor records, or of a safetensors file's JSON.
+inline constexpr uint64_t kLongestHeader = 100'000'000;
+
+// Each container asks as it lists a tensor. From then on, its name and shape are fit to be shown.
+absl::Status CheckNameAndRank(const ListedTensor& listed);
+
 // Checks the type and the size, and adds the tensor under `name`.
 absl::Status AddTensor(const ListedTensor& listed, const std::string& name, Checkpoint& checkpoint);
 

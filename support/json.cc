@@ -4,14 +4,22 @@
 #include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "support/files.h"
+#include "support/side_file.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
+
+// A parsed value takes up to a hundred bytes.
+constexpr int64_t kMostValues = 1 << 23;
+// A Json compares each key with those before it in its object. This allows one of 16,384.
+constexpr int64_t kMostKeyComparisons = 1 << 27;
 
 struct NonFinite {
   std::string_view spelling;
@@ -46,20 +54,41 @@ struct StandardText {
   }
 };
 
-absl::StatusOr<StandardText> Standardize(std::string_view text, std::string_view name) {
+// Measures what the text would cost to parse, from its characters outside strings.
+class Budget {
+ public:
+  explicit Budget(bool keeps_order) : keeps_order_(keeps_order) {}
+
+  // The limit that this character passes, if any.
+  std::optional<std::string> Spend(char c) {
+    if (c == '[' || c == '{') keys_.push_back(0);
+    if ((c == ']' || c == '}') && !keys_.empty()) keys_.pop_back();
+    if (c == ':' && keeps_order_ && !keys_.empty()) comparisons_ += keys_.back()++;
+    if (c == '[' || c == '{' || c == ',' || c == 'N' || c == 'I') ++values_;  // A tag is an object.
+    if (keys_.size() > kMaxJsonDepth)
+      return Cat("nested more than ", kMaxJsonDepth, " levels deep");
+    if (values_ > kMostValues) return Cat("it has more than ", kMostValues, " values");
+    if (comparisons_ > kMostKeyComparisons) return "its objects have too many keys";
+    return std::nullopt;
+  }
+
+ private:
+  bool keeps_order_;
+  std::vector<int64_t> keys_;  // Of each array or object that is open.
+  int64_t values_ = 0;
+  int64_t comparisons_ = 0;
+};
+
+absl::StatusOr<StandardText> Standardize(std::string_view text, std::string_view name,
+                                         Budget budget) {
   StandardText result;
   size_t copied = 0;
-  int depth = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '"') {
       for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\';
-    } else if (c == '[' || c == '{') {
-      if (++depth > kMaxJsonDepth) {
-        return ErrorAt(name, text, at, Cat("nested more than ", kMaxJsonDepth, " levels deep"));
-      }
-    } else if (c == ']' || c == '}') {
-      --depth;
+    } else if (const std::optional<std::string> limit = budget.Spend(c)) {
+      return ErrorAt(name, text, at, *limit);
     } else if (c == '\0') {  // The parser would take it for the end of the text.
       return ErrorAt(name, text, at, "unexpected NUL byte");
     } else if (c == 'I' || c == '-' || c == 'N') {
@@ -112,7 +141,8 @@ absl::StatusOr<Value> ParseJson(std::string_view text, std::string_view name) {
   RETURN_IF_ERROR(RefuseLfsPointer(text, name));
   if (IsUtf16(text)) return Invalid(name, ": invalid JSON: the text is UTF-16; save it as UTF-8");
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
-  ASSIGN_OR_RETURN(const StandardText standard, Standardize(text, name));
+  ASSIGN_OR_RETURN(const StandardText standard,
+                   Standardize(text, name, Budget(std::is_same_v<Value, Json>)));
   try {
     Value value = Value::parse(standard.text);
     if (standard.text.find(kFloatTag) != std::string::npos) ResolveTags(value);
@@ -126,7 +156,7 @@ absl::StatusOr<Value> ParseJson(std::string_view text, std::string_view name) {
 
 template <typename Value>
 absl::StatusOr<Value> ReadJson(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadSideFile(path));
   return ParseJson<Value>(text, path.native());
 }
 

@@ -91,6 +91,7 @@ absl::Status ListTensors(const GgufFile& part, std::vector<ListedTensor>& listed
                       record.shape,
                       {file, data.subspan(record.offset, end - record.offset)},
                       last ? INT64_MAX : part.alignment() - 1});
+    RETURN_IF_ERROR(CheckNameAndRank(listed.back()));
   }
   return absl::OkStatus();
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "frontends/model_file.h"
+#include "frontends/tensors.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -33,8 +34,9 @@ enum Type : uint32_t {
 };
 constexpr uint64_t kElementBytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
-constexpr uint64_t kMostRecords = 1 << 20;
-constexpr uint64_t kMostElements = 1 << 26;
+constexpr uint64_t kMostTensors = 1 << 20;
+constexpr uint64_t kMostKeys = 1 << 16;
+constexpr uint64_t kMostElements = 1 << 23;  // Of all the keys together.
 constexpr uint32_t kHighestRank = 4;
 
 // Reading past the end gives zeros and is remembered, so a caller checks once for each record.
@@ -115,8 +117,12 @@ absl::StatusOr<GgufFile> GgufFile::Open(const std::filesystem::path& path) {
 
 absl::Status GgufFile::Parse() {
   const Bytes whole = data_.file->bytes();
-  Cursor in(whole);
-  const auto cut_short = [this] { return Truncated(path_, "it ends inside its header"); };
+  const Bytes room = whole.first(std::min<size_t>(whole.size(), kLongestHeader));
+  Cursor in(room);
+  const auto cut_short = [&] {
+    if (room.size() == whole.size()) return Truncated(path_, "it ends inside its header");
+    return Damaged(path_, Cat("its header is longer than ", kLongestHeader, " bytes"));
+  };
 
   if (AsText(in.Take(4)) != kGgufMagic) return Damaged(path_, "it does not start as GGUF does");
   const auto version = in.Read<uint32_t>();
@@ -124,19 +130,24 @@ absl::Status GgufFile::Parse() {
   const auto key_count = in.Read<uint64_t>();
   if (in.overran()) return cut_short();
   RETURN_IF_ERROR(CheckVersion(version, path_));
-  if (tensor_count > kMostRecords || key_count > kMostRecords) {
-    return Damaged(path_, Cat("it claims ", tensor_count, " tensors and ", key_count, " keys"));
+  if (tensor_count > kMostTensors || key_count > kMostKeys) {
+    return Damaged(path_, Cat("it claims ", tensor_count, " tensors and ", key_count,
+                              " keys, and the limits are ", kMostTensors, " and ", kMostKeys));
   }
 
-  for (uint64_t i = 0; i < key_count; ++i) {
+  for (uint64_t i = 0, elements = 0; i < key_count; ++i) {
     const Bytes record = in.rest();
     const std::string_view key = in.String();
     Value value{.type = in.Read<uint32_t>()};
     if (value.type == kArray) value = {.type = in.Read<uint32_t>(), .count = in.Read<uint64_t>()};
-    if (value.type == kArray || value.type >= std::size(kElementBytes) ||
-        value.count > kMostElements) {
-      return Damaged(path_, Cat("key ", Quote(key), " has an impossible type or length"));
+    if (value.type == kArray || value.type >= std::size(kElementBytes)) {
+      return Damaged(path_, Cat("key ", Quote(key), " has an impossible type"));
     }
+    if (value.count > kMostElements - elements) {
+      return Damaged(path_,
+                     Cat("its keys hold more than ", kMostElements, " values, up to ", Quote(key)));
+    }
+    elements += value.count;
     const Bytes start = in.rest();
     in.Take(value.count * kElementBytes[value.type]);
     for (uint64_t k = 0; value.type == kString && k < value.count && !in.overran(); ++k)
@@ -168,7 +179,7 @@ absl::Status GgufFile::Parse() {
     return Damaged(path_, Cat("general.alignment is ", alignment_));
   }
   // A file with no tensors may end before its padding.
-  const int64_t start = RoundUp(std::ssize(whole) - std::ssize(in.rest()), alignment_);
+  const int64_t start = RoundUp(std::ssize(room) - std::ssize(in.rest()), alignment_);
   data_.bytes = whole.subspan(std::min<size_t>(start, whole.size()));
   return absl::OkStatus();
 }

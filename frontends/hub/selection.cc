@@ -41,7 +41,7 @@ absl::StatusOr<std::string> ChooseGguf(const HubListing& files, const Selection&
   const std::string& selector = selection.selector;
   Names models;
   for (const auto& [name, file] : files) {
-    if (name.ends_with(".gguf") && !IsGgufCompanion(name) && GgufParts(name)[0] == name)
+    if (name.ends_with(".gguf") && !IsGgufCompanion(name) && FirstGgufPart(name) == name)
       models.push_back(name);
   }
   const auto matching = [&](const std::string& quantization) {

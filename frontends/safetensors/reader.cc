@@ -14,7 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kLengthBytes = 8;
-constexpr uint64_t kLongestHeader = 100'000'000;
 
 uint64_t HeaderLength(Bytes file) {
   uint64_t length = 0;
@@ -39,7 +38,7 @@ bool TileExactly(const std::vector<ListedTensor>& tensors, Bytes data) {
 
 bool LooksLikeSafetensors(Bytes file) {
   return file.size() > kLengthBytes && AsText(file)[kLengthBytes] == '{' &&
-         HeaderLength(file) <= kLongestHeader;
+         HeaderLength(file) <= UINT32_MAX;
 }
 
 absl::StatusOr<std::vector<ListedTensor>> ListSafetensors(const fs::path& path) {
@@ -50,6 +49,9 @@ absl::StatusOr<std::vector<ListedTensor>> ListSafetensors(const fs::path& path) 
   const uint64_t length = HeaderLength(file->bytes());
   const Bytes rest = file->bytes().subspan(kLengthBytes);
   if (length > rest.size()) return Truncated(path, "it ends inside its header");
+  if (length > kLongestHeader) {
+    return Damaged(path, Cat("its header is longer than ", kLongestHeader, " bytes"));
+  }
   const Bytes data = rest.subspan(length);
   const auto header = Settings::Parse(AsText(rest.first(length)), "header");
   if (!header.ok()) return Damaged(path, Cat(header.status().message()));
@@ -71,6 +73,7 @@ absl::StatusOr<std::vector<ListedTensor>> ListSafetensors(const fs::path& path) 
                        entry.String("dtype"),
                        entry.Integers("shape"),
                        {file, data.subspan(range[0], range[1] - range[0])}});
+    RETURN_IF_ERROR(CheckNameAndRank(tensors.back()));
   }
   if (!header->status().ok()) return Damaged(path, Cat(header->status().message()));
   if (!TileExactly(tensors, data)) return Damaged(path, "its tensors overlap or leave gaps");

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/str_replace.h"
 #include "frontends/model_file.h"
 #include "frontends/safetensors/folder.h"
 #include "frontends/tokenizer/tokenizer_json.h"
+#include "support/side_file.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -14,15 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Named = std::map<std::string, std::string>;
-
-absl::Status ReadTemplateFile(const fs::path& path, const std::string& name, Named& sources) {
-  ASSIGN_OR_RETURN(std::string text, ReadFile(path));
-  RETURN_IF_ERROR(RefuseLfsPointer(text, path.native()));
-  if (text.find('\0') != text.npos) return Invalid(path, " is not UTF-8 text; save it as UTF-8");
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  sources[name] = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
-  return absl::OkStatus();
-}
 
 // A string, a list of named templates, or an object of them.
 Named TemplatesIn(const Settings& settings) {
@@ -43,11 +34,11 @@ Named TemplatesIn(const Settings& settings) {
 absl::StatusOr<Named> ReadTemplates(const fs::path& folder, const Settings& tokenizer_config) {
   Named sources;
   if (const fs::path path = folder / "chat_template.jinja"; IsPresent(path)) {
-    RETURN_IF_ERROR(ReadTemplateFile(path, "default", sources));
+    ASSIGN_OR_RETURN(sources["default"], ReadSideFile(path));
   }
   for (const fs::path& path : ListFolder(folder / kTemplateFolder)) {
     if (path.extension() != ".jinja" || path.filename().native().starts_with('.')) continue;
-    RETURN_IF_ERROR(ReadTemplateFile(path, path.stem(), sources));
+    ASSIGN_OR_RETURN(sources[path.stem()], ReadSideFile(path));
   }
   if (sources.empty()) sources = TemplatesIn(tokenizer_config);
   if (sources.empty()) {

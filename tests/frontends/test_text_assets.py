@@ -40,14 +40,9 @@ def test_template_precedence_is_the_references(driver, folder, field, files):
     assert driver.read("text", folder)["templates"] == expected
 
 
-def test_template_files_in_other_forms(driver, folder):
+def test_the_older_template_file(driver, folder):
     write_json(folder / "chat_template.json", {"chat_template": "old"})
     assert driver.read("text", folder)["templates"] == {"default": "old"}
-    path = folder / "chat_template.jinja"
-    path.write_text("marked", encoding="utf-8-sig")
-    assert driver.read("text", folder)["templates"] == {"default": "marked"}
-    path.write_text("wide", encoding="utf-16")
-    driver.refuses("text", folder, path, "UTF-8")
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"])

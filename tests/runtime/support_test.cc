@@ -108,10 +108,10 @@ TEST(JsonTest, ErrorsGiveFileLineColumnAndCause) {
   EXPECT_THAT(read(""), FailsWith(":1:1: invalid JSON: unexpected end of input"));
   EXPECT_THAT(read("[\"\\"), FailsWith(":1:4: "));
   EXPECT_THAT(read("[1, NaNa]"), FailsWith(":1:8: "));
-  EXPECT_THAT(read("{}\0{}"sv), FailsWith(":1:3: invalid JSON: unexpected NUL"));
+  EXPECT_THAT(ParseJson("{}\0{}"sv, "x").status(), FailsWith(":1:3: invalid JSON: unexpected NUL"));
   EXPECT_THAT(read("[1e999]"), FailsWith("overflow"));
   EXPECT_THAT(read(std::string(1000000, '[')), FailsWith("levels deep"));
-  EXPECT_THAT(read("\xFF\xFE{\0}\0"sv), FailsWith("UTF-16"));
+  EXPECT_THAT(ParseJson("\xFF\xFE{\0}\0"sv, "x").status(), FailsWith("UTF-16"));
   EXPECT_THAT(read("{\0}\0"sv), FailsWith("UTF-16"));
   EXPECT_THAT(read("version https://git-lfs.github.com/spec/v1\n"), FailsWith("Git LFS pointer"));
 }

@@ -13,25 +13,6 @@ namespace lathe::server {
 namespace {
 
 constexpr size_t kMostItems = 100'000;
-// Each key is compared with those before it in its object. This allows one of 16,384.
-constexpr int64_t kMostKeyComparisons = 1 << 27;
-
-bool HasTooManyKeys(std::string_view text) {
-  std::vector<int64_t> keys = {0};  // Of each object that is open.
-  int64_t comparisons = 0;
-  for (size_t at = 0; at < text.size() && std::ssize(keys) <= kMaxJsonDepth + 1; ++at) {
-    if (text[at] == '"') {
-      for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\';
-    } else if (text[at] == '{') {
-      keys.push_back(0);
-    } else if (text[at] == '}' && keys.size() > 1) {
-      keys.pop_back();
-    } else if (text[at] == ':') {
-      comparisons += keys.back()++;
-    }
-  }
-  return comparisons > kMostKeyComparisons;
-}
 
 std::string Describe(const Json& value) {
   if (value.is_structured()) return value.is_array() ? "a list" : "an object";
@@ -49,7 +30,6 @@ std::string Range(T least, T most) {
 }  // namespace
 
 absl::StatusOr<Json> ParseBody(std::string_view body) {
-  if (HasTooManyKeys(body)) return Invalid("the request's objects have too many keys; send fewer");
   absl::StatusOr<Json> value = ParseJson(body, "request");
   if (!value.ok()) return Invalid(value.status().message());
   if (!value->is_object()) return Invalid("the request must be a JSON object");
