@@ -4,40 +4,20 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "api/model/model_state.h"
-#include "runtime/devices/cpu_features.h"
 #include "runtime/devices/os.h"
 #include "support/parsers.h"
 #include "support/stopwatch.h"
+#include "tools/cli/bench_results.h"
 #include "tools/cli/ceilings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/drafts.h"
 #include "tools/cli/median.h"
-#include "tools/cli/profile.h"
-#include "tools/cli/telemetry.h"
-#include "tools/cli/trace.h"
 
 namespace lathe::cli {
 namespace {
-
-// One half of the benchmark. Work is operations for prefill, and bytes read for decode.
-struct Speed {
-  double tokens_per_second = 0;
-  double work_per_token = 0;
-  double measured_ceiling = 0;
-  Telemetry telemetry;  // Of the timed runs together.
-
-  bool timed() const { return tokens_per_second > 0; }
-  double work_per_second() const { return tokens_per_second * work_per_token; }
-  // A model that fits the CPU's caches can beat the memory.
-  double ceiling() const { return std::max(measured_ceiling, work_per_second()); }
-  double share() const { return work_per_second() / ceiling(); }
-  Json IfTimed(double value) const { return timed() ? Json(value) : Json(); }
-  Json IfMeasured(double value) const { return measured_ceiling > 0 ? Json(value) : Json(); }
-};
 
 // Some steps of made-up tokens.
 struct Workload {
@@ -58,28 +38,6 @@ double CacheBytes(const Program& program, double position) {
   return bytes;
 }
 
-struct Results {
-  ModelInfo info;
-  int threads = 0;
-  std::string arithmetic;
-  Speed depth;  // Filling the cache, once and with no warm-up.
-  Speed prefill;
-  Speed decode;  // Plain.
-  std::optional<DraftSpeed> drafted;
-  std::map<int64_t, double> step_seconds;  // By the rows in a step.
-  std::vector<std::string> devices;
-  std::vector<ProfileReport> profiles;
-  Trace trace;
-  std::map<int64_t, Ceilings> ceilings;  // For the profiles, by Kernel::device.
-  int64_t decode_device = 0;
-  int64_t weight_bytes = 0;
-  int64_t kv_bytes = 0;
-  int64_t peak_rss_bytes = 0;
-  int64_t budget_bytes = 0;
-  bool cpu_alone = true;
-  std::optional<DeviceInfo> decoder;  // None if decode is skipped, or split between devices.
-};
-
 class Bench : public ModelCommand {
  public:
   using ModelCommand::ModelCommand;
@@ -88,8 +46,9 @@ class Bench : public ModelCommand {
     const auto rows = [this](std::string_view list) {
       rows_.clear();
       const std::vector<std::string> counts = absl::StrSplit(std::string(list), ',');
-      for (const std::string& count : counts)
+      for (const std::string& count : counts) {
         RETURN_IF_ERROR(Number(rows_.emplace_back(), 1)(count));
+      }
       return absl::OkStatus();
     };
     DeclareModel(options);
@@ -124,7 +83,7 @@ class Bench : public ModelCommand {
   }
 
   absl::Status Run() override {
-    ASSIGN_OR_RETURN(const Results results, Measure());
+    ASSIGN_OR_RETURN(const BenchResults results, Measure());
     if (!trace_.empty()) {
       RETURN_IF_ERROR(WithContext(results.trace.Write(trace_, results.devices), "--trace"));
       if (results.trace.dropped() > 0) {
@@ -132,8 +91,8 @@ class Bench : public ModelCommand {
                    results.trace.dropped(), " events; pass a smaller -n or -p"));
       }
     }
-    if (json) return PrintJson(AsJson(results));
-    RETURN_IF_ERROR(PrintTable(AsTable(results)));
+    if (json) return PrintJson(results.AsJson());
+    RETURN_IF_ERROR(PrintTable(results.AsTable()));
     for (const ProfileReport& profile : results.profiles) {
       RETURN_IF_ERROR(Print(profile.AsText(results.ceilings)));
     }
@@ -145,13 +104,13 @@ class Bench : public ModelCommand {
     load_ = load;
     repeats_ = 1;
     profile_ = brief_ = true;
-    ASSIGN_OR_RETURN(const Results results, Measure());
-    return AsJson(results);
+    ASSIGN_OR_RETURN(const BenchResults results, Measure());
+    return results.AsJson();
   }
 
  private:
-  absl::StatusOr<Results> Measure() {
-    ASSIGN_OR_RETURN(Results results, TimeModel());
+  absl::StatusOr<BenchResults> Measure() {
+    ASSIGN_OR_RETURN(BenchResults results, TimeModel());
     // Program::arithmetic is decode's, and lathe has no measure of a GPU's arithmetic.
     if (prompt_ > 0 && results.cpu_alone) {
       ASSIGN_OR_RETURN(results.prefill.measured_ceiling,
@@ -168,7 +127,7 @@ class Bench : public ModelCommand {
   }
 
   // Those that the profiled kernels need, and that the totals have not measured.
-  static absl::Status MeasureProfileCeilings(Results& results) {
+  static absl::Status MeasureProfileCeilings(BenchResults& results) {
     results.ceilings[results.decode_device].bytes = results.decode.measured_ceiling;
     Ceilings& cpu = results.ceilings[0];
     cpu.operations[results.arithmetic] = results.prefill.measured_ceiling;
@@ -187,7 +146,7 @@ class Bench : public ModelCommand {
   }
 
   // The model is gone by the time that the ceilings take their memory.
-  absl::StatusOr<Results> TimeModel() {
+  absl::StatusOr<BenchResults> TimeModel() {
     ASSIGN_OR_RETURN(const auto source, Open());
     if (!trace_.empty()) {
       RETURN_IF_ERROR(source->RefuseToOverwrite(trace_));
@@ -202,7 +161,7 @@ class Bench : public ModelCommand {
       generated_ = std::min<int64_t>(16, model.info.context);
     }
     RETURN_IF_ERROR(model.CheckFits("the run (-d with -p or -n)", longest()));
-    absl::StatusOr<Results> results;
+    absl::StatusOr<BenchResults> results;
     RETURN_IF_ERROR(model.WithFallback([&] { return (results = Time(model)).status(); }));
     if (!drafts()) return results;
     Model generator = ModelState::AsModel(state);
@@ -225,11 +184,11 @@ class Bench : public ModelCommand {
     return depth_ + std::max({prompt_, decoded, rows_.empty() ? 0 : std::ranges::max(rows_)});
   }
 
-  absl::StatusOr<Results> Time(const ModelState& model) {
+  absl::StatusOr<BenchResults> Time(const ModelState& model) {
     Engine& engine = *model.engine;
     const Program& program = engine.program();
     const SequenceId sequence = engine.NewSequence();
-    Results results = {model.info, engine.footprint().threads, program.arithmetic};
+    BenchResults results = {model.info, engine.footprint().threads, program.arithmetic};
     results.devices = model.outline.devices;
     if (depth_ > 0) {
       const Stopwatch watch;
@@ -296,7 +255,7 @@ class Bench : public ModelCommand {
 
   // A run of its own, so that the rates are the same with and without it.
   absl::Status AddProfile(Engine& engine, SequenceId sequence, const Workload& work,
-                          double unprofiled_seconds, Results& results) {
+                          double unprofiled_seconds, BenchResults& results) {
     if (!profile_ && trace_.empty()) return absl::OkStatus();
     Profile profile;
     profile.spans.reserve(Profile::kMostSpans);
@@ -313,7 +272,7 @@ class Bench : public ModelCommand {
   }
 
   absl::StatusOr<double> MedianSeconds(Engine& engine, SequenceId sequence, const Workload& work,
-                                       Telemetry& telemetry, Results& results) {
+                                       Telemetry& telemetry, BenchResults& results) {
     // A few steps or one chunk touch every weight and buffer.
     Workload warm_up = work;
     warm_up.steps = std::min<int64_t>(work.steps, 8);
@@ -330,7 +289,7 @@ class Bench : public ModelCommand {
   }
 
   // The sizes take turns, since it is their ratios that matter. The first round warms up.
-  absl::Status TimeRows(Engine& engine, SequenceId sequence, Results& results) {
+  absl::Status TimeRows(Engine& engine, SequenceId sequence, BenchResults& results) {
     constexpr int64_t kRoundsPerRepeat = 8;
     const auto step = [](int64_t n) { return Workload{Cat("step of ", n), 1, n, n, true}; };
     std::map<int64_t, std::vector<double>> times;
@@ -345,103 +304,6 @@ class Bench : public ModelCommand {
       RETURN_IF_ERROR(AddProfile(engine, sequence, step(rows), Median(seconds), results));
     }
     return absl::OkStatus();
-  }
-
-  static Json AsJson(const Results& results) {
-    const Speed& prefill = results.prefill;
-    const Speed& decode = results.decode;
-    Json steps = Json::array();
-    for (const auto& [rows, seconds] : results.step_seconds) {
-      steps.push_back({{"rows", rows}, {"seconds", seconds}});
-    }
-    Json profiles = Json::array();
-    for (const ProfileReport& profile : results.profiles) {
-      profiles.push_back(profile.AsJson(results.ceilings));
-    }
-    Json ceilings = Json::array();
-    for (const auto& [device, limits] : results.ceilings) {
-      Json peaks = Json::object();
-      for (const auto& [arithmetic, peak] : limits.operations) {
-        if (peak > 0) peaks[arithmetic] = peak;
-      }
-      ceilings.push_back({{"device", results.devices[device]},
-                          {"bytes_s", limits.bytes > 0 ? Json(limits.bytes) : Json()},
-                          {"operations_s", std::move(peaks)}});
-    }
-    Json result = {{"prefill_tok_s", prefill.IfTimed(prefill.tokens_per_second)},
-                   {"decode_tok_s", decode.IfTimed(decode.tokens_per_second)},
-                   {"depth_tok_s", results.depth.IfTimed(results.depth.tokens_per_second)},
-                   {"compile_s", results.info.compile_seconds},
-                   {"load_s", results.info.load_seconds},
-                   {"peak_rss_bytes", results.peak_rss_bytes},
-                   {"bandwidth_share", decode.IfMeasured(decode.share())},
-                   {"compute_share", prefill.IfMeasured(prefill.share())},
-                   {"read_bandwidth_bytes_s", decode.IfMeasured(decode.ceiling())},
-                   {"dot_peak_ops_s", prefill.IfMeasured(prefill.ceiling())},
-                   {"bytes_per_token", decode.IfTimed(decode.work_per_token)},
-                   {"ops_per_token", prefill.IfTimed(prefill.work_per_token)},
-                   {"steps", std::move(steps)},
-                   {"profile", std::move(profiles)},
-                   {"ceilings", std::move(ceilings)},
-                   {"arithmetic", results.arithmetic},
-                   {"weight_bytes", results.weight_bytes},
-                   {"kv_bytes", results.kv_bytes},
-                   {"threads", results.threads},
-                   {"cpu", HostCpuName()},
-                   {"device", results.info.device},
-                   {"prefill_device", results.info.prefill_device},
-                   {"decisions", DecisionsAsJson(results.info.decisions)}};
-    result.update(TelemetryAsJson(decode.telemetry));
-    if (const auto& drafted = results.drafted) {
-      result["decode_tok_s"] = drafted->tokens_per_second;
-      result["draft"] = DraftsAsJson(drafted->report);
-      result["draft"]["plain_tok_s"] = drafted->plain_tokens_per_second;
-      result["draft"]["speedup"] = drafted->speedup();
-    }
-    if (prefill.telemetry.experts) {
-      result["prefill_experts"] = TelemetryAsJson(prefill.telemetry)["experts"];
-    }
-    return result;
-  }
-
-  static Table AsTable(const Results& results) {
-    Table table = {{"cpu", Cat(HostCpuName(), ", ", results.threads, " threads")}};
-    if (!results.cpu_alone) {
-      table.emplace_back(
-          "device", Cat(results.info.device, ", with prefill on ", results.info.prefill_device));
-    }
-    const auto add = [&](const char* label, const Speed& speed, const std::string& unit) {
-      if (!speed.timed()) return;
-      const std::string work =
-          speed.measured_ceiling > 0
-              ? absl::StrFormat("%.0f%% of %.1f", 100 * speed.share(), speed.ceiling() / 1e9)
-              : absl::StrFormat("%.1f", speed.work_per_second() / 1e9);
-      table.emplace_back(
-          label, absl::StrFormat("%.1f tokens/s, %s %s", speed.tokens_per_second, work, unit));
-      for (const auto& [what, counts] : TelemetryAsTable(speed.telemetry)) {
-        table.emplace_back("  " + what, counts);
-      }
-    };
-    add("prefill", results.prefill, results.cpu_alone ? results.arithmetic + " GOPS" : "GOPS");
-    add("decode", results.decode, "GB/s");
-    if (const auto& drafted = results.drafted) {
-      table.emplace_back(
-          "with drafts",
-          absl::StrFormat("%.1f tokens/s, %.2f times plain; %s", drafted->tokens_per_second,
-                          drafted->speedup(), DraftsAsText(drafted->report)));
-    }
-    for (const auto& [rows, seconds] : results.step_seconds) {
-      const auto& [fewest, least] = *results.step_seconds.begin();
-      table.emplace_back(Cat("step of ", rows),
-                         absl::StrFormat("%.2f ms, %.2f times a step of %d", 1e3 * seconds,
-                                         seconds / least, fewest));
-    }
-    table.emplace_back("compile", absl::StrFormat("%.2f s", results.info.compile_seconds));
-    table.emplace_back("load", absl::StrFormat("%.2f s", results.info.load_seconds));
-    table.emplace_back("peak memory", Cat(FormatBytes(results.peak_rss_bytes), " (weights ",
-                                          FormatBytes(results.weight_bytes), ", KV cache ",
-                                          FormatBytes(results.kv_bytes), ")"));
-    return table;
   }
 
   int64_t prompt_ = 512;
