@@ -80,4 +80,10 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
   return DecodeText(std::move(bytes), path.native());
 }
 
+absl::Status WriteTextFile(const std::filesystem::path& path, std::string_view text) {
+  ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
+  RETURN_IF_ERROR(file.Append(AsBytes(text)));
+  return file.Commit();
+}
+
 }  // namespace lathe

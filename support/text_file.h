@@ -18,4 +18,7 @@ absl::StatusOr<std::string> DecodeText(std::string bytes, std::string_view name)
 // ReadFile, then DecodeText.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
 
+// As an AtomicFile: whole, or not at all.
+absl::Status WriteTextFile(const std::filesystem::path& path, std::string_view text);
+
 }  // namespace lathe

@@ -1,13 +1,18 @@
 // Runs any of lathe's passes on IR text.
+#include <csignal>
+#include <filesystem>
+
 #include "api/driver/driver.h"
 #include "ir/printing.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/ToolOutputFile.h"
+#include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/DialectRegistry.h"
 #include "mlir/Support/FileUtilities.h"
 #include "mlir/Support/ToolUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "support/status.h"
+#include "support/text_file.h"
 
 namespace {
 
@@ -23,10 +28,42 @@ struct PrintLabelled : mlir::PassWrapper<PrintLabelled, mlir::OperationPass<>> {
   std::string* text;
 };
 
+int Fail(const absl::Status& status) {
+  llvm::errs() << "lathe-opt: error: " << lathe::Cat(status.message(), '\n');
+  return EXIT_FAILURE;
+}
+
+absl::StatusOr<std::unique_ptr<llvm::MemoryBuffer>> Read(const std::string& name) {
+  std::string error;
+  std::unique_ptr<llvm::MemoryBuffer> input = mlir::openInputFile(name, &error);
+  if (!input) return absl::NotFoundError(error);
+  if (mlir::isBytecode(*input)) return input;
+  const std::string title = input->getBufferIdentifier().str();
+  ASSIGN_OR_RETURN(const std::string text, lathe::DecodeText(input->getBuffer().str(), title));
+  return llvm::MemoryBuffer::getMemBufferCopy(text, title);
+}
+
+// A regular file is written whole or not at all.
+absl::Status Write(const std::string& name, const std::string& text) {
+  std::error_code error;
+  if (name != "-" && !std::filesystem::is_other(name, error)) {
+    return lathe::WriteTextFile(name, text);
+  }
+  llvm::raw_fd_ostream out(name, error);
+  if (!error) {
+    (out << text).flush();
+    error = out.error();
+    out.clear_error();
+  }
+  if (!error || error == std::errc::broken_pipe) return absl::OkStatus();
+  return lathe::Invalid("cannot write to ", name == "-" ? "stdout" : name, ": ", error.message());
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
-  const llvm::InitLLVM process(argc, argv);
+  const llvm::InitLLVM process(argc, argv, /*InstallPipeSignalExitHandler=*/false);
+  std::signal(SIGPIPE, SIG_IGN);
   mlir::DialectRegistry registry;
   lathe::RegisterCompiler(registry);
   const auto [from, to] =
@@ -36,13 +73,8 @@ int main(int argc, char** argv) {
       asked.shouldVerifyDiagnostics()) {
     return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, from, to, registry));
   }
-  std::string error;
-  auto input = mlir::openInputFile(from, &error);
-  const auto output = input ? mlir::openOutputFile(to, &error) : nullptr;
-  if (!output) {
-    llvm::errs() << error << '\n';
-    return EXIT_FAILURE;
-  }
+  auto input = Read(from);
+  if (!input.ok()) return Fail(input.status());
   const auto process_part = [&](std::unique_ptr<llvm::MemoryBuffer> part, llvm::raw_ostream& out) {
     std::string labelled;
     std::string plain;
@@ -58,10 +90,14 @@ int main(int argc, char** argv) {
     out << (labelled.empty() ? plain : labelled);
     return result;
   };
-  if (failed(mlir::splitAndProcessBuffer(std::move(input), process_part, output->os(),
-                                         asked.inputSplitMarker(), asked.outputSplitMarker()))) {
-    return EXIT_FAILURE;
+  std::string text;
+  llvm::raw_string_ostream output(text);
+  const bool passed =
+      succeeded(mlir::splitAndProcessBuffer(*std::move(input), process_part, output,
+                                            asked.inputSplitMarker(), asked.outputSplitMarker()));
+  // Of a split input, stdout gets the parts that passed in any case.
+  if (passed || to == "-") {
+    if (const absl::Status written = Write(to, text); !written.ok()) return Fail(written);
   }
-  output->keep();
-  return EXIT_SUCCESS;
+  return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -9,6 +9,7 @@
 #include "api/model/model_state.h"
 #include "runtime/markup/cursor.h"
 #include "support/parsers.h"
+#include "support/text_file.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/conversation.h"
@@ -163,6 +164,7 @@ class Chat : public ModelCommand {
     while (!leaving_) {
       const std::optional<std::string> input =
           first_ ? std::exchange(first_, {}) : ReadMessage(*reader);
+      if (!input && !typed) RETURN_IF_ERROR(CheckStdin());
       if (!input) break;
       if (TrimSpace(*input).empty()) continue;
       reader->Remember(*input);
@@ -179,7 +181,8 @@ class Chat : public ModelCommand {
 
  private:
   // A command is a slash and letters, so a message may start with a path.
-  absl::Status Take(Conversation& conversation, const std::string& input) {
+  absl::Status Take(Conversation& conversation, const std::string& entry) {
+    ASSIGN_OR_RETURN(const std::string input, DecodeText(entry, "the message"));
     const std::string word = input.substr(0, input.find_first_of(kWhiteSpace));
     if (word.size() < 2 || word[0] != '/' ||
         !std::all_of(word.begin() + 1, word.end(), absl::ascii_isalpha)) {

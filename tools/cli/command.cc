@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <new>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -14,6 +15,7 @@
 #include "support/parsers.h"
 #include "support/status.h"
 #include "tools/cli/console.h"
+#include "tools/cli/out_of_memory.h"
 
 namespace lathe::cli {
 namespace {
@@ -223,9 +225,16 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
 
 int Main(const Tool& tool, int argc, char** argv) try {
   PrepareConsole();
+  ExitWhenOutOfMemory();
   return Dispatch(tool, {argv + std::min(argc, 1), argv + argc});
 } catch (const std::bad_alloc&) {
-  return Finish(absl::ResourceExhaustedError("out of memory; try a smaller context or model"));
+  ExitOutOfMemory();
+} catch (const std::system_error& error) {
+  if (error.code() != std::errc::resource_unavailable_try_again) {
+    return Finish(absl::InternalError(error.what()));
+  }
+  return Finish(absl::ResourceExhaustedError(
+      "cannot start a thread; raise the limit on processes or on memory"));
 } catch (const std::exception& error) {
   return Finish(absl::InternalError(error.what()));
 }

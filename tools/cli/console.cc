@@ -7,10 +7,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <nlohmann/json.hpp>
 #include <system_error>
 
 #include "absl/strings/str_format.h"
+#include "support/printable.h"
 #include "support/status.h"
 
 namespace lathe::cli {
@@ -42,6 +44,11 @@ void PrepareConsole() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
+}
+
+absl::Status CheckStdin() {
+  if (std::ferror(stdin) == 0) return absl::OkStatus();
+  return Invalid("cannot read stdin: ", std::generic_category().message(errno));
 }
 
 absl::Status Print(std::string_view text) {
@@ -77,7 +84,7 @@ absl::Status PrintTable(const Table& table) {
 
 void Notify(std::string_view line) {
   const bool interrupts = std::exchange(progress_is_showing, false);
-  WriteAll(STDERR_FILENO, Cat(interrupts ? "\n" : "", "lathe: ", line, "\n"));
+  WriteAll(STDERR_FILENO, Cat(interrupts ? "\n" : "", "lathe: ", Printable(line), "\n"));
 }
 
 void PrintAside(std::string_view text) { WriteAll(STDERR_FILENO, text); }

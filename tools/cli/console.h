@@ -18,6 +18,9 @@ namespace lathe::cli {
 // Makes a failed write an error and not a signal. Call it first.
 void PrepareConsole();
 
+// std::cin takes an error for the end of the input. Call this at that end.
+absl::Status CheckStdin();
+
 // Unbuffered.
 absl::Status Print(std::string_view text);
 absl::Status PrintJson(const Json& value);

@@ -13,6 +13,7 @@
 #include "support/parsers.h"
 #include "support/status.h"
 #include "support/text_file.h"
+#include "tools/cli/console.h"
 
 namespace lathe::cli {
 namespace {
@@ -22,7 +23,9 @@ std::string NameOf(const std::string& file) { return file == "-" ? "stdin" : fil
 absl::StatusOr<std::string> ReadInput(const std::string& file) {
   if (file != "-") return ReadTextFile(file);
   // Not by the name /dev/stdin, which cannot open a socket.
-  return DecodeText({std::istreambuf_iterator(std::cin), {}}, NameOf(file));
+  std::string bytes(std::istreambuf_iterator(std::cin), {});
+  RETURN_IF_ERROR(CheckStdin());
+  return DecodeText(std::move(bytes), NameOf(file));
 }
 
 // Takes a JSON array too, which is what `tokenize` prints.

@@ -13,7 +13,7 @@
 
 namespace lathe::cli {
 
-// A text from PROMPT, -p, -f or stdin. Files may have a byte order mark, and with one be UTF-16.
+// A text from PROMPT, -p, -f or stdin. The last two go through DecodeText.
 class TextInput {
  public:
   void Declare(Options& options);

@@ -8,13 +8,17 @@
 
 #ifdef LATHE_LIBEDIT
 #include <histedit.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <clocale>
+#include <cstdio>
+#include <cstdlib>
 #include <utility>
 
 #include "support/status.h"
+#include "support/text_file.h"
 #endif
 
 namespace lathe::cli {
@@ -45,7 +49,18 @@ class Entries {
   bool Save(const fs::path& file) {
     std::error_code error;
     fs::create_directories(file.parent_path(), error);
-    return Do(H_SAVE, file.c_str());
+    // libedit would write over the file, and not notice a full disk.
+    char* text = nullptr;
+    size_t size = 0;
+    std::FILE* stream = open_memstream(&text, &size);
+    if (stream == nullptr) return false;
+    const bool listed = Do(H_SAVE_FP, stream);
+    const bool closed = std::fclose(stream) == 0;
+    const mode_t usual = umask(S_IRWXG | S_IRWXO);
+    const bool saved = listed && closed && WriteTextFile(file, {text, size}).ok();
+    umask(usual);
+    std::free(text);
+    return saved;
   }
 
  private:

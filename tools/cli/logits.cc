@@ -55,11 +55,7 @@ class Logits : public ModelCommand {
     DeclareModel(options);
     options.push_back(tokens_.Declare());
     options.back().required = true;
-    options.push_back({.names = "-o,--output",
-                       .value = "FILE",
-                       .help = "The .npy file to write",
-                       .parse = Path(output_),
-                       .required = true});
+    options.push_back(OutputOption("The .npy file to write", output_));
     options.push_back({"--prompt-tokens", "N", "Run the rows after the first N as generated ones",
                        Number(prompt_tokens_, 0)});
     DeclareRunOptions(options);

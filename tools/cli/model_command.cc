@@ -7,9 +7,9 @@
 #include "api/loading/precision.h"
 #include "passes/pipeline.h"
 #include "runtime/generation/draft_controller.h"
-#include "support/files.h"
 #include "support/parsers.h"
 #include "support/quantize_request.h"
+#include "support/text_file.h"
 #include "tools/cli/console.h"
 
 namespace lathe::cli {
@@ -46,6 +46,14 @@ Option MinTopsOption(double& target) {
           NonNegative(target), "LATHE_MIN_TOPS"};
 }
 
+Option OutputOption(std::string help, std::string& target) {
+  return {.names = "-o,--output",
+          .value = "FILE",
+          .help = std::move(help),
+          .parse = Path(target),
+          .required = true};
+}
+
 ModelCommand::ModelCommand(ModelOpener opener)
     : load_{.on_notice = Notify, .on_download = DownloadProgress(), .on_later_notice = Notify},
       opener_(opener) {}
@@ -61,7 +69,7 @@ absl::Status ModelCommand::Check() const {
 absl::Status ModelCommand::ReadInputs() {
   RETURN_IF_ERROR(llama_.Apply(model_, load_));
   if (ir_path_.empty()) return absl::OkStatus();
-  absl::StatusOr<std::string> text = ReadFile(ir_path_);
+  absl::StatusOr<std::string> text = ReadTextFile(ir_path_);
   RETURN_IF_ERROR(WithContext(text.status(), "--ir"));
   load_.compile.ir = *std::move(text);
   load_.compile.ir_name = ir_path_;

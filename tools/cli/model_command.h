@@ -20,6 +20,7 @@ struct ModelOpener {
 
 // `devices` takes this one too.
 Option MinTopsOption(double& target);
+Option OutputOption(std::string help, std::string& target);
 
 class ModelCommand : public Command {
  public:

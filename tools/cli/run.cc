@@ -68,7 +68,7 @@ class Answer : public ModelCommand {
   absl::StatusOr<std::vector<int32_t>> Encode(const ModelSource& source, const Model& model,
                                               const std::string& text,
                                               const PromptOptions& chat) const {
-    // Also in chat, so that text that is not UTF-8 is reported with its file and place.
+    // Also in chat, so that an argument that is not UTF-8 is reported with its place.
     absl::StatusOr<std::vector<int32_t>> raw = model.Tokenize(text);
     RETURN_IF_ERROR(WithContext(raw.status(), model.info().has_tokenizer ? text_.name() : model_));
     if (raw_) return raw;

@@ -13,6 +13,7 @@
 #include "tools/cli/console.h"
 #include "tools/cli/generation.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/out_of_memory.h"
 #include "tools/server/router.h"
 #include "tools/server/service.h"
 #include "tools/server/stop_signals.h"
@@ -173,6 +174,7 @@ class Serve : public ModelCommand {
     service.emplace(std::move(model), scheduling_, api_);
 
     const server::StopSignals signals(drain, end);
+    ThrowWhenOutOfMemory();
     router.Open(*service);
     RETURN_IF_ERROR(Announce(http->url(), info));
     drain.Wait(server::Deadline::max());

@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/phase.h"
-#include "support/files.h"
 #include "support/json.h"
 #include "support/labels.h"
 #include "support/status.h"
+#include "support/text_file.h"
 
 namespace lathe::cli {
 namespace {
@@ -85,9 +85,7 @@ absl::Status Trace::Write(const std::filesystem::path& path,
   for (size_t i = 0; i < devices.size(); ++i) {
     text += name("thread_name", kStepTrack + 1 + i, devices[i]);
   }
-  ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  RETURN_IF_ERROR(file.Append(AsBytes(text + events_ + "\n]}\n")));
-  return file.Commit();
+  return WriteTextFile(path, text + events_ + "\n]}\n");
 }
 
 }  // namespace lathe::cli

@@ -244,7 +244,9 @@ class Connection {
         refusal = Answer(request, response);
       } catch (const std::exception& error) {
         if (response.begun()) return;  // A stream without its end tells the client as much.
-        refusal = {500, Cat("the server failed on this request: ", error.what())};
+        refusal = dynamic_cast<const std::bad_alloc*>(&error) != nullptr
+                      ? Refusal{503, "the server is out of memory; try again later"}
+                      : Refusal{500, Cat("the server failed on this request: ", error.what())};
       }
       if (refusal) handler_.Refuse(request, refusal->status, refusal->message, response);
       response.Finish();
@@ -282,7 +284,8 @@ class Connection {
   std::optional<Refusal> CheckHead(const RequestParser& parser, const HttpRequest& request) const {
     if (surplus_) {
       return Refusal{503, Cat("the server has its ", shared_.options.max_connections,
-                              " connections; try again, or raise --max-connections")};
+                              " connections, or can start no thread for another; try again, or "
+                              "raise --max-connections or the limit on processes")};
     }
     const std::string transfer(request.Header("transfer-encoding"));
     if (!transfer.empty() && !(parser.chunked() && absl::EqualsIgnoreCase(transfer, "chunked"))) {
@@ -379,15 +382,19 @@ class Listener final : public HttpServer {
  private:
   bool Accept(HttpHandler& handler, std::list<std::future<void>>& connections) try {
     if (std::ssize(connections) >= shared_.options.max_connections + kMaxSurplus) return false;
-    Descriptor client(accept(socket_.get(), nullptr, nullptr));
-    if (!client.valid()) return false;
-    const auto serve = [this, &handler](Descriptor descriptor) {
+    const auto client = std::make_shared<Descriptor>(accept(socket_.get(), nullptr, nullptr));
+    if (!client->valid()) return false;
+    const auto serve = [this, &handler, client] {
       const bool surplus = seated_.fetch_add(1) >= shared_.options.max_connections;
       if (surplus) --seated_;
       const absl::Cleanup leave = [&] { seated_ -= surplus ? 0 : 1; };
-      Connection(std::move(descriptor), shared_, handler, surplus).Serve();
+      Connection(std::move(*client), shared_, handler, surplus).Serve();
     };
-    connections.push_back(std::async(std::launch::async, serve, std::move(client)));
+    try {
+      connections.push_back(std::async(std::launch::async, serve));
+    } catch (const std::system_error&) {  // It has no thread of its own, and is told to come back.
+      Connection(std::move(*client), shared_, handler, /*surplus=*/true).Serve();
+    }
     return true;
   } catch (const std::exception&) {
     return false;

@@ -45,7 +45,7 @@ class Cache : public Command {
   absl::Status Clear() const {
     ASSIGN_OR_RETURN(const int64_t removed, cache_.Clear());
     if (json) return PrintJson({{"folder", cache_.folder().string()}, {"removed", removed}});
-    Notify(Cat("programs removed from ", cache_.folder(), ": ", removed));
+    Notify(Cat("entries removed from ", cache_.folder(), ": ", removed));
     return absl::OkStatus();
   }
 

@@ -19,11 +19,7 @@ class AheadOfTime : public ModelCommand {
 
   void Declare(Options& options) override {
     DeclareModel(options);
-    options.push_back({.names = "-o,--output",
-                       .value = "FILE",
-                       .help = "The .lathe file to write",
-                       .parse = Path(output_),
-                       .required = true});
+    options.push_back(OutputOption("The .lathe file to write", output_));
     DeclareCodeOptions(options);
     DeclareTarget(options, /*repeatable=*/true);
     const auto precisions = [this](std::string_view text) {

@@ -3,9 +3,12 @@
 
 #include "absl/strings/str_join.h"
 #include "api/compiler/checkpoint_source.h"
+#include "api/compiler/compiler.h"
+#include "api/compiler/goal.h"
 #include "runtime/artifact.h"
 #include "support/files.h"
 #include "support/parsers.h"
+#include "support/text_file.h"
 #include "tools/cli/bench.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/compiler/page.h"
@@ -73,12 +76,6 @@ std::string ForPeople(const std::string& key, const Json& value) {
                 value.is_object() ? " " + item.key() : "");
   }
   return list;
-}
-
-absl::Status WriteText(const std::filesystem::path& path, std::string_view text) {
-  ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  RETURN_IF_ERROR(file.Append(AsBytes(text)));
-  return file.Commit();
 }
 
 class Inspect : public ModelCommand {
@@ -222,7 +219,7 @@ class Inspect : public ModelCommand {
     const auto write = [&](std::string_view name, std::string_view text) {
       const std::filesystem::path file = folder / Cat(name, ".mlir");
       written.Update(source.RefuseToOverwrite(file));
-      if (written.ok()) written = WriteText(file, text);
+      if (written.ok()) written = WriteTextFile(file, text);
       ++files;
     };
     RETURN_IF_ERROR(compilation.Compile(write).status());

@@ -3,7 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "api/compiler/checkpoint_source.h"
 #include "api/quantization/quantize_gguf.h"
-#include "support/parsers.h"
+#include "support/status.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 
@@ -16,12 +16,8 @@ class ToGguf : public ModelCommand {
 
   void Declare(Options& options) override {
     DeclareModel(options);
-    options.back().help = "A GGUF file, or owner/repo[:file-or-quant]";
-    options.push_back({.names = "-o,--output",
-                       .value = "FILE",
-                       .help = "The GGUF file to write",
-                       .parse = Path(output_),
-                       .required = true});
+    options.front().help = "A GGUF file, or owner/repo[:file-or-quant]";
+    options.push_back(OutputOption("The GGUF file to write", output_));
     DeclareQuantization(options);
     DeclareStrict(options);
     DeclareThreads(options);
