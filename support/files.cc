@@ -1,6 +1,7 @@
 #include "support/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include <new>
 #include <random>
 #include <system_error>
+#include <utility>
 
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -49,8 +51,28 @@ fs::path FolderOf(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+constexpr std::string_view kTemporaryPrefix = ".lathe-";
+constexpr std::string_view kTemporarySuffix = ".tmp";
+
 fs::path TemporaryBeside(const fs::path& path) {
-  return FolderOf(path) / Cat(".lathe-", getpid(), "-", std::random_device()(), ".tmp");
+  return FolderOf(path) /
+         Cat(kTemporaryPrefix, getpid(), "-", std::random_device()(), kTemporarySuffix);
+}
+
+// Removes what killed writers have left. A living one locks its file before it writes a byte.
+void RemoveAbandoned(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with(kTemporaryPrefix) || !name.ends_with(kTemporarySuffix)) continue;
+    const Descriptor file(
+        open(entry->path().c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (struct stat info; fstat(file.number, &info) == 0 && info.st_size > 0 &&
+                          flock(file.number, LOCK_SH | LOCK_NB) == 0) {
+      unlink(entry->path().c_str());
+    }
+  }
 }
 
 // The only name of a file that was opened without one.
@@ -227,17 +249,20 @@ absl::StatusOr<AtomicFile> AtomicFile::Create(const fs::path& path) {
     return Failure("write", path);
   }
 
+  RemoveAbandoned(FolderOf(state->target));
+
   // A file without a name vanishes with the process, even if that is killed.
   int& file = state->file.number;
   file = open(FolderOf(state->target).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  if (file >= 0 && access(NameInProc(file).c_str(), F_OK) == 0) return AtomicFile(std::move(state));
-
   // Some file systems have no such files, and without /proc one could never be named.
-  if (file >= 0) close(file);
-  fs::path temporary = TemporaryBeside(state->target);
-  file = open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-  if (file < 0) return Failure("write", path);
-  state->temporary = std::move(temporary);
+  if (file < 0 || access(NameInProc(file).c_str(), F_OK) != 0) {
+    if (file >= 0) close(std::exchange(file, -1));
+    fs::path temporary = TemporaryBeside(state->target);
+    file = open(temporary.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    if (file < 0) return Failure("write", path);
+    state->temporary = std::move(temporary);
+  }
+  flock(file, LOCK_EX | LOCK_NB);  // Where there are no locks, RemoveAbandoned gets none either.
   return AtomicFile(std::move(state));
 }
 

@@ -7,8 +7,8 @@
 #include "absl/strings/str_replace.h"
 #include "frontends/model_file.h"
 #include "frontends/settings.h"
-#include "support/files.h"
 #include "support/status.h"
+#include "support/text_file.h"
 
 namespace lathe {
 namespace {
@@ -19,9 +19,7 @@ constexpr int kTreeVersion = 1;
 
 absl::Status Write(const fs::path& path, std::string_view text) {
   RETURN_IF_ERROR(CreateParentFolder(path));
-  ASSIGN_OR_RETURN(AtomicFile file, AtomicFile::Create(path));
-  RETURN_IF_ERROR(file.Append(AsBytes(text)));
-  return file.Commit();
+  return WriteTextFile(path, text);
 }
 
 }  // namespace
@@ -51,7 +49,7 @@ RepoCache::RepoCache(const fs::path& cache, const std::string& repo)
       locks_(cache / ".locks" / folder_.filename()) {}
 
 std::optional<std::string> RepoCache::MainCommit() const {
-  std::string commit = ReadFile(folder_ / "refs/main").value_or("");
+  std::string commit = ReadTextFile(folder_ / "refs/main").value_or("");
   absl::StripAsciiWhitespace(&commit);
   return IsHex(commit, 40) ? std::optional(commit) : std::nullopt;
 }

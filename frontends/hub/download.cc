@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdio>
 #include <memory>
+#include <random>
 #include <thread>
 #include <vector>
 
@@ -37,13 +38,13 @@ absl::StatusOr<File> OpenToAppend(const fs::path& path) {
   return file;
 }
 
-// Held until the result is closed. The Python client may delete a lock file as it lets go.
+// Held until the result is closed, and null if the file system has no locks. The Python client may
+// delete a lock file as it lets go.
 absl::StatusOr<File> TakeLock(const fs::path& path) {
   while (true) {
     ASSIGN_OR_RETURN(File file, OpenToAppend(path));
     while (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
-      // The file system has no locks; the checksum still guards the result.
-      if (errno != EWOULDBLOCK && errno != EINTR) return file;
+      if (errno != EWOULDBLOCK && errno != EINTR) return File(nullptr, std::fclose);
       RETURN_IF_ERROR(CheckCancelled());
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
@@ -62,6 +63,8 @@ class PartialBlob {
     while (const size_t size = std::fread(buffer.data(), 1, buffer.size(), blob.file_.get())) {
       blob.Count({buffer.data(), size});
     }
+    // Else new bytes would follow some that the checksum has not seen.
+    if (std::ferror(blob.file_.get()) != 0) RETURN_IF_ERROR(blob.Clear());
     return blob;
   }
 
@@ -146,9 +149,11 @@ absl::Status Complete(PartialBlob& blob, const Download& download, HttpClient& h
   return absl::OkStatus();
 }
 
+// The checksum is of what this process writes. So without a lock it writes a file of its own, which
+// nobody will resume.
 absl::Status FetchBlob(const Download& download, HttpClient& http, const fs::path& name,
-                       const HubOptions& options) {
-  const fs::path path = name.native() + ".incomplete";
+                       bool locked, const HubOptions& options) {
+  const fs::path path = Cat(name, locked ? "" : Cat(".", std::random_device()()), ".incomplete");
   ASSIGN_OR_RETURN(PartialBlob blob, PartialBlob::Open(path, download.file));
   const auto attempt = [&] {
     RETURN_IF_ERROR(Complete(blob, download, http, options));
@@ -161,7 +166,7 @@ absl::Status FetchBlob(const Download& download, HttpClient& http, const fs::pat
     status = attempt();
   }
   std::error_code ignored;
-  if (absl::IsDataLoss(status) || blob.size() == 0) fs::remove(path, ignored);
+  if (absl::IsDataLoss(status) || blob.size() == 0 || !locked) fs::remove(path, ignored);
   return status;
 }
 
@@ -176,7 +181,7 @@ absl::Status DownloadFile(const Download& download, HttpClient& http, const Repo
   ASSIGN_OR_RETURN(const File lock, TakeLock(cache.Lock(download.file)));
   if (done()) return absl::OkStatus();
   if (const fs::path blob = cache.Blob(download.file); !HasSize(blob, download.file.size)) {
-    RETURN_IF_ERROR(FetchBlob(download, http, blob, options));
+    RETURN_IF_ERROR(FetchBlob(download, http, blob, lock != nullptr, options));
   }
   return cache.Link(download.commit, download.name, download.file);
 }

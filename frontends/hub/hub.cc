@@ -157,8 +157,10 @@ class Repo {
                          absl::IsPermissionDenied(status) ? kAccessRemedy : "try again");
         });
     RETURN_IF_ERROR(WithContext(path.status(), name_));
-    // Last, so that a failed update leaves the previous snapshot in use.
-    RETURN_IF_ERROR(cache_.Record(commit, files));
+    // Last, so that a failed update leaves the previous snapshot in use. A read-only cache that
+    // already names this one will do.
+    const absl::Status recorded = cache_.Record(commit, files);
+    if (!recorded.ok() && cache_.MainCommit() != commit) return recorded;
     return path;
   }
 
