@@ -1,24 +1,29 @@
 #include "frontends/tokenizer/sentencepiece_model.h"
 
 #include <bit>
+#include <functional>
 #include <map>
 #include <vector>
 
 #include "frontends/tokenizer/vocabulary.h"
+#include "runtime/text/tokenizer/limits.h"
 #include "support/files.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-// A protocol buffer's fields, by number. Parsing one that is malformed sets `damaged`.
+// The last of a protocol buffer's fields with each small number. Parsing one that is malformed sets
+// `damaged`.
 struct Message {
   struct Field {
     uint64_t number = 0;
     std::string_view bytes;
   };
 
-  Message(std::string_view rest, bool& damaged) {
+  // Field 1 may repeat: `each_first` gets all of those.
+  Message(std::string_view rest, bool& damaged,
+          const std::function<void(std::string_view)>& each_first = {}) {
     const auto take = [&](uint64_t size) {
       damaged |= size > rest.size();
       const std::string_view taken = rest.substr(0, size);
@@ -37,7 +42,7 @@ struct Message {
     };
     while (!rest.empty() && !damaged) {
       const uint64_t tag = varint();
-      Field& field = fields[tag >> 3].emplace_back();
+      Field field;
       if ((tag & 7) == 0) {
         field.number = varint();
       } else if ((tag & 7) == 2) {
@@ -47,17 +52,20 @@ struct Message {
       } else {
         damaged = true;
       }
+      if (tag >> 3 < kNumbers) fields[tag >> 3] = field;
+      if (tag >> 3 == 1 && each_first) each_first(field.bytes);
     }
   }
 
   Field Get(uint64_t index, uint64_t default_number = 0) const {
-    return fields.contains(index) ? fields.at(index).back() : Field{default_number};
+    return fields.contains(index) ? fields.at(index) : Field{default_number};
   }
 
-  std::map<uint64_t, std::vector<Field>> fields;
+  static constexpr uint64_t kNumbers = 64;
+  std::map<uint64_t, Field> fields;
 };
 
-enum ModelField { kPieces = 1, kTrainer, kNormalizer };
+enum ModelField { kTrainer = 2, kNormalizer };
 enum PieceField { kSpelling = 1, kScore, kType };
 enum TrainerField { kModelType = 3, kSpaceAsSuffix = 24, kBosId = 41 };
 enum NormalizerField { kCharacterMap = 2, kDummyPrefix, kRemoveExtraSpaces };
@@ -65,17 +73,20 @@ constexpr uint64_t kBpe = 2;
 
 absl::StatusOr<TokenizerSpec> Parse(std::string_view content) {
   bool damaged = false;
-  Message model(content, damaged);
-  const Message trainer(model.Get(kTrainer).bytes, damaged);
-  const Message normalizer(model.Get(kNormalizer).bytes, damaged);
   std::vector<std::string_view> spellings;
   std::vector<double> scores;
   std::vector<int64_t> types;
-  for (const Message::Field& field : model.fields[kPieces]) {
-    const Message piece(field.bytes, damaged);
+  const Message model(content, damaged, [&](std::string_view bytes) {
+    if (spellings.size() > kMaxTokens) return;  // These are enough to be refused.
+    const Message piece(bytes, damaged);
     spellings.push_back(piece.Get(kSpelling).bytes);
     scores.push_back(std::bit_cast<float>(static_cast<uint32_t>(piece.Get(kScore).number)));
     types.push_back(piece.Get(kType, kNormalToken).number);
+  });
+  const Message trainer(model.Get(kTrainer).bytes, damaged);
+  const Message normalizer(model.Get(kNormalizer).bytes, damaged);
+  if (content.starts_with("\r\n")) {
+    return Invalid("its line ends were converted, as if it were text; get the file again");
   }
   if (damaged || trainer.fields.empty() || normalizer.fields.empty()) {
     return Invalid("this is not a whole SentencePiece model; get the model's tokenizer.json");
@@ -97,7 +108,8 @@ absl::StatusOr<TokenizerSpec> Parse(std::string_view content) {
 }  // namespace
 
 absl::StatusOr<TokenizerSpec> ReadSentencePieceModel(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string content, ReadFile(path));
+  ASSIGN_OR_RETURN(const auto file, MappedFile::Open(path));
+  const std::string_view content = AsText(file->bytes());
   RETURN_IF_ERROR(RefuseLfsPointer(content, path.native()));
   absl::StatusOr<TokenizerSpec> spec = Parse(content);
   RETURN_IF_ERROR(WithContext(spec.status(), path));

@@ -5,8 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "frontends/tokenizer/vocabulary.h"
-#include "support/files.h"
 #include "support/json.h"
+#include "support/side_file.h"
 
 namespace lathe {
 namespace {
@@ -57,12 +57,12 @@ struct TokenizerFile::Document {
 };
 
 absl::StatusOr<TokenizerFile> TokenizerFile::Open(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  ASSIGN_OR_RETURN(const std::string text, ReadSideFile(path));
   TokenizerFile file;
   file.document_ = std::make_shared<Document>();
   auto& [parser, root] = *file.document_;
   if (parser.parse(text).get(root) != simdjson::SUCCESS) {
-    // The slower parser says where a file is wrong, and forgives more, such as a byte order mark.
+    // The slower parser says where a file is wrong, and forgives more, such as a bare NaN.
     ASSIGN_OR_RETURN(const SortedJson tree, ParseJson<SortedJson>(text, path.native()));
     if (const auto error = parser.parse(tree.dump()).get(root)) return Invalid(path, ": ", error);
   }

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "frontends/tokenizer/sentencepiece_model.h"
 #include "frontends/tokenizer/split_rules.h"
 #include "frontends/tokenizer/tokenizer_file.h"
 #include "frontends/tokenizer/vocabulary.h"
+#include "runtime/text/tokenizer/limits.h"
 #include "support/json.h"
 #include "support/status.h"
 
@@ -179,6 +181,7 @@ absl::Status ReadPostProcessor(const SortedJson& processor, TokenizerSpec& spec)
       const std::string& name = Text(item.at("SpecialToken").at("id"));
       for (const SortedJson& id : List(stage.at("special_tokens").at(name).at("ids"))) {
         ASSIGN_OR_RETURN(side->emplace_back(), Id(id));
+        RETURN_IF_ERROR(CheckLimit(side->size(), kMaxBoundaryTokens, "tokens at an end of a text"));
       }
     }
     return absl::OkStatus();
@@ -214,18 +217,19 @@ absl::Status ReadBoundary(const SortedJson& config, std::string_view name,
   const std::string& spelling = Text(token.is_object() ? token.at("content") : token);
   const auto found = std::ranges::find(spec.tokens, spelling, &TokenizerSpec::Token::text);
   if (found == spec.tokens.end()) {
-    return Invalid("the ", name, "_token \"", spelling, "\" is not in the vocabulary");
+    return Invalid("the ", name, "_token ", Quoted(spelling), " is not in the vocabulary");
   }
   tokens = {static_cast<int32_t>(found - spec.tokens.begin())};
   return absl::OkStatus();
 }
 
 absl::Status ReadConfig(const SortedJson& config, TokenizerSpec& spec) {
+  absl::flat_hash_set<int32_t> known;
+  for (const TokenizerSpec::AddedToken& token : spec.added_tokens) known.insert(token.id);
   for (const auto& [key, token] : Field(config, "added_tokens_decoder").items()) {
     int32_t id = 0;
-    if (!absl::SimpleAtoi(key, &id) || id < 0) return Invalid(key, " is not a token id");
-    const auto known = std::ranges::find(spec.added_tokens, id, &TokenizerSpec::AddedToken::id);
-    if (known == spec.added_tokens.end()) RETURN_IF_ERROR(AddToken(token, id, spec));
+    if (!absl::SimpleAtoi(key, &id) || id < 0) return Invalid(Quoted(key), " is not a token id");
+    if (known.insert(id).second) RETURN_IF_ERROR(AddToken(token, id, spec));
   }
   RETURN_IF_ERROR(ReadBoundary(config, "bos", spec, spec.leading_tokens));
   return ReadBoundary(config, "eos", spec, spec.trailing_tokens);

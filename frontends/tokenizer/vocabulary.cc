@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/text/tokenizer/limits.h"
 #include "runtime/text/tokenizer/unicode.h"
 #include "support/status.h"
 
@@ -16,9 +17,8 @@ namespace {
 
 using Kind = TokenizerSpec::Token::Kind;
 
-// Far beyond any real tokenizer. They bound what a damaged file can cost.
-constexpr int64_t kMaxTokens = 1 << 22;
-constexpr size_t kMaxTokenBytes = 1 << 14;
+// Finding a token's merges by score takes the square of its size in steps.
+constexpr size_t kMaxMergeSteps = size_t{1} << 32;
 
 // Byte-level files spell a printable byte as the code point of that number, and the other 68 bytes
 // as U+0100 onward. This is the way back, with -1 for a code point that spells no byte.
@@ -56,17 +56,22 @@ std::optional<char> FallbackByte(std::string_view spelling) {
 }  // namespace
 
 absl::Status SetToken(TokenizerSpec& spec, int64_t id, TokenizerSpec::Token token) {
-  if (id < 0 || id >= kMaxTokens) return Invalid("the token id ", id, " is out of range");
-  if (token.text.size() > kMaxTokenBytes) {
-    return Invalid("token ", id, " is longer than ", kMaxTokenBytes, " bytes");
+  if (id < 0 || std::cmp_greater_equal(id, kMaxTokens)) {
+    return Invalid("the token id ", id, " is out of range; the limit is ", kMaxTokens, " tokens");
   }
+  RETURN_IF_ERROR(CheckLimit(token.text.size(), kMaxTokenBytes, "bytes in a token"));
   if (id >= std::ssize(spec.tokens)) spec.tokens.resize(id + 1);
   spec.tokens[id] = std::move(token);
   return absl::OkStatus();
 }
 
+Vocabulary::Vocabulary(TokenizerSpec& spec, size_t size) : spec_(spec) {
+  ids_.reserve(std::min(size, kMaxTokens));
+}
+
 absl::Status Vocabulary::Add(std::string_view spelling, int64_t id, bool byte_fallback) {
   ids_.try_emplace(spelling, id);
+  RETURN_IF_ERROR(CheckLimit(ids_.size(), kMaxTokens, "tokens"));
   if (spec_.byte_level) return SetToken(spec_, id, {Kind::kText, ByteLevelText(spelling)});
   if (const auto byte = byte_fallback ? FallbackByte(spelling) : std::nullopt) {
     return SetToken(spec_, id, {Kind::kByte, std::string(1, *byte)});
@@ -79,6 +84,7 @@ absl::Status Vocabulary::AddTyped(std::span<const std::string_view> spellings,
   if (types.size() != spellings.size()) {
     return Invalid("there are ", spellings.size(), " tokens but ", types.size(), " token types");
   }
+  RETURN_IF_ERROR(CheckLimit(spellings.size(), kMaxTokens, "tokens"));
   spec_.tokens.resize(spellings.size());
   for (int32_t id = 0; id < std::ssize(spellings); ++id) {
     const std::string_view spelling = spellings[id];
@@ -114,16 +120,17 @@ absl::Status Vocabulary::AddMerge(std::string_view left, std::string_view right)
   const auto right_id = Find(right);
   const auto result = Find(joined_.assign(left).append(right));
   if (!left_id || !right_id || !result) {
-    return Invalid("merging \"", left, "\" with \"", right, "\" needs a token that is missing");
+    return Invalid("merging ", Quoted(left), " with ", Quoted(right),
+                   " needs a token that is missing");
   }
   spec_.merges.push_back({*left_id, *right_id, *result, static_cast<int32_t>(spec_.merges.size())});
-  return absl::OkStatus();
+  return CheckLimit(spec_.merges.size(), kMaxMerges, "merges");
 }
 
 absl::Status Vocabulary::AddMerge(std::string_view left_space_right) {
   const size_t space = left_space_right.find(' ', 1);
   if (space == std::string_view::npos) {
-    return Invalid("the merge \"", left_space_right, "\" is not two tokens and a space");
+    return Invalid("the merge ", Quoted(left_space_right), " is not two tokens and a space");
   }
   return AddMerge(left_space_right.substr(0, space), left_space_right.substr(space + 1));
 }
@@ -135,6 +142,9 @@ absl::Status Vocabulary::AddMergesByScore(std::span<const double> scores) {
   if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) {
     return Invalid("a token's score is not a number");
   }
+  size_t steps = 0;
+  for (const auto& token : spec_.tokens) steps += token.text.size() * token.text.size();
+  RETURN_IF_ERROR(CheckLimit(steps, kMaxMergeSteps, "steps to find its merges"));
   std::vector<double> best_first(scores.begin(), scores.end());
   std::ranges::sort(best_first, std::greater());
   for (int32_t id = 0; id < std::ssize(scores); ++id) {
@@ -147,6 +157,7 @@ absl::Status Vocabulary::AddMergesByScore(std::span<const double> scores) {
       const auto right = left ? Find(text.substr(cut)) : std::nullopt;
       if (right) spec_.merges.push_back({*left, *right, id, rank});
     }
+    RETURN_IF_ERROR(CheckLimit(spec_.merges.size(), kMaxMerges, "merges"));
   }
   return absl::OkStatus();
 }

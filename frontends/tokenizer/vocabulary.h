@@ -29,7 +29,7 @@ absl::Status SetToken(TokenizerSpec& spec, int64_t id, TokenizerSpec::Token toke
 // The spec, whose `byte_level` must be settled, and all the spellings have to outlive this.
 class Vocabulary {
  public:
-  Vocabulary(TokenizerSpec& spec, size_t size) : spec_(spec) { ids_.reserve(size); }
+  Vocabulary(TokenizerSpec& spec, size_t size);
 
   // With `byte_fallback`, a spelling such as "<0x0A>" stands for that byte.
   absl::Status Add(std::string_view spelling, int64_t id, bool byte_fallback);

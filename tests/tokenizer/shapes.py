@@ -24,6 +24,11 @@ def split(pattern):
     return pre.Split(Regex(pattern), "isolated")
 
 
+def split_by(pattern, behavior="Isolated"):
+    """The same, as tokenizer.json spells it."""
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior}
+
+
 def _rule(*alternatives):
     return [split("|".join([*alternatives, r"\s*[\r\n]+", r"\s+(?!\S)", r"\s+"]))]
 

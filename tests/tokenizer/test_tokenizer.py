@@ -2,8 +2,6 @@
 
 import json
 import random
-import resource
-import subprocess
 from pathlib import Path
 
 import huggingface_hub
@@ -13,11 +11,13 @@ from tokenizers import AddedToken, Tokenizer, decoders
 from tokenizers import pre_tokenizers as pre
 
 from tests.helpers.prose import manual
+from tests.tokenizer.driver import Driver
 from tests.tokenizer.shapes import (
     CORPUS,
     RULES,
     byte_level,
     sentencepiece,
+    split_by,
     write_gguf,
     write_json,
 )
@@ -35,45 +35,6 @@ SHAPES = {
     "split-after": lambda: byte_level([pre.Split(".", "merged_with_previous")]),
     "unknown-and-eos": lambda: sentencepiece(byte_fallback=False, template="<s> $A </s>"),
 }
-
-
-class Driver:
-    def __init__(self, program):
-        self.program = program
-
-    def _run(self, path, requests):
-        def limit_stack():
-            resource.setrlimit(resource.RLIMIT_STACK, (256 << 10, 256 << 10))
-
-        return subprocess.run(
-            [self.program, path],
-            input=json.dumps(requests),
-            capture_output=True,
-            encoding="utf-8",
-            preexec_fn=limit_stack,
-            timeout=300,  # Only so that a hang ends.
-        )
-
-    def _answers(self, path, requests):
-        result = self._run(path, requests)
-        assert result.returncode == 0, result.stderr
-        return json.loads(result.stdout)
-
-    def encode(self, path, texts, special=True, plain=None):
-        plain = plain or [[]] * len(texts)
-        pairs = zip(texts, plain, strict=True)
-        return self._answers(
-            path, [{"encode": t, "special": special, "plain": p} for t, p in pairs]
-        )
-
-    def decode(self, path, id_lists, after_prompt=False):
-        """For each list, what each id printed, and then what the flush did."""
-        return self._answers(path, [{"decode": i, "after_prompt": after_prompt} for i in id_lists])
-
-    def error(self, path):
-        result = self._run(path, [])
-        assert result.returncode == 1
-        return result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -320,10 +281,6 @@ def test_decoder_prints_nothing_for_padding(driver, tmp_path):
     assert driver.decode(path, [[size, size + 1, size + 2, -1]]) == [[""] * 5]
 
 
-def split_by(pattern, behavior="Isolated"):
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior}
-
-
 @pytest.mark.parametrize(
     ("part", "value", "message"),
     [
@@ -397,7 +354,23 @@ def test_unigram_sentencepiece_model(driver, tmp_path):
     assert "only BPE" in driver.error(tmp_path)
 
 
-def test_byte_order_mark(driver, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_byte_order_mark(driver, tmp_path, encoding):
     reference = byte_level()
-    (tmp_path / "tokenizer.json").write_text(reference.to_str(), encoding="utf-8-sig")
+    saved = {"encoding": encoding, "newline": "\r\n"}
+    (tmp_path / "tokenizer.json").write_text(reference.to_str(pretty=True), **saved)
+    (tmp_path / "tokenizer_config.json").write_text("{\n}\n", **saved)
     assert_same_ids(driver, tmp_path, reference, SAMPLES)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_an_encoding_without_a_mark_is_named(driver, tmp_path, encoding):
+    (tmp_path / "tokenizer.json").write_text('{"é": 1}', encoding=encoding)
+    assert "save it as UTF-8" in driver.error(tmp_path)
+
+
+def test_a_sentencepiece_model_that_was_taken_for_text(driver, tmp_path):
+    train_sentencepiece(tmp_path)
+    path = tmp_path / "tokenizer.model"
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert "its line ends were converted" in driver.error(tmp_path)

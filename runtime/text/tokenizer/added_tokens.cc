@@ -37,27 +37,30 @@ void AddedTokens::Add(TokenizerSpec::AddedToken token, bool control) {
   uint32_t node = 0;
   for (const char byte : token.spelling) {
     const auto [edge, is_new] = edges_.try_emplace({node, byte}, nodes_.size());
-    if (is_new) nodes_.emplace_back();
+    if (is_new) nodes_.push_back(-1);
     node = edge->second;
   }
-  nodes_[node] = Token{std::move(token), control};
+  nodes_[node] = tokens_.size();
+  tokens_.push_back({std::move(token), control});
 }
 
-const AddedTokens::Token* AddedTokens::LongestAt(MarkedText input, size_t at) const {
+const AddedTokens::Token* AddedTokens::LongestAt(MarkedText input, size_t at,
+                                                 EncodingBudget& budget) const {
   if (!first_bytes_[static_cast<uint8_t>(input.text[at])]) return nullptr;
   const Token* longest = nullptr;
   bool plain = false;
-  for (uint32_t node = 0; at < input.text.size(); ++at) {
+  for (uint32_t node = 0; at < input.text.size() && budget.Spend(1); ++at) {
     const auto edge = edges_.find({node, input.text[at]});
     if (edge == edges_.end()) break;
     node = edge->second;
     plain |= input.marks[at] == MarkedText::kPlain;
-    if (nodes_[node] && !(plain && nodes_[node]->control)) longest = &*nodes_[node];
+    if (nodes_[node] < 0) continue;
+    if (const Token& token = tokens_[nodes_[node]]; !(plain && token.control)) longest = &token;
   }
   return longest;
 }
 
-absl::Status AddedTokens::Split(MarkedText input, std::vector<int32_t>& ids,
+absl::Status AddedTokens::Split(MarkedText input, std::vector<int32_t>& ids, EncodingBudget& budget,
                                 SectionVisitor visit) const {
   const std::string_view text = input.text;
   size_t done = 0;
@@ -65,7 +68,8 @@ absl::Status AddedTokens::Split(MarkedText input, std::vector<int32_t>& ids,
     return done < end ? visit(input.Slice(done, end), done == 0) : absl::OkStatus();
   };
   for (size_t at = 0; at < text.size();) {
-    const Token* token = LongestAt(input, at);
+    const Token* token = LongestAt(input, at, budget);
+    if (!budget.Spend(1)) return EncodingBudget::Exceeded();
     size_t begin = at;
     at += token ? token->spelling.size() : 1;
     if (!token || (token->whole_word && TouchesWord(text, begin, at))) continue;

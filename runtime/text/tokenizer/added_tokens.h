@@ -3,7 +3,6 @@
 
 #include <bitset>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "runtime/text/tokenizer/limits.h"
 #include "runtime/text/tokenizer/spec.h"
 
 namespace lathe {
@@ -36,17 +36,19 @@ class AddedTokens {
 
   // Goes through `input` in order, appending the tokens found to `ids` and visiting the sections
   // between them. The leftmost spelling wins, and then the longest.
-  absl::Status Split(MarkedText input, std::vector<int32_t>& ids, SectionVisitor visit) const;
+  absl::Status Split(MarkedText input, std::vector<int32_t>& ids, EncodingBudget& budget,
+                     SectionVisitor visit) const;
 
  private:
   struct Token : TokenizerSpec::AddedToken {
     bool control;
   };
 
-  const Token* LongestAt(MarkedText input, size_t at) const;
+  const Token* LongestAt(MarkedText input, size_t at, EncodingBudget& budget) const;
 
-  // A trie, whose root is node 0.
-  std::vector<std::optional<Token>> nodes_{1};
+  std::vector<Token> tokens_;
+  // A trie, whose root is node 0. A node has the place of the token that ends there, or -1.
+  std::vector<int32_t> nodes_ = {-1};
   absl::flat_hash_map<std::pair<uint32_t, char>, uint32_t> edges_;
   std::bitset<256> first_bytes_;
 };

@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "runtime/text/tokenizer/limits.h"
 
 struct pcre2_real_code_8;
 
@@ -17,7 +18,7 @@ class Pattern {
   static absl::StatusOr<Pattern> Compile(std::string_view source);
 
   // Visits the matches in valid UTF-8, from left to right, until a visit fails.
-  absl::Status ForEachMatch(std::string_view text,
+  absl::Status ForEachMatch(std::string_view text, EncodingBudget& budget,
                             absl::FunctionRef<absl::Status(size_t begin, size_t end)> visit) const;
 
  private:

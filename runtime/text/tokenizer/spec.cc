@@ -80,7 +80,7 @@ struct Reader {
     return Fail();
   }
 
-  // Every element takes a byte or more, which bounds what a false size can make us allocate.
+  // Every element takes a byte or more.
   uint32_t Size() {
     const uint32_t size = Number();
     return size <= rest.size() ? size : Fail();
@@ -101,8 +101,7 @@ struct Reader {
       value = rest.substr(0, size);
       rest.remove_prefix(size);
     } else if constexpr (requires { value.size(); }) {
-      value.resize(Size());
-      for (auto& element : value) Get(element);
+      for (uint32_t left = Size(); left > 0 && !damaged; --left) Get(value.emplace_back());
     } else {
       Fields(value, *this);
     }

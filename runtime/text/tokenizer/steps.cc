@@ -1,5 +1,6 @@
 #include "runtime/text/tokenizer/steps.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -20,19 +21,19 @@ bool IsOneCharacter(std::string_view text) {
 }  // namespace
 
 absl::StatusOr<Steps> Steps::Compile(std::span<const TokenizerSpec::Step> steps) {
-  if (steps.size() > kMaxSteps) return Invalid("more than ", kMaxSteps, " steps are not supported");
+  RETURN_IF_ERROR(CheckLimit(steps.size(), kMaxSteps, "rules in a stage"));
   Steps result;
   for (const TokenizerSpec::Step& source : steps) {
     Step& step = result.steps_.emplace_back(Step{source});
     if (step.kind == Kind::kSplitAround || step.kind == Kind::kSplitBefore ||
         step.kind == Kind::kSplitAfter) {
       absl::StatusOr<Pattern> pattern = Pattern::Compile(step.text);
-      RETURN_IF_ERROR(WithContext(pattern.status(), "the pattern \"", step.text, "\""));
+      RETURN_IF_ERROR(WithContext(pattern.status(), "the pattern ", Quoted(step.text)));
       step.pattern = *std::move(pattern);
     } else if (step.kind == Kind::kReplace) {
       if (!IsOneCharacter(step.text) || !IsOneCharacter(step.replacement)) {
-        return Invalid("replacing \"", step.text, "\" with \"", step.replacement,
-                       "\" is not supported: each must be one character");
+        return Invalid("replacing ", Quoted(step.text), " with ", Quoted(step.replacement),
+                       " is not supported: each must be one character");
       }
     } else if (unicode::FindInvalid(step.text)) {
       return Invalid("a prefix is not valid UTF-8");
@@ -41,14 +42,21 @@ absl::StatusOr<Steps> Steps::Compile(std::span<const TokenizerSpec::Step> steps)
   return result;
 }
 
-absl::Status Steps::RunFrom(size_t index, std::string_view text, Place place, Visitor visit) const {
+absl::Status Steps::RunFrom(size_t index, std::string_view text, Place place,
+                            EncodingBudget& budget, Visitor visit) const {
   if (text.empty()) return absl::OkStatus();
   if (index == steps_.size()) {
     visit(text);
     return absl::OkStatus();
   }
   const Step& step = steps_[index];
-  const auto next = [&](std::string_view piece) { return RunFrom(index + 1, piece, place, visit); };
+  const auto next = [&](std::string_view piece) {
+    const size_t added = piece.size() - std::min(piece.size(), text.size());
+    if (!budget.Spend(piece.size() + added * EncodingBudget::kStepsOfANewByte)) {
+      return EncodingBudget::Exceeded();
+    }
+    return RunFrom(index + 1, piece, place, budget, visit);
+  };
   const auto prefix_if = [&](bool wanted) {
     if (!wanted || place == Place::kContinuation) return next(text);
     return next(std::string(step.text).append(text));
@@ -76,7 +84,7 @@ absl::Status Steps::RunFrom(size_t index, std::string_view text, Place place, Vi
     case Kind::kSplitAfter:
       break;
   }
-  RETURN_IF_ERROR(step.pattern->ForEachMatch(text, [&](size_t begin, size_t end) {
+  RETURN_IF_ERROR(step.pattern->ForEachMatch(text, budget, [&](size_t begin, size_t end) {
     if (step.kind != Kind::kSplitAfter) RETURN_IF_ERROR(cut_at(begin));
     return step.kind != Kind::kSplitBefore ? cut_at(end) : absl::OkStatus();
   }));

@@ -22,8 +22,9 @@ class Steps {
   static absl::StatusOr<Steps> Compile(std::span<const TokenizerSpec::Step> steps);
 
   // Visits the pieces of a valid UTF-8 text in order. None is empty.
-  absl::Status Run(std::string_view text, Place place, Visitor visit) const {
-    return RunFrom(0, text, place, visit);
+  absl::Status Run(std::string_view text, Place place, EncodingBudget& budget,
+                   Visitor visit) const {
+    return RunFrom(0, text, place, budget, visit);
   }
 
  private:
@@ -31,7 +32,8 @@ class Steps {
     std::optional<Pattern> pattern;
   };
 
-  absl::Status RunFrom(size_t index, std::string_view text, Place place, Visitor visit) const;
+  absl::Status RunFrom(size_t index, std::string_view text, Place place, EncodingBudget& budget,
+                       Visitor visit) const;
 
   std::vector<Step> steps_;
 };

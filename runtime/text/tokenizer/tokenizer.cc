@@ -4,6 +4,7 @@
 
 #include "runtime/text/tokenizer/added_tokens.h"
 #include "runtime/text/tokenizer/bpe.h"
+#include "runtime/text/tokenizer/limits.h"
 #include "runtime/text/tokenizer/steps.h"
 #include "runtime/text/tokenizer/unicode.h"
 #include "support/status.h"
@@ -19,6 +20,14 @@ constexpr size_t kMaxTextMiB = 64;
 
 Kind KindOf(const TokenizerSpec& spec, int32_t id) {
   return 0 <= id && id < std::ssize(spec.tokens) ? spec.tokens[id].kind : Kind::kNone;
+}
+
+absl::Status CheckSizes(const TokenizerSpec& spec) {
+  RETURN_IF_ERROR(CheckLimit(spec.tokens.size(), kMaxTokens, "tokens"));
+  RETURN_IF_ERROR(CheckLimit(spec.merges.size(), kMaxMerges, "merges"));
+  size_t longest = 0;
+  for (const auto& token : spec.tokens) longest = std::max(longest, token.text.size());
+  return CheckLimit(longest, kMaxTokenBytes, "bytes in a token");
 }
 
 absl::Status CheckTokens(const TokenizerSpec& spec) {
@@ -61,36 +70,43 @@ struct Tokenizer::Tables {
   absl::Status Compile() {
     ASSIGN_OR_RETURN(normalizer, Steps::Compile(spec.normalizer));
     ASSIGN_OR_RETURN(pre_tokenizer, Steps::Compile(spec.pre_tokenizer));
+    size_t given_bytes = 0, added_bytes = 0;
+    for (const auto& token : spec.added_tokens) given_bytes += token.spelling.size();
+    RETURN_IF_ERROR(CheckLimit(given_bytes, kMaxAddedBytes, "bytes of added tokens"));
+    EncodingBudget budget(given_bytes);
     for (TokenizerSpec::AddedToken token : spec.added_tokens) {
       const bool control = KindOf(spec, token.id) == Kind::kControl;
       if (token.normalized) {
         const std::string raw = std::exchange(token.spelling, {});
-        RETURN_IF_ERROR(Normalize(raw, Place::kLater, token.spelling));
+        RETURN_IF_ERROR(Normalize(raw, Place::kLater, budget, token.spelling));
       }
+      added_bytes += token.spelling.size();
+      RETURN_IF_ERROR(CheckLimit(added_bytes, kMaxAddedBytes, "bytes of added tokens"));
       (token.normalized ? normalized_tokens : raw_tokens).Add(token, control);
     }
     return absl::OkStatus();
   }
 
   // Appends to `out`.
-  absl::Status Normalize(std::string_view text, Place place, std::string& out) const {
-    return normalizer.Run(text, place, [&](std::string_view piece) { out += piece; });
+  absl::Status Normalize(std::string_view text, Place place, EncodingBudget& budget,
+                         std::string& out) const {
+    return normalizer.Run(text, place, budget, [&](std::string_view piece) { out += piece; });
   }
 
   // Encodes what lies between two of the tokens that are found in raw text.
-  absl::Status EncodeSection(MarkedText section, bool starts_input, Bpe::Scratch& scratch,
-                             std::vector<int32_t>& ids) const {
+  absl::Status EncodeSection(MarkedText section, bool starts_input, EncodingBudget& budget,
+                             Bpe::Scratch& scratch, std::vector<int32_t>& ids) const {
     std::string text;
     std::string marks;
     for (Place place = Place::kLater; !section.text.empty(); place = Place::kContinuation) {
       const size_t end = EndOfRun(section);
-      RETURN_IF_ERROR(Normalize(section.text.substr(0, end), place, text));
+      RETURN_IF_ERROR(Normalize(section.text.substr(0, end), place, budget, text));
       marks.resize(text.size(), section.marks[0]);
       section = section.Slice(end, section.text.size());
     }
-    return normalized_tokens.Split({text, marks}, ids, [&](MarkedText part, bool first) {
+    return normalized_tokens.Split({text, marks}, ids, budget, [&](MarkedText part, bool first) {
       return pre_tokenizer.Run(part.text,
-                               starts_input && first ? Place::kStartOfInput : Place::kLater,
+                               starts_input && first ? Place::kStartOfInput : Place::kLater, budget,
                                [&](std::string_view piece) { bpe.Encode(piece, scratch, ids); });
     });
   }
@@ -104,6 +120,7 @@ struct Tokenizer::Tables {
 };
 
 absl::StatusOr<Tokenizer> Tokenizer::Create(TokenizerSpec spec) {
+  RETURN_IF_ERROR(CheckSizes(spec));
   RETURN_IF_ERROR(CheckTokens(spec));
   auto tables = std::make_shared<Tables>(std::move(spec));
   RETURN_IF_ERROR(WithContext(tables->Compile(), "cannot use the model's tokenizer"));
@@ -129,9 +146,10 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
 
   std::vector<int32_t> ids;
   Bpe::Scratch scratch;
+  EncodingBudget budget(text.size());
   RETURN_IF_ERROR(
-      tables_->raw_tokens.Split({text, marks}, ids, [&](MarkedText section, bool first) {
-        return tables_->EncodeSection(section, first, scratch, ids);
+      tables_->raw_tokens.Split({text, marks}, ids, budget, [&](MarkedText section, bool first) {
+        return tables_->EncodeSection(section, first, budget, scratch, ids);
       }));
   if (options.add_special_tokens) {
     ids.insert(ids.begin(), spec().leading_tokens.begin(), spec().leading_tokens.end());
