@@ -5,6 +5,7 @@
 #include "runtime/text/chat_messages.h"
 #include "runtime/text/jinja/json.h"
 #include "runtime/text/jinja/template.h"
+#include "runtime/text/jinja/unicode.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -18,13 +19,23 @@ using NoContent = MessageShape::NoContent;
 using Parts = MessageShape::Parts;
 using Rendering = absl::StatusOr<Text>;
 
+// A request is rendered in up to 24 ways, which together may take this many steps.
+constexpr size_t kStepsOfARequest = 4 * jinja::kMaxSteps;
+
+Text CheckedText(std::string_view name, std::string_view text) {
+  if (jinja::ValidUtf8Prefix(text) < text.size()) {
+    jinja::Fail("the chat template's variable ", name, " is not valid UTF-8");
+  }
+  return Text(text);
+}
+
 // Later variables win.
 Dict Variables(const ChatTemplates& templates, const Dict& request, const ChatOptions& options) {
   Dict variables = {{"tools", jinja::None{}},
                     {"documents", jinja::None{}},
                     {"add_generation_prompt", options.add_generation_prompt}};
   for (const auto& [name, token] : templates.special_tokens) {
-    variables.emplace_back(Text(name), Text(token));
+    variables.emplace_back(Text(name), CheckedText(name, token));
   }
   variables.insert(variables.end(), request.begin(), request.end());
   if (options.thinking) {
@@ -33,7 +44,8 @@ Dict Variables(const ChatTemplates& templates, const Dict& request, const ChatOp
     }
   }
   if (options.reasoning_effort) {
-    variables.emplace_back("reasoning_effort", Text(*options.reasoning_effort));
+    variables.emplace_back("reasoning_effort",
+                           CheckedText("reasoning_effort", *options.reasoning_effort));
   }
   return variables;
 }
@@ -52,10 +64,22 @@ size_t CountNones(const Text& text) {
 // without an error. So this finds out by trying, wherever the messages leave a choice.
 class Renderer {
  public:
-  Renderer(const jinja::Template& chat_template, Dict variables, const List& messages)
-      : template_(chat_template), variables_(std::move(variables)), messages_(messages) {}
+  Renderer(const jinja::Template& chat_template, Dict variables, const List& messages,
+           const jinja::Budget& budget)
+      : template_(chat_template),
+        variables_(std::move(variables)),
+        messages_(messages),
+        budget_(budget) {}
 
-  Rendering RenderBest(const ShapedMessages& found) const {
+  // A try that runs out of steps says nothing of the shape, so it fails the whole.
+  Rendering RenderBest(const ShapedMessages& found) {
+    Rendering best = Choose(found);
+    RETURN_IF_ERROR(overrun_);
+    return best;
+  }
+
+ private:
+  Rendering Choose(const ShapedMessages& found) {
     MessageShape shape;
     Rendering best = Render(shape);
     if (!best.ok() && found.lacks_content) {
@@ -76,13 +100,16 @@ class Renderer {
     return given.ok() ? std::move(given) : std::move(best);
   }
 
- private:
-  Rendering Render(MessageShape shape) const {
-    ASSIGN_OR_RETURN(const ShapedMessages shaped, ShapeMessages(messages_, shape));
+  Rendering Render(MessageShape shape) {
+    RETURN_IF_ERROR(overrun_);
     Dict variables = variables_;
-    variables.emplace_back("messages", shaped.messages);
-    Rendering result = template_.Render(variables);
-    if (result.ok() || !shaped.has_string_arguments || !shape.parse_arguments) return result;
+    const absl::StatusOr<ShapedMessages> shaped = ShapeMessages(messages_, shape);
+    if (shaped.ok()) variables.emplace_back("messages", shaped->messages);
+    Rendering result = shaped.ok() ? template_.Render(variables) : Rendering(shaped.status());
+    if (budget_.exhausted()) overrun_ = result.status();
+    if (result.ok() || !shaped.ok() || !shaped->has_string_arguments || !shape.parse_arguments) {
+      return result;
+    }
     shape.parse_arguments = false;  // A few templates paste the arguments in as a string.
     Rendering unparsed = Render(shape);
     return unparsed.ok() ? std::move(unparsed) : std::move(result);
@@ -91,6 +118,8 @@ class Renderer {
   const jinja::Template& template_;
   Dict variables_;
   const List& messages_;
+  const jinja::Budget& budget_;
+  absl::Status overrun_;
 };
 
 }  // namespace
@@ -123,15 +152,19 @@ absl::StatusOr<ChatPrompt> RenderChatJson(const ChatTemplates& templates, std::s
                    ChatTemplateSource(templates, has_tools, options));
   const auto chat_template = jinja::Template::Parse(source);
   RETURN_IF_ERROR(WithContext(chat_template.status(), "chat template"));
+  jinja::Budget budget(kStepsOfARequest);
   const auto render = [&](const ChatOptions& with) {
     Dict variables = Variables(templates, parsed->AsDict(), with);
-    return Renderer(*chat_template, std::move(variables), *messages->If<List>()).RenderBest(found);
+    return Renderer(*chat_template, std::move(variables), *messages->If<List>(), budget)
+        .RenderBest(found);
   };
   const Rendering text = render(options);
   RETURN_IF_ERROR(WithContext(text.status(), "chat template"));
   if (ChatOptions flipped = options; options.thinking) {
     flipped.thinking = !*options.thinking;
-    if (AreSame(text, render(flipped))) {
+    const Rendering other = render(flipped);
+    if (budget.exhausted()) return WithContext(other.status(), "chat template");
+    if (AreSame(text, other)) {
       return Invalid("the chat template has no thinking switch; leave out --thinking");
     }
   }

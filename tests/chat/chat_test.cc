@@ -27,7 +27,7 @@ TEST(Chat, RefusesAMessageThatIsNotUtf8) {
 
 TEST(Chat, RefusesATemplateThatIsNotUtf8) {
   EXPECT_EQ(Render("a\ncaf\xE9", "").status().message(),
-            "chat template: line 2, column 4: the text is not valid UTF-8");
+            "chat template: line 2, column 4: the text is not valid UTF-8; save it as UTF-8");
 }
 
 }  // namespace

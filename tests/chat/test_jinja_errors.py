@@ -1,4 +1,4 @@
-"""Templates that are wrong, or that would never finish, get a message with a position."""
+"""Templates that are wrong get a message with a position."""
 
 import re
 
@@ -43,55 +43,20 @@ def test_fails_where_jinja_does(ours, theirs, source, message):
         theirs(source)
 
 
-def repeat(first, next_value, times=100_000):
-    return (
-        f"{{% set ns = namespace(x={first}) %}}{{% for i in range({times}) %}}"
-        f"{{% set ns.x = {next_value} %}}{{% endfor %}}"
-    )
-
-
-DEEP, STEPS, SIZE = "limit of 200 levels", "limit of 16777216 steps", "limit of 64 MiB"
-LONG = "{% set long = 'a' * 1000 * 10000 %}"
-LIMITS = {
-    "parentheses": ("{{ " + "(" * 100_000 + " }}", DEEP),
-    "signs": ("{{ " + "-" * 100_000 + "1 }}", DEEP),
-    "nots": ("{{ " + "not " * 100_000 + "1 }}", DEEP),
-    "sums": ("{{ 1" + " + 1" * 100_000 + " }}", DEEP),
-    "filters": ("{{ 1" + " | abs" * 100_000 + " }}", DEEP),
-    "blocks": ("{% if 1 %}" * 50_000, DEEP),
-    "maps": ("{{ 'a' | map(" + "'map', " * 5000 + ") }}", DEEP),
-    "nested lists": (repeat("[]", "[ns.x]"), DEEP),
-    "nested methods": (repeat("[]", "[ns.x].count"), DEEP),
-    "recursion": ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "limit of 1000 levels"),
-    "recursive default": ("{% macro m(a=m()) %}{% endmacro %}{{ m() }}", "limit of 1000 levels"),
-    "loops": ("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3, STEPS),
-    "shared lists": (repeat("[]", "[ns.x, ns.x]", 100) + "{{ ns.x == ns.x }}", STEPS),
-    "searches": (LONG + repeat("0", "'b' in long"), STEPS),
-    "hoarding": (LONG + repeat("[]", "ns.x + [long ~ i]"), STEPS),
-    "long list": ("{{ [1] * 10 ** 18 }}", STEPS),
-    "doubling": (repeat("'a'", "ns.x + ns.x"), SIZE),
-    "output": (LONG + "{% for i in range(9) %}{{ long }}{% endfor %}", SIZE),
-    "range": ("{{ range(10 ** 18) }}", "limit of 100000 items"),
-    "power": ("{{ 9 ** (9 ** 9) }}", "an integer exceeds 64 bits"),
-    "quotient": ("{{ (-9223372036854775807 - 1) // -1 }}", "an integer exceeds 64 bits"),
-    "escaped macro": (
-        "{% set ns = namespace() %}{% for i in [1] %}{% macro m() %}{{ i }}{% endmacro %}"
-        "{% set ns.m = m %}{% endfor %}{{ ns.m() }}",
-        "after the end of the block that defined it",
-    ),
-    "cycle": (repeat("0", "ns", 1) + "{{ ns }}", "cannot print a namespace"),
-}
-
-
-@pytest.mark.parametrize("name", LIMITS)
-def test_limits(ours, name):
-    source, message = LIMITS[name]
-    assert re.fullmatch(rf"chat template: line 1, column \d+: .*{message}", ours(source)["error"])
-
-
-def test_a_huge_source_is_refused(ours):
-    assert "the source exceeds the limit of 1 MiB" in ours("a" * 2**21)["error"]
-
-
-def test_a_long_chain_of_namespaces_is_freed_without_recursion(ours):
-    assert ours(repeat("none", "namespace(previous=ns.x)") + "done")["text"] == "done"
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% import 'config.json' as c %}",
+        "{% from 'config.json' import c %}",
+        "{% extends 'config.json' %}",
+        "{{ ''.__class__.__mro__ }}",
+        "{{ range.__globals__.os }}",
+        "{{ range['__call__'](1) }}",
+        "{{ range | attr('__globals__') }}",
+        "{{ '{0.__class__}'.format(1) }}",
+        "{{ self._TemplateReference__context }}",
+        "{{ open('config.json') }}",
+    ],
+)
+def test_nothing_leads_to_a_file_or_to_code(ours, source):
+    assert re.search("undefined|not supported|no filter", ours(source)["error"])

@@ -10,8 +10,9 @@
 namespace lathe::jinja {
 
 inline constexpr size_t kMaxSteps = size_t{1} << 24;
-inline constexpr size_t kBytesPerStep = 64;  // So the steps bound memory too, to about 1 GiB.
+inline constexpr size_t kBytesPerStep = 64;  // So the steps bound memory too, to about 2 GiB.
 inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
+inline constexpr size_t kMaxItems = size_t{1} << 20;  // Of a list.
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 inline constexpr int kMaxNesting = 200;     // Of syntax and of values.
 inline constexpr int kMaxRecursion = 1000;  // With kMaxNesting, keeps the stack under 2 MiB.
@@ -38,13 +39,23 @@ template <typename... Parts>
   FailAt({}, parts...);
 }
 
-// While one lives, its thread may spend kMaxSteps. All work that grows with its input is spent.
+// While one lives, its thread may spend this many steps, and no more than any budget around it has
+// left. All work that grows with its input is spent. To overspend one empties those around it too.
 class Budget {
  public:
-  Budget();
+  explicit Budget(size_t steps = kMaxSteps);
   Budget(const Budget&) = delete;
   Budget& operator=(const Budget&) = delete;
   ~Budget();
+
+  bool exhausted() const { return bytes_left_ == 0; }
+
+ private:
+  friend void SpendBytes(size_t bytes);
+
+  Budget* outer_;
+  size_t bytes_;
+  size_t bytes_left_;
 };
 
 void Spend(size_t steps = 1);
@@ -63,5 +74,6 @@ class Nested {
 };
 
 void CheckDepth(int depth, int limit = kMaxNesting);
+void CheckItems(size_t count);
 
 }  // namespace lathe::jinja

@@ -263,7 +263,7 @@ class Evaluator {
       const std::string& name = parameters[i].name;
       const Value* value = i < given ? &arguments.positional[i] : FindName(arguments.named, name);
       scope->variables[name] = value ? *value : Eval(parameters[i], *scope);
-      Spend(1 + unused.size());
+      Spend((1 + unused.size()) * (1 + name.size() / kBytesPerStep));
       std::erase_if(unused, [&](const auto& entry) { return entry.first.IsText(name); });
     }
     if (const Value* caller = FindName(unused, "caller")) scope->variables["caller"] = *caller;

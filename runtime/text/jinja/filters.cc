@@ -94,7 +94,8 @@ Value Round(Self self, Args arguments) {
   const int64_t digits = precision.Or(0).AsInteger();
   if (digits < 0) Fail("a negative precision is not supported");
   if (!method.IsText("ceil") && !method.IsText("floor")) {
-    return self.IsInteger() ? self : *ParseNumber<double>(Text(Fixed(self.AsNumber(), digits)));
+    if (self.IsInteger()) return self;
+    return ParseNumber<double>(Text(Fixed(self.AsNumber(), digits))).value_or(self.AsNumber());
   }
   const double scale = std::pow(10.0, digits), scaled = self.AsNumber() * scale;
   return (method.IsText("ceil") ? std::ceil(scaled) : std::floor(scaled)) / scale;

@@ -8,14 +8,14 @@ namespace lathe::jinja {
 namespace {
 
 Value Range(Args arguments) {
-  constexpr size_t kMaxItems = 100'000;  // As in Jinja's sandbox.
+  constexpr size_t kLongest = 100'000;  // As in Jinja's sandbox.
   const auto [first, second, third] = arguments.Bind("start", "stop", "step");
   const int64_t start = second.IsDefined() ? first.AsInteger() : 0;
   const int64_t stop = second.Or(first).AsInteger(), step = third.Or(1).AsInteger();
   if (step == 0) Fail("a range's step is zero");
   List items;
   for (__int128 i = start; step > 0 ? i < stop : i > stop; i += step) {
-    if (items.size() == kMaxItems) Fail("a range exceeds the limit of ", kMaxItems, " items");
+    if (items.size() == kLongest) Fail("a range exceeds the limit of ", kLongest, " items");
     items.emplace_back(static_cast<int64_t>(i));
   }
   return items;
@@ -45,7 +45,7 @@ Value StrftimeNow(Args arguments) {
   // The space tells an empty result from one that does not fit.
   const std::string pattern = Cat(" ", Str(format).view());
   std::array<char, 1024> buffer{};
-  SpendBytes(buffer.size());
+  Spend(buffer.size());  // A field of a few bytes may take a system call.
   if (strftime_l(buffer.data(), buffer.size(), pattern.c_str(), &local, kClassic) == 0) {
     Fail("the formatted time exceeds the limit of ", buffer.size(), " bytes");
   }

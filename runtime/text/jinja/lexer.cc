@@ -18,7 +18,7 @@ class Lexer {
 
   std::vector<Token> Run() {
     if (const size_t valid = ValidUtf8Prefix(source_); valid < source_.size()) {
-      FailAt(Locate(valid), "the text is not valid UTF-8");
+      FailAt(Locate(valid), "the text is not valid UTF-8; save it as UTF-8");
     }
     while (at_ < source_.size()) {
       const size_t open = FindOpening();
@@ -231,6 +231,8 @@ class Lexer {
 }  // namespace
 
 std::vector<Token> Lex(std::string_view source) {
+  // A converter copies an editor's byte order mark along with the template.
+  if (source.starts_with("\uFEFF")) source.remove_prefix(3);
   std::string lines = absl::StrReplaceAll(std::string(source), {{"\r\n", "\n"}, {"\r", "\n"}});
   if (lines.ends_with('\n')) lines.pop_back();
   return Lexer(lines).Run();

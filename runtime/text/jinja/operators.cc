@@ -31,6 +31,7 @@ T Arithmetic(std::string_view op, T a, T b) {
   if (op == "/") return a / b;
   T remainder;
   if constexpr (std::same_as<T, double>) {
+    Spend(32);  // It may take a round for each bit between the exponents.
     remainder = std::fmod(a, b);
   } else {
     remainder = a % b;
@@ -79,7 +80,7 @@ Value Repeat(const Value& value, int64_t count) {
   }
   List result;
   for (int64_t i = 0; i < count; ++i) {
-    Spend();
+    CheckItems(result.size() + value.Length());
     std::ranges::move(value.Items(), std::back_inserter(result));
   }
   return {std::move(result), value.list_type()};

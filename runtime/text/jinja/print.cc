@@ -218,6 +218,7 @@ Text FormatBraces(const Text& format, const Arguments& arguments) {
   const std::string_view view = format.view();
   Text out;
   size_t at = 0, next = 0;
+  SpendBytes(4 * view.size());
   for (size_t brace; (brace = view.find_first_of("{}", at)) != Text::npos;) {
     Spend();
     const bool is_doubled = brace + 1 < view.size() && view[brace + 1] == view[brace];

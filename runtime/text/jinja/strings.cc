@@ -12,6 +12,11 @@ size_t AsLimit(const Value& limit) {
   return limit.IsMissing() || limit.AsInteger() < 0 ? Text::npos : limit.AsInteger();
 }
 
+void AddPart(Text part, List& parts) {
+  CheckItems(parts.size() + 1);
+  parts.emplace_back(std::move(part));
+}
+
 List SplitAtSpace(const Text& text, size_t limit) {
   const std::string_view view = text.view();
   List parts;
@@ -22,7 +27,7 @@ List SplitAtSpace(const Text& text, size_t limit) {
       if (IsSpace(code) && parts.size() < limit) break;
       at += size;
     }
-    parts.emplace_back(text.Substr(begin, at));
+    AddPart(text.Substr(begin, at), parts);
   }
   return parts;
 }
@@ -60,10 +65,10 @@ List Split(const Text& text, const Value& separator, const Value& limit) {
   List parts;
   size_t at = 0;
   for (size_t found; parts.size() < most && (found = text.Find(needle, at)) != Text::npos;) {
-    parts.emplace_back(text.Substr(at, found));
+    AddPart(text.Substr(at, found), parts);
     at = found + needle.size();
   }
-  parts.emplace_back(text.Substr(at));
+  AddPart(text.Substr(at), parts);
   return parts;
 }
 
@@ -99,10 +104,10 @@ List SplitLines(const Text& text, bool keep_ends) {
     const auto [code, size] = CharacterAt(text.view(), at);
     at += text.view().substr(at).starts_with("\r\n") ? 2 : size;
     if (kBreaks.find(code) == Text::npos) continue;
-    lines.emplace_back(text.Substr(begin, keep_ends ? at : end));
+    AddPart(text.Substr(begin, keep_ends ? at : end), lines);
     begin = at;
   }
-  if (begin < text.size()) lines.emplace_back(text.Substr(begin));
+  if (begin < text.size()) AddPart(text.Substr(begin), lines);
   return lines;
 }
 

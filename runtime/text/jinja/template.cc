@@ -15,7 +15,7 @@ absl::StatusOr<Template> Template::Parse(std::string_view source) try {
 }
 
 absl::StatusOr<Text> Template::Render(const Dict& variables) const try {
-  const Budget budget;
+  Budget budget;
   return Evaluate(root_, variables);
 } catch (const Error& error) {
   return error.ToStatus();

@@ -11,7 +11,7 @@ namespace lathe::jinja {
 void Text::Append(std::string_view bytes, bool marked) {
   const Span added = {size(), size() + bytes.size()};
   if (added.end > kMaxTextBytes) Fail("a text exceeds the limit of ", kMaxTextBytes >> 20, " MiB");
-  SpendBytes(bytes.size() + 1);
+  SpendBytes(bytes.size() + 4);
   bytes_ += bytes;
   if (marked) Mark(added);
 }
@@ -32,6 +32,7 @@ Text Text::Substr(size_t begin, size_t end) const {
 }
 
 Text Text::Map(const std::function<std::string(char32_t, size_t)>& replace) const {
+  SpendBytes(8 * size());
   Text result;
   auto span = marks_.begin();
   for (size_t at = 0; at < size();) {

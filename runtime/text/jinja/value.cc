@@ -25,8 +25,10 @@ Value::Value(Text text, bool is_markup)
 }
 
 Value::Value(List list, ListType type) : list_type_(type) {
+  CheckItems(list.size());
   Spend(1 + list.size());
   for (const Value& item : list) Contain(item.depth_);
+  list.shrink_to_fit();
   data_ = std::make_shared<const List>(std::move(list));
 }
 
@@ -76,7 +78,9 @@ const Dict& Value::AsDict() const {
 }
 
 List Value::Items() const {
-  Spend(Length());
+  const size_t length = Length();
+  CheckItems(length);
+  Spend(length);
   if (const auto* list = If<List>()) return *list;
   List items;
   if (const auto* dict = If<Dict>()) {
@@ -150,7 +154,7 @@ const Value* Find(const Dict& dict, const Value& key) {
 }
 
 const Value* FindName(const Dict& dict, std::string_view name) {
-  SpendBytes(dict.size() * (1 + name.size() / 8));
+  SpendBytes(dict.size() * (4 + name.size() / 8));
   const auto entry =
       std::ranges::find_if(dict, [&](const auto& e) { return e.first.IsText(name); });
   return entry == dict.end() ? nullptr : &entry->second;
@@ -178,6 +182,7 @@ void Arguments::BindTo(std::span<const std::string_view> names, std::span<Value>
   }
   std::ranges::copy(positional, values.begin());
   for (const auto& [key, value] : named) {
+    Spend();
     const std::string_view name = key.AsText().view();
     const size_t index = std::ranges::find(names, name) - names.begin();
     if (index == names.size() || index < positional.size())
