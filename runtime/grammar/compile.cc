@@ -21,6 +21,8 @@ absl::Status TooLarge() {
 
 class Compiler {
  public:
+  explicit Compiler(Budget budget) : budget_(budget) {}
+
   absl::StatusOr<Network> Run(const Grammar& grammar) {
     const Rule whole = network_.AddRule();
     ASSIGN_OR_RETURN(const Node end, Add(whole, grammar));
@@ -96,6 +98,8 @@ class Compiler {
 
 }  // namespace
 
-absl::StatusOr<Network> Compile(const Grammar& grammar) { return Compiler().Run(grammar); }
+absl::StatusOr<Network> Compile(const Grammar& grammar, Budget budget) {
+  return Compiler(budget).Run(grammar);
+}
 
 }  // namespace lathe::grammar

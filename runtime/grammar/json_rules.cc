@@ -247,6 +247,7 @@ Rule JsonRules::ArrayRule(const Shape& shape) {
   const size_t alike = std::max<size_t>({shape.FirstItems(), static_cast<size_t>(items.least), 1});
   Node node = speller_.Space(speller_.Bytes(rule, "["));
   for (size_t i = 0; i <= alike && !budget_.exhausted(); ++i) {
+    budget_.Spend(shape.parts.size() / 16);
     if (std::cmp_greater_equal(i, items.least)) AddClose(rule, node, i, "]");
     const Node next = Next(node, i, ValueRule(shape.ForItem(i)));
     if (i == alike) speller_.Skip(next, node);
@@ -317,6 +318,7 @@ void JsonRules::AddMembers(Rule rule, const std::vector<Member>& members,
   // A row has a node for each number of members so far, up to the one that is enough.
   const size_t enough = std::max(least, 1);
   const auto new_row = [&] {
+    budget_.Spend(enough);
     std::vector<Node> row(enough + 1);
     for (Node& node : row) node = network_.AddNode(rule);
     return row;
@@ -354,6 +356,7 @@ void JsonRules::AddClose(Rule rule, Node from, size_t before, std::string_view b
 Rule JsonRules::ConstantRule(const Json& value) {
   if (value.is_string()) return StringRule(StringsOf(std::vector{&value}));
   const Rule rule = network_.AddRule();
+  if (TypeOf(value) == 0) return rule;  // No JSON text spells it.
   if (!value.is_structured()) {
     speller_.Skip(speller_.Bytes(rule, value.dump()), Network::EndOf(rule));
     return rule;

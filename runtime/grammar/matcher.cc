@@ -14,11 +14,20 @@
 namespace lathe::grammar {
 namespace {
 
-// What one generation keeps: 1 KiB for a state, and a bit of each token for a mask.
+// What one generation keeps: 1 KiB for a state, 12 bytes for an item, and a bit of each token for a
+// mask.
 constexpr int32_t kMostStates = 8192;
+constexpr int64_t kMostItems = 4'000'000;
 constexpr size_t kMostMasks = 256;
 
+constexpr int64_t kStepsOfAToken = 20'000'000;
+
 constexpr Recognizer::State kDead = Recognizer::kDead;
+
+absl::Status TooAmbiguous() {
+  return Invalid("the reply can go on in too many ways under its schema; use fewer alternatives ",
+                 "that start alike");
+}
 
 void Forbid(std::span<float> logits, const TokenMask& allowed) {
   constexpr float kForbidden = -std::numeric_limits<float>::infinity();
@@ -42,24 +51,35 @@ class Matcher::State {
   State(Network network, std::shared_ptr<const Vocabulary> vocabulary, std::vector<int32_t> spelled)
       : vocabulary_(std::move(vocabulary)),
         spelled_(std::move(spelled)),
-        recognizer_(std::move(network)),
-        now_(recognizer_.Start()) {}
-
-  const TokenMask& Allowed() {
-    if (const auto known = masks_.find(now_); known != masks_.end()) return known->second;
-    if (masks_.size() == kMostMasks) masks_.clear();
-    return masks_[now_] = FindAllowed();
+        recognizer_(std::move(network), budget_),
+        now_(recognizer_.Start()) {
+    std::ranges::sort(spelled_);
   }
 
-  bool Accept(int32_t token) {
-    const Recognizer::State next = After(token);
-    if (next == kDead) return false;
-    now_ = next;
-    if (recognizer_.size() > kMostStates) {
+  absl::Status Apply(std::span<float> logits) {
+    if (!masks_.contains(now_)) {
+      budget_ = Budget(kStepsOfAToken);
+      TokenMask mask = FindAllowed();
+      if (budget_.exhausted()) return TooAmbiguous();
+      if (masks_.size() == kMostMasks) masks_.clear();
+      masks_[now_] = std::move(mask);
+    }
+    Forbid(logits, masks_[now_]);
+    return absl::OkStatus();
+  }
+
+  absl::Status Accept(int32_t token) {
+    budget_ = Budget(kStepsOfAToken);
+    if (recognizer_.size() > kMostStates || recognizer_.items() > kMostItems) {
       now_ = recognizer_.KeepOnly(now_);
       masks_.clear();
+      if (recognizer_.items() > kMostItems / 2) return TooAmbiguous();
     }
-    return true;
+    const Recognizer::State next = After(token);
+    if (budget_.exhausted()) return TooAmbiguous();
+    if (next == kDead) return Invalid("the grammar does not allow the token ", token, " here");
+    now_ = next;
+    return absl::OkStatus();
   }
 
  private:
@@ -67,7 +87,7 @@ class Matcher::State {
     if (vocabulary_->IsEnd(token)) return recognizer_.IsComplete(now_) ? now_ : kDead;
     const bool control = vocabulary_->tokenizer().IsControl(token);
     if (!vocabulary_->tokenizer().HasToken(token)) return kDead;
-    if (control && std::ranges::count(spelled_, token) == 0) return kDead;
+    if (control && !std::ranges::binary_search(spelled_, token)) return kDead;
     const std::string bytes = vocabulary_->BytesOf(token);
     Recognizer::State state = bytes.empty() ? kDead : now_;
     for (const uint8_t byte : bytes) {
@@ -137,6 +157,7 @@ class Matcher::State {
 
   std::shared_ptr<const Vocabulary> vocabulary_;
   std::vector<int32_t> spelled_;
+  Budget budget_{kStepsOfAToken};
   Recognizer recognizer_;
   Recognizer::State now_;
   absl::flat_hash_map<Recognizer::State, TokenMask> masks_;
@@ -144,12 +165,12 @@ class Matcher::State {
 
 absl::StatusOr<Matcher> Matcher::Create(const Grammar& grammar,
                                         std::shared_ptr<const Vocabulary> vocabulary,
-                                        std::vector<int32_t> spelled) {
+                                        std::vector<int32_t> spelled, Budget budget) {
   if (vocabulary->end_tokens().empty()) {
     return Invalid("the model has no end token, so a reply that is held to a schema or to calls ",
                    "could not stop; leave those out");
   }
-  ASSIGN_OR_RETURN(Network network, Compile(grammar));
+  ASSIGN_OR_RETURN(Network network, Compile(grammar, budget));
   return Matcher(
       std::make_unique<State>(std::move(network), std::move(vocabulary), std::move(spelled)));
 }
@@ -159,14 +180,8 @@ Matcher::Matcher(Matcher&&) noexcept = default;
 Matcher& Matcher::operator=(Matcher&&) noexcept = default;
 Matcher::~Matcher() = default;
 
-absl::Status Matcher::Apply(std::span<float> logits) {
-  Forbid(logits, state_->Allowed());
-  return absl::OkStatus();
-}
+absl::Status Matcher::Apply(std::span<float> logits) { return state_->Apply(logits); }
 
-absl::Status Matcher::Accept(int32_t token) {
-  if (state_->Accept(token)) return absl::OkStatus();
-  return Invalid("the grammar does not allow the token ", token, " here");
-}
+absl::Status Matcher::Accept(int32_t token) { return state_->Accept(token); }
 
 }  // namespace lathe::grammar

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "lathe/model.h"
+#include "runtime/grammar/budget.h"
 #include "runtime/grammar/grammar.h"
 #include "runtime/grammar/vocabulary.h"
 
@@ -20,7 +21,8 @@ class Matcher final : public TokenFilter {
   // the end tokens, are forbidden. A schema that cannot be enforced is an InvalidArgument error.
   static absl::StatusOr<Matcher> Create(const Grammar& grammar,
                                         std::shared_ptr<const Vocabulary> vocabulary,
-                                        std::vector<int32_t> spelled = {});
+                                        std::vector<int32_t> spelled = {},
+                                        Budget budget = Budget());
   Matcher(Matcher&&) noexcept;
   Matcher& operator=(Matcher&&) noexcept;
   ~Matcher() override;

@@ -78,14 +78,14 @@ Automaton NumbersFrom(std::string_view bound_text, bool upward, Budget& budget) 
 }
 
 std::optional<Automaton> MultiplesOf(std::string_view divisor_text, Budget& budget) {
-  const Digits digits(divisor_text);
   int64_t divisor = 0;
-  for (const char digit : std::string(digits.whole).append(digits.fraction)) {
+  for (const char digit : divisor_text) {
+    if (digit == '.') continue;
     divisor = divisor * 10 + (digit - '0');
     if (divisor > kLargestDivisor) return std::nullopt;
   }
   // Both are scaled by the divisor's places. A state is a remainder, and 0 or 1 + the places read.
-  const int64_t places = digits.fraction.size();
+  const int64_t places = Digits(divisor_text).fraction.size();
   const auto describe = [&](int64_t name) {
     const int64_t remainder = name % divisor, stage = name / divisor;
     int64_t scaled = remainder;

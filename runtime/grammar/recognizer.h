@@ -17,8 +17,9 @@ class Recognizer {
   using State = int32_t;
   static constexpr State kDead = 0;
 
-  // The network's first rule is that of the whole text.
-  explicit Recognizer(Network network);
+  // The network's first rule is that of the whole text. While the budget is exhausted, a step that
+  // is not yet known gives kDead, and stays unknown.
+  Recognizer(Network network, Budget& budget);
 
   State Start();
   State Step(State state, uint8_t byte) {
@@ -30,7 +31,9 @@ class Recognizer {
   bool IsComplete(State state) const;
 
   int32_t size() const { return states_.size(); }
-  // Frees all states but this one, and gives its new number.
+  // How many ways to read a text it holds, in all.
+  int64_t items() const { return states_.elements() + frames_.elements(); }
+  // Frees all that this state does not need, and gives its new number.
   State KeepOnly(State state);
 
  private:
@@ -55,6 +58,7 @@ class Recognizer {
   State Advance(State state, uint8_t byte, bool in_marker);
 
   Network network_;
+  Budget& budget_;
   // A frame is the items that go on when a rule ends. All who call a rule at one place in the text
   // share a frame, so that alternatives which look alike do not multiply as they nest.
   Interner<Item> frames_;

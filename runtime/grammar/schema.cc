@@ -1,13 +1,12 @@
 #include "runtime/grammar/schema.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <functional>
 #include <nlohmann/json.hpp>
 #include <optional>
 
-#include "absl/strings/str_replace.h"
+#include "runtime/grammar/json_pointer.h"
 #include "runtime/grammar/numbers.h"
 #include "runtime/grammar/pattern.h"
 #include "runtime/grammar/string_formats.h"
@@ -33,31 +32,6 @@ const std::string& TextOf(const Json& string) { return string.get_ref<const std:
 const Json* Find(const Json& object, const std::string& key) {
   const auto found = object.find(key);
   return found == object.end() ? nullptr : &*found;
-}
-
-// As a JSON pointer.
-std::optional<std::string> PathTo(const Json& target, const Json& from) {
-  if (&target == &from) return "";
-  if (!from.is_structured()) return std::nullopt;
-  for (const auto& [key, value] : from.items()) {
-    if (const std::optional<std::string> rest = PathTo(target, value)) {
-      return Cat("/", absl::StrReplaceAll(key, {{"~", "~0"}, {"/", "~1"}}), *rest);
-    }
-  }
-  return std::nullopt;
-}
-
-std::string DecodePercents(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    const bool escape =
-        text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2;
-    decoded += escape ? static_cast<char>(byte) : text[i];
-    if (escape) i += 2;
-  }
-  return decoded;
 }
 
 bool IsDeeperThan(const Json& value, int depth) {
@@ -97,6 +71,7 @@ void Schema::AddForItem(size_t index, Schemas& schemas) const {
 }
 
 void Schema::AddForMember(std::string_view key, Schemas& schemas, Budget& budget) const {
+  if (!budget.SpendOn(key)) return;
   const size_t before = schemas.size();
   if (const auto listed = properties.find(key); listed != properties.end()) {
     schemas.push_back(listed->second);
@@ -249,31 +224,12 @@ class SchemaReader::Keywords {
     }
     const Json* reference = Get("$ref", kString, "a string");
     if (!reference) return;
-    if (const Json* referent = Follow(DecodePercents(TextOf(*reference)))) {
+    if (const Json* referent = Referent(TextOf(*reference), *schema_.root, budget_)) {
       schema_.all_of.push_back(Child("$ref", *referent));
     } else {
       Fail("$ref",
            "leads to nothing in this schema; write it as \"#/$defs/NAME\", and define that");
     }
-  }
-
-  const Json* Follow(std::string_view path) {
-    if (path != "#" && !path.starts_with("#/")) return nullptr;
-    const Json* at = schema_.root;
-    for (path.remove_prefix(1); at && !path.empty();) {
-      const std::string step(path.substr(1, path.find('/', 1) - 1));
-      path.remove_prefix(1 + step.size());
-      budget_.Spend(at->size() / 16);
-      if (at->is_array()) {
-        size_t index = at->size();
-        const char* end = step.data() + step.size();
-        const bool whole = std::from_chars(step.data(), end, index).ptr == end;
-        at = whole && index < at->size() ? &(*at)[index] : nullptr;
-      } else {
-        at = Find(*at, absl::StrReplaceAll(step, {{"~0", "~"}, {"~1", "/"}}));
-      }
-    }
-    return at;
   }
 
   void ReadLists() {

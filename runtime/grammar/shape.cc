@@ -1,7 +1,6 @@
 #include "runtime/grammar/shape.h"
 
 #include <algorithm>
-#include <iterator>
 #include <nlohmann/json.hpp>
 
 #include "runtime/grammar/pattern.h"
@@ -85,6 +84,7 @@ Types PossibleTypes(const Shape& shape, int depth, Budget& budget) {
   const size_t items =
       std::min<size_t>(shape.CountsOf(&Schema::items).least, shape.FirstItems() + 1);
   for (size_t i = 0; (types & kArray) && i < items; ++i) {
+    budget.Spend(shape.parts.size() / 16);
     if (IsImpossible(shape.ForItem(i), depth + 1, budget)) types &= ~kArray;
   }
   if (!(types & kObject)) return types;
@@ -168,9 +168,10 @@ std::vector<std::string_view> Shape::Keys(Budget& budget) const {
   std::set<std::string_view> seen;
   for (const auto which : {&Schema::keys, &Schema::required}) {
     for (const Schema* part : parts) {
-      if (!budget.Spend((part->*which).size())) return {};
-      std::ranges::copy_if(part->*which, std::back_inserter(keys),
-                           [&](std::string_view key) { return seen.insert(key).second; });
+      for (const std::string_view key : part->*which) {
+        if (!budget.SpendOn(key)) return {};
+        if (seen.insert(key).second) keys.push_back(key);
+      }
     }
   }
   return keys;
@@ -179,15 +180,17 @@ std::vector<std::string_view> Shape::Keys(Budget& budget) const {
 std::set<std::string_view> Shape::Required(Budget& budget) const {
   std::set<std::string_view> keys;
   for (const Schema* part : parts) {
-    if (!budget.Spend(part->required.size())) return {};
-    keys.insert(part->required.begin(), part->required.end());
+    for (const std::string_view key : part->required) {
+      if (!budget.SpendOn(key)) return {};
+      keys.insert(key);
+    }
   }
   return keys;
 }
 
 Schemas Shape::ForMember(std::string_view key, Budget& budget) const {
   Schemas schemas;
-  if (!budget.Spend(parts.size())) return schemas;
+  if (budget.exhausted()) return schemas;
   for (const Schema* part : parts) part->AddForMember(key, schemas, budget);
   return schemas;
 }

@@ -11,7 +11,8 @@ namespace {
 
 // Json's own comparison minds the order of keys.
 bool Equal(const Json& a, const Json& b, Budget& budget) {
-  if (!budget.Spend()) return false;
+  if (!(a.is_string() ? budget.SpendOn(a.get_ref<const std::string&>()) : budget.Spend()))
+    return false;
   if (!a.is_structured() || a.type() != b.type()) return a == b;
   if (a.size() != b.size()) return false;
   if (a.is_array()) {
@@ -20,7 +21,8 @@ bool Equal(const Json& a, const Json& b, Budget& budget) {
   }
   return std::ranges::all_of(a.get_ref<const Json::object_t&>(), [&](const auto& member) {
     const auto other = b.find(member.first);
-    return budget.Spend(b.size() / 16) && other != b.end() && Equal(member.second, *other, budget);
+    return budget.SpendOn(member.first) && budget.Spend(b.size() / 16) && other != b.end() &&
+           Equal(member.second, *other, budget);
   });
 }
 
@@ -56,7 +58,8 @@ bool MeetsObject(const Json& object, const Schema& schema, Budget& budget) {
     if (schema.property_names && !Meets(key, {schema.property_names}, budget)) return false;
   }
   const auto has = [&](std::string_view key) {
-    return budget.Spend(1 + object.size() / 16) && object.contains(std::string(key));
+    return budget.SpendOn(key) && budget.Spend(object.size() / 16) &&
+           object.contains(std::string(key));
   };
   return IsIn(object.size(), schema.members) && std::ranges::all_of(schema.required, has);
 }
@@ -78,6 +81,7 @@ bool Meets(const Json& value, const Schemas& schemas, Budget& budget) {
 }
 
 bool MeetsDetails(const Json& value, const Schema& schema, Budget& budget) {
+  if (!budget.Spend()) return false;
   for (const std::span<const Json> list : schema.lists) {
     if (!IsIn(value, list, budget)) return false;
   }

@@ -62,6 +62,7 @@ Vocabulary::Vocabulary(Tokenizer tokenizer, std::vector<int32_t> end_tokens)
       end_tokens_(std::move(end_tokens)),
       plain_up_to_(kLongestPlain + 1, TokenMask((tokenizer_.size() + 63) / 64)) {
   std::erase_if(end_tokens_, [&](int32_t token) { return !tokenizer_.HasToken(token); });
+  std::ranges::sort(end_tokens_);
   std::vector<Entry> plain, others;
   for (int32_t token = 0; token < tokenizer_.size(); ++token) {
     if (!tokenizer_.HasToken(token) || tokenizer_.IsControl(token) || IsEnd(token)) continue;
@@ -78,7 +79,9 @@ Vocabulary::Vocabulary(Tokenizer tokenizer, std::vector<int32_t> end_tokens)
   other_trie_ = TrieOf(std::move(others));
 }
 
-bool Vocabulary::IsEnd(int32_t token) const { return std::ranges::count(end_tokens_, token) > 0; }
+bool Vocabulary::IsEnd(int32_t token) const {
+  return std::ranges::binary_search(end_tokens_, token);
+}
 
 std::string Vocabulary::BytesOf(int32_t token) const {
   const TokenizerSpec& spec = tokenizer_.spec();

@@ -25,15 +25,15 @@ bool ReadObject(Cursor& cursor, ReplyPiece& call) {
     if (*key == R"("name")" && value->starts_with('"')) call.name = Unquote(*value);
     if (*key == R"("arguments")" || *key == R"("parameters")") call.text = Unquote(*value);
   } while (cursor.Take(","));
-  return cursor.Take("}") && Json::accept(call.text);
+  return cursor.Take("}");
 }
 
 // Bare text is a string, unless it reads as another type that the schema allows.
 std::string BareValueAsJson(std::string_view text, const std::set<std::string>& types) {
   std::string json(FromPython(TrimSpace(text)));
-  const Json value = Json::parse(json, nullptr, /*allow_exceptions=*/false);
-  const bool fits = !value.is_discarded() && !value.is_string() &&
-                    (!types.contains("string") || types.contains(value.type_name()));
+  const bool fits =
+      IsJson(json) && !json.starts_with('"') &&
+      (!types.contains("string") || types.contains(SortedJson::parse(json).type_name()));
   return fits ? json : QuoteJson(text);
 }
 
@@ -50,16 +50,17 @@ class TagReader {
   }
 
   std::string AsJson(const Tool* tool) const {
+    grammar::Budget budget;
     std::string json = "{";
     for (const auto& [key, value, is_string] : arguments_) {
       if (json.size() > 1) json += ", ";
       json += QuoteJson(key) + ": ";
       if (is_string) {
         json += QuoteJson(value);
-      } else if (!spelling_.string_key_close.empty() && Json::accept(value)) {
+      } else if (!spelling_.string_key_close.empty() && IsJson(value)) {
         json += TrimSpace(value);
       } else {
-        json += BareValueAsJson(value, tool ? tool->TypesOf(key) : std::set<std::string>());
+        json += BareValueAsJson(value, tool ? tool->TypesOf(key, budget) : std::set<std::string>());
       }
     }
     return json + "}";
@@ -127,7 +128,8 @@ std::optional<ReplyPiece> ReadCall(Cursor& cursor, const CallSpelling& spelling,
   // A call to an unknown tool is the client's to answer, if markers show that it is a call.
   const Tool* tool = FindTool(tools, call.name);
   if (spelling.body == Body::kTags) call.text = tags.AsJson(tool);
-  if (call.name.empty() || !call.text.starts_with('{') || (!tool && spelling.IsUnmarked())) {
+  if (call.name.empty() || !call.text.starts_with('{') || !IsJson(call.text) ||
+      (!tool && spelling.IsUnmarked())) {
     return std::nullopt;
   }
   return call;

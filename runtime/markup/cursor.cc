@@ -20,6 +20,11 @@ std::string_view TrimSpace(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kWhiteSpace) + 1);
 }
 
+// Each of the two judges lets something pass that the other refuses, and both skip a BOM.
+bool IsJson(std::string_view text) {
+  return !text.starts_with("\uFEFF") && Json::accept(text) && ParseJson<SortedJson>(text, "").ok();
+}
+
 std::string QuoteJson(std::string_view text) {
   return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -125,7 +130,7 @@ std::optional<std::string> Cursor::TakeJson(std::string_view quote) {
       json += text_[at_++];
     }
   } while (depth > 0);
-  if (!Json::accept(json)) return std::nullopt;
+  if (!IsJson(json)) return std::nullopt;
   return json;
 }
 

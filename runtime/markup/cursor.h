@@ -44,6 +44,9 @@ class Cursor {
   bool starved_ = false;
 };
 
+// Whether it is one standard value, with nothing but white space around it, that ParseJson takes.
+bool IsJson(std::string_view text);
+
 std::string QuoteJson(std::string_view text);
 
 // Templates print True, False and None as Python does, and their models follow them.

@@ -1,6 +1,7 @@
 // The grammar of a reply, from the same table that the parser reads.
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "runtime/grammar/grammar.h"
@@ -13,6 +14,8 @@ namespace lathe {
 namespace {
 
 using Body = CallSpelling::Body;
+
+constexpr int64_t kStepsOfATag = 100;  // Fewer than compiling it will take.
 
 Grammar Literal(std::string_view text) {
   return text.empty() ? Grammar() : Grammar::Literal(std::string(text));
@@ -41,16 +44,23 @@ absl::Status CheckTagKeywords(const Json& schema, const std::string& name) {
     }
   }
   const Json& properties = MemberOf(schema, "properties");
-  const Json& required = MemberOf(schema, "required");
   if (!properties.is_null() && !properties.is_object()) {
     return Invalid(name, ": \"properties\" must be an object");
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::set<std::string>> RequiredTags(const Json& schema, const std::string& name) {
+  std::set<std::string> listed, needed;
+  for (const auto& [key, value] : MemberOf(schema, "properties").items()) listed.insert(key);
+  const Json& required = MemberOf(schema, "required");
   for (const Json& key : required) {
-    if (!required.is_array() || !key.is_string() || !properties.contains(key.get<std::string>())) {
+    if (!required.is_array() || !key.is_string() || !listed.contains(key.get<std::string>())) {
       return Invalid(name, ": \"required\" must be a list of names from \"properties\"");
     }
+    needed.insert(key.get<std::string>());
   }
-  return absl::OkStatus();
+  return needed;
 }
 
 class CallGrammar {
@@ -58,7 +68,7 @@ class CallGrammar {
   CallGrammar(const ReplySyntax& syntax, const CallSpelling& spelling)
       : syntax_(syntax), spelling_(spelling) {}
 
-  absl::StatusOr<Grammar> Calls() const {
+  absl::StatusOr<Grammar> Calls() {
     std::vector<Grammar> bodies;
     for (const Tool& tool : syntax_.tools) {
       ASSIGN_OR_RETURN(Grammar body, BodyOf(tool));
@@ -81,7 +91,7 @@ class CallGrammar {
                 Literal("["));
   }
 
-  absl::StatusOr<Grammar> BodyOf(const Tool& tool) const {
+  absl::StatusOr<Grammar> BodyOf(const Tool& tool) {
     const bool held = tool.strict || syntax_.tool_choice == ToolChoice::kRequired;
     const std::string name = Cat("the parameters of ", tool.name);
     Grammar head = Literal(Cat(tool.name, spelling_.after_name));
@@ -108,22 +118,26 @@ class CallGrammar {
   }
 
   // The listed arguments, in the schema's order.
-  absl::StatusOr<Grammar> Tags(const Tool& tool, const std::string& name) const {
+  absl::StatusOr<Grammar> Tags(const Tool& tool, const std::string& name) {
     RETURN_IF_ERROR(CheckTagKeywords(tool.parameters, name));
+    ASSIGN_OR_RETURN(const std::set<std::string> required, RequiredTags(tool.parameters, name));
     const auto root = std::make_shared<const Json>(tool.parameters);
     if (!root->contains("properties") && !root->contains("additionalProperties")) return AnyTags();
-    const Json& required = MemberOf(*root, "required");
     std::vector<Grammar> tags;
     for (const auto& [key, schema] : MemberOf(*root, "properties").items()) {
       if (key.empty() || TrimSpace(key) != key || !std::ranges::all_of(key, IsKeyPart)) {
         return Invalid(name, ": this model cannot write the argument ", QuoteJson(key),
                        "; rename it");
       }
-      Grammar value = Value(Grammar::Schema(root, schema, Cat(name, ", ", key)), tool.TypesOf(key));
+      const std::set<std::string> types = tool.TypesOf(key, budget_);
+      if (!budget_.Spend(kStepsOfATag)) {
+        return Invalid(name,
+                       ": they are too large to enforce; use fewer arguments or alternatives");
+      }
+      Grammar value = Value(Grammar::Schema(root, schema, Cat(name, ", ", key)), types);
       Grammar tag = Join(Literal(Cat(spelling_.key_open, key)), std::move(value),
                          Literal(spelling_.value_close));
-      const bool needed = std::find(required.begin(), required.end(), key) != required.end();
-      tags.push_back(needed ? std::move(tag) : Grammar::Optional(std::move(tag)));
+      tags.push_back(required.contains(key) ? std::move(tag) : Grammar::Optional(std::move(tag)));
     }
     return Grammar::Sequence(std::move(tags));
   }
@@ -148,6 +162,7 @@ class CallGrammar {
 
   const ReplySyntax& syntax_;
   const CallSpelling& spelling_;
+  grammar::Budget budget_;
 };
 
 absl::StatusOr<Grammar> Calls(const ReplySyntax& syntax) {

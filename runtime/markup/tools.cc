@@ -3,35 +3,31 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "runtime/grammar/json_pointer.h"
 #include "support/status.h"
 
 namespace lathe {
 namespace {
 
-const Json& Referent(const Json& schema, const Json& root) {
-  static const Json none;
-  const Json& reference = MemberOf(schema, "$ref");
-  if (!reference.is_string() || !reference.get<std::string>().starts_with('#')) return none;
-  try {
-    return root.at(Json::json_pointer(reference.get<std::string>().substr(1)));
-  } catch (const Json::exception&) {
-    return none;
-  }
-}
+constexpr size_t kLongestName = 256;
 
 // The schemas, and all that they refer to or combine, each once.
-std::vector<const Json*> WithBranches(std::vector<const Json*> schemas, const Json& root) {
+std::vector<const Json*> WithBranches(std::vector<const Json*> schemas, const Json& root,
+                                      grammar::Budget& budget) {
   std::set<const Json*> seen(schemas.begin(), schemas.end());
-  const auto add = [&](const Json& branch) {
-    if (seen.insert(&branch).second) schemas.push_back(&branch);
+  const auto add = [&](const Json* branch) {
+    if (budget.Spend() && branch && seen.insert(branch).second) schemas.push_back(branch);
   };
-  for (size_t next = 0; next < schemas.size();) {
+  for (size_t next = 0; next < schemas.size() && budget.Spend(schemas[next]->size());) {
     const Json& schema = *schemas[next++];
-    add(Referent(schema, root));
+    if (const Json& reference = MemberOf(schema, "$ref"); reference.is_string()) {
+      add(grammar::Referent(reference.get_ref<const std::string&>(), root, budget));
+    }
     for (const char* keyword : {"anyOf", "oneOf", "allOf"}) {
-      for (const Json& branch : MemberOf(schema, keyword)) add(branch);
+      for (const Json& branch : MemberOf(schema, keyword)) add(&branch);
     }
   }
+  if (budget.exhausted()) return {};
   return schemas;
 }
 
@@ -42,8 +38,10 @@ absl::StatusOr<Tool> ReadTool(const Json& entry) {
   Tool tool = {.name = name.is_string() ? name.get<std::string>() : "",
                .parameters = parameters,
                .strict = MemberOf(function, "strict") == true};
-  if (tool.name.empty() || !std::ranges::all_of(tool.name, IsToolNamePart)) {
-    return Invalid("a function needs a \"name\" of letters, digits and _ - . : /");
+  if (tool.name.empty() || tool.name.size() > kLongestName ||
+      !std::ranges::all_of(tool.name, IsToolNamePart)) {
+    return Invalid("a function needs a \"name\" of letters, digits and _ - . : /, at most ",
+                   kLongestName, " in all");
   }
   if (parameters.is_null()) tool.parameters = {{"additionalProperties", false}};
   if (!tool.parameters.is_object() ||
@@ -62,18 +60,25 @@ const Json& MemberOf(const Json& object, std::string_view key) {
   return found == object.end() ? none : *found;
 }
 
-std::set<std::string> Tool::TypesOf(std::string_view argument) const {
+std::set<std::string> Tool::TypesOf(std::string_view argument, grammar::Budget& budget) const {
   std::vector<const Json*> own;
-  for (const Json* schema : WithBranches({&parameters}, parameters)) {
-    const Json& listed = MemberOf(MemberOf(*schema, "properties"), argument);
+  for (const Json* schema : WithBranches({&parameters}, parameters, budget)) {
+    const Json& properties = MemberOf(*schema, "properties");
+    if (!budget.SpendOn(argument) || !budget.Spend(properties.size() / 16)) return {};
+    const Json& listed = MemberOf(properties, argument);
     own.push_back(listed.is_null() ? &MemberOf(*schema, "additionalProperties") : &listed);
   }
   std::set<std::string> types;
-  for (const Json* schema : WithBranches(std::move(own), parameters)) {
+  for (const Json* schema : WithBranches(std::move(own), parameters, budget)) {
     for (const Json& type : MemberOf(*schema, "type")) {  // A string iterates as itself.
-      if (type.is_string()) types.insert(type == "integer" ? "number" : type.get<std::string>());
+      const std::string name = type.is_string() ? type.get<std::string>() : "";
+      if (!budget.SpendOn(name)) return {};
+      if (type.is_string()) types.insert(name == "integer" ? "number" : name);
     }
-    for (const Json& value : MemberOf(*schema, "enum")) types.insert(value.type_name());
+    for (const Json& value : MemberOf(*schema, "enum")) {
+      if (!budget.Spend()) return {};
+      types.insert(value.type_name());
+    }
     if (schema->contains("const")) types.insert(schema->at("const").type_name());
   }
   return types;

@@ -9,13 +9,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/grammar/budget.h"
 #include "support/json.h"
 
 namespace lathe {
 
 struct Tool {
-  // JSON's names for the types that the argument may have. None if the schema does not say.
-  std::set<std::string> TypesOf(std::string_view argument) const;
+  // JSON's names for the types that the argument may have. None if the schema does not say, or if
+  // the budget runs out.
+  std::set<std::string> TypesOf(std::string_view argument, grammar::Budget& budget) const;
 
   std::string name;
   Json parameters;  // An object's schema.

@@ -7,9 +7,10 @@ FIRST_WORD = 257  # The bytes and the end token come before.
 
 
 class Driver(subprocess.Popen):
-    def __init__(self, bin_dir, words):
+    def __init__(self, bin_dir, words, seconds=600):
+        caps = ["prlimit", f"--cpu={seconds}", f"--as={1 << 30}"]
         super().__init__(
-            [bin_dir / "grammar-driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*caps, bin_dir / "grammar-driver"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self._send([list(word) for word in words])
 

@@ -1,6 +1,10 @@
 """What cannot be enforced is refused, by keyword and place."""
 
+import itertools
+
 import pytest
+
+from tests.grammar.driver import Driver
 
 UNENFORCED = {
     "not": {"type": "null"},
@@ -120,6 +124,7 @@ def test_a_long_chain_through_arrays_is_taken(grammar):
     [
         False,
         {"enum": []},
+        {"const": [float("nan")]},
         {"type": "string", "const": 1},
         {"type": "integer", "minimum": 1.2, "maximum": 1.8},
         {"type": "string", "pattern": "^a{5}$", "maxLength": 4},
@@ -144,12 +149,43 @@ TOO_LARGE = {
     "minimums": {"prefixItems": [{"type": "string", "minLength": 10_000}] * 200},
     "key_patterns": {"patternProperties": {letter: {} for letter in "abcdefghijklmnopqrstuvwxyz"}},
     "lists": {"allOf": [{"enum": list(range(20_000))}] * 2},
+    "member_counts": {
+        "type": "object",
+        "minProperties": 10_000,
+        "additionalProperties": False,
+        "anyOf": [{"maxProperties": 10_000}] * 30_000,
+    },
+    "long_constants": {
+        "enum": ["a" * 10**6 + "b"],
+        "allOf": [{"const": "a" * 10**6 + "c"}, *[{"anyOf": [{}] * 1000}] * 2],
+    },
 }
 
 
 @pytest.mark.parametrize("name", TOO_LARGE)
-def test_a_schema_that_is_too_large(grammar, name):
-    assert "too large" in grammar.error(TOO_LARGE[name])
+def test_a_schema_that_is_too_large(bin_dir, name):
+    with Driver(bin_dir, [], seconds=10) as grammar:
+        assert "too large" in grammar.error(TOO_LARGE[name])
+
+
+def test_a_mask_that_takes_too_many_steps(bin_dir):
+    """Each word rules out other branches, so each needs a large state of its own."""
+    letters = "abcdefghijklmnopqrst"
+    words = ["".join(word).encode() for word in itertools.product(letters, repeat=4)]
+    branches = [
+        {"pattern": f"^[a-t]{{{place}}}(?!{letter})[a-t]+$", "maxLength": 100 + variant}
+        for place, letter, variant in itertools.product(range(4), letters, range(20))
+    ]
+    with Driver(bin_dir, words, seconds=10) as grammar:
+        answer = grammar.ask({"type": "string", "anyOf": branches}, walks=1)
+    assert "the reply can go on in too many ways" in answer["error"]
+
+
+def test_a_long_reply_keeps_its_place_when_memory_is_freed(grammar):
+    note = {"type": "string", "maxLength": 20_000}
+    schema = {"items": {"anyOf": [{"prefixItems": [note, {"const": n}]} for n in (1, 2)]}}
+    texts = [f'[["{"é" * size}",{n}]]' for size, n in [(20_000, 2), (20_001, 2), (20_000, 3)]]
+    assert grammar.accepted(schema, texts) == texts[:1]
 
 
 def test_large_schemas_that_are_taken(grammar):

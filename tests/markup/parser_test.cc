@@ -121,6 +121,13 @@ TEST(Markup, GivesAMalformedCallAsText) {
   }
 }
 
+TEST(Markup, GivesACallThatNestsTooDeepAsText) {
+  const std::string deep = std::string(kMaxJsonDepth, '[') + std::string(kMaxJsonDepth, ']');
+  const std::string text =
+      "<tool_call>post<arg_key>a</arg_key><arg_value>" + deep + "</arg_value></tool_call>";
+  EXPECT_THAT(Read("Glm5", text), ElementsAre(Content(text)));
+}
+
 TEST(Markup, KeepsTheCallsBeforeOneThatIsCutOff) {
   EXPECT_THAT(Read("Granite3", R"(<tool_call>[{"name": "wait", "arguments": {}}, {"name": "po)"),
               ElementsAre(IsCall("wait", "{}"), Content(R"(, {"name": "po)")));
@@ -173,6 +180,8 @@ TEST(Markup, TypesBareValuesByTheSchema) {
   EXPECT_EQ(read("copies", "123456789012345678901234"), R"({"copies": 123456789012345678901234})");
   EXPECT_EQ(read("copies", "many"), R"({"copies": "many"})");
   EXPECT_EQ(read("unlisted", "[1]"), R"({"unlisted": [1]})");
+  EXPECT_EQ(read("copies", std::string("1\0", 2)), R"({"copies": "1\u0000"})");
+  EXPECT_EQ(read("copies", "\uFEFF1"), "{\"copies\": \"\uFEFF1\"}");
 }
 
 TEST(Markup, FollowsTheChannelsOfGptOss) {
@@ -211,10 +220,21 @@ TEST(Markup, RefusesRulesThatCannotHold) {
   EXPECT_THAT(error("{}"), HasSubstr("must be a list"));
   EXPECT_THAT(error(R"([{"name": "a"}, 1])"), HasSubstr("tools[1]: a function needs a \"name\""));
   EXPECT_THAT(error(R"([{"name": "a b"}])"), HasSubstr("letters, digits"));
+  const std::string long_name = R"([{"name": ")" + std::string(257, 'a') + R"("}])";
+  EXPECT_THAT(error(long_name.c_str()), HasSubstr("at most 256"));
   EXPECT_THAT(error(R"([{"name": "a"}, {"name": "a"}])"), HasSubstr("two tools are named a"));
   EXPECT_THAT(error(R"([{"name": "a", "parameters": {"type": "array"}}])"), HasSubstr("an object"));
   EXPECT_THAT(error("[]", {.tool_choice = ToolChoice::kRequired}), HasSubstr("no tools"));
   EXPECT_THAT(error(R"([{"name": "a"}])", {}, "{{ messages }}"), HasSubstr("--chat-template"));
+}
+
+TEST(Markup, RefusesArgumentsWhoseTypesTakeTooLongToFind) {
+  Json tools = Json::parse(R"([{"name": "f", "strict": true}])");
+  Json& parameters = tools[0]["parameters"];
+  parameters["wide"]["anyOf"] = std::vector<bool>(20'000, true);
+  for (int i = 0; i < 300; ++i) parameters["properties"][std::to_string(i)]["$ref"] = "#/wide";
+  const auto grammar = MarkupOf(FamilyNamed("Glm5"), {.tools = &tools}).BuildGrammar();
+  EXPECT_THAT(std::string(grammar.status().message()), HasSubstr("too large to enforce"));
 }
 
 Json Adapted(const char* source) {
