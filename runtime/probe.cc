@@ -22,107 +22,10 @@ constexpr int64_t kPrefillRows = 19;
 constexpr int64_t kFewRows = 3;          // Those of decode, and the wanted ones of prefill.
 constexpr int64_t kNoisePeriod = 16381;  // A prime, so that no two rows are alike.
 
-// The coarsest rounding allowed is to int8, with one scale for 32 activations. Its error is uniform
-// in a step of 1/127 of their largest, which is at most sqrt(32) times their RMS. A sum of products
-// keeps that ratio. Sparse tensor cores have a scale for 64, but the noise here has no such peaks.
-constexpr double kRoundingError = 1.633 / 127;  // sqrt(32 / 12)
-// A gated activation multiplies two such sums, and a few rows may stray as far again.
-constexpr double kTolerance = 4 * kRoundingError;
-
-// The two largest of some 100,000 logits lie a fifth of their RMS apart on average, so rounding
-// changes the choice in at most 3 * kRoundingError of all rows, or 4%. Without the logits, a near
-// tie can be told from a fault only by how often it happens. Chance passes this limit less than
-// once in 10,000 checks.
-constexpr int64_t kLeastChoices = 6;  // Enough if they all agree.
-constexpr int64_t kMostChoices = 24;
-constexpr int64_t kMostNearTies = 6;
-
 // A kernel is timed until the count or the time is reached. One stall must not decide a race.
 constexpr int kLeastTimings = 3;
 constexpr int kMostTimings = 32;
 constexpr double kTimingSeconds = 0.005;
-
-// Each row's error is judged against its RMS, and each value's against the largest, which shows a
-// few wrong values in a wide row. Rounding errs as much in a row that happens to come out small, so
-// no row counts as smaller than the average.
-Verdict JudgeRows(std::span<const float> found, std::span<const float> expected, size_t rows) {
-  std::vector<double> errors(rows);
-  std::vector<double> sizes(rows);
-  double average = 0;
-  double largest = 0;
-  double worst = 0;
-  bool finite = true;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (!std::isfinite(expected[i])) {
-      finite = false;
-      continue;
-    }
-    if (!std::isfinite(found[i])) return {"it gives NaN or infinity where its twin does not"};
-    const double size = std::abs(expected[i]);
-    const double error = std::abs(double{found[i]} - expected[i]);
-    errors[i * rows / expected.size()] += error * error;
-    sizes[i * rows / expected.size()] += size * size;
-    average += size * size / static_cast<double>(rows);
-    largest = std::max(largest, size);
-    worst = std::max(worst, error);
-  }
-  if (worst == 0) return {.conclusive = finite && largest > 0};
-  double ratio = worst / largest;
-  for (size_t row = 0; row < rows; ++row) {
-    ratio = std::max(ratio, std::sqrt(errors[row] / std::max(sizes[row], average)));
-  }
-  if (ratio <= kTolerance) return {.conclusive = finite};
-  return {Cat("it differs from its twin by ", std::ceil(100 * std::min(ratio, 1.0)),
-              ratio > 1 ? "% or more" : "%", ", where rounding explains ",
-              std::floor(100 * kTolerance), "%"),
-          finite};
-}
-
-// Both kernels choose among the same numbers, so not even a tie excuses a difference.
-Verdict JudgeIndices(std::span<const float> found, std::span<const float> expected) {
-  if (std::ranges::any_of(expected, [](float x) { return std::isnan(x); })) {
-    return {.conclusive = false};
-  }
-  return {std::ranges::equal(found, expected) ? "" : "it selects otherwise than its twin"};
-}
-
-// Only the compiler knows the layout of a page, so this takes whatever either kernel changed.
-// Scores that the twin leaves alone are never read.
-Verdict JudgeChanges(std::span<const float> found, std::span<const float> expected,
-                     std::span<const float> before, bool scores) {
-  std::vector<float> ours;
-  std::vector<float> theirs;
-  for (size_t i = 0; i < before.size(); ++i) {
-    if (expected[i] == before[i] && (scores || found[i] == before[i])) continue;
-    ours.push_back(found[i]);
-    theirs.push_back(expected[i]);
-  }
-  return JudgeRows(ours, theirs, 1);
-}
-
-// Counts over several draws of noise.
-class ChoiceJudge {
- public:
-  Verdict Judge(std::span<const float> found, std::span<const float> expected, int64_t vocabulary) {
-    for (size_t row = 0; row < found.size(); ++row, ++seen_) {
-      if (expected[row] < 0) return {.conclusive = false};
-      if (found[row] < 0 || found[row] >= static_cast<float>(vocabulary)) {
-        return {"it gives NaN or no token where its twin chooses one"};
-      }
-      if (found[row] != expected[row] && ++different_ > kMostNearTies) {
-        return {"it chooses other tokens than its twin more often than ties explain"};
-      }
-    }
-    return {};
-  }
-  bool WantsMore() const {
-    return seen_ > 0 && seen_ < (different_ > 0 ? kMostChoices : kLeastChoices);
-  }
-
- private:
-  int64_t seen_ = 0;
-  int64_t different_ = 0;
-};
 
 int64_t WidestSelection(const Phase& phase) {
   int64_t widest = 0;
@@ -157,7 +60,7 @@ Probe::Probe(const Program& program, DeviceSet& devices, std::span<const DeviceA
       slots_(slots),
       cache_(program, devices, 3 * kPagePositions),
       workspace_(program, devices, weights) {
-  std::mt19937 random(1);  // Verdicts must be repeatable..
+  std::mt19937 random(1);  // Verdicts must be repeatable.
   for (int64_t i = 0; i < 3 * kNoisePeriod; ++i) {
     const uint32_t bits = random();
     // Either sign, and a size from 1/4 to 2.

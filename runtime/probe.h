@@ -11,17 +11,12 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/kv_cache.h"
+#include "runtime/verdict.h"
 #include "runtime/workspace.h"
 
 namespace lathe {
 
 class SlotCache;
-
-struct Verdict {
-  std::string fault;  // Empty if the kernel agrees with its twin.
-  // False if the twin gave nothing to compare with, as with damaged weights.
-  bool conclusive = true;
-};
 
 // Whether an error is the device's own, and so says nothing of the kernel that met it.
 inline bool IsDeviceFault(const absl::Status& status) {
