@@ -2,6 +2,7 @@
 // depends on its weight alone, so an edit to the IR leaves the values around it recognisable.
 #include "codegen/identities.h"
 
+#include "ir/fused.h"
 #include "llvm/ADT/StableHashing.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "runtime/phase.h"
@@ -32,12 +33,10 @@ class Identities {
     llvm::TypeSwitch<mlir::Operation*>(op)
         .Case([&](graph::MatmulOp matmul) { Multiply(matmul.getWeights(), matmul.getResults()); })
         .Case([&](kernel::FusedMatmulOp matmul) {
-          const size_t kept = matmul.kept().size();
           Multiply(matmul.getWeights(), matmul.getEpilogue().getArguments());
-          Yield(matmul.getPrologue(), op->getResults().take_back(kept));
-          Yield(matmul.getEpilogue(), op->getResults().drop_back(kept));
+          VisitFused(op);
         })
-        .Case([&](kernel::FusedRowsOp rows) { Yield(rows.getCode(), op->getResults()); })
+        .Case([&](kernel::FusedRowsOp) { VisitFused(op); })
         .Case<graph::MixOp, kernel::AttentionOp, kernel::LatentAttentionOp>(
             [&](auto) { name({HashOf("attention", operand(0).queries)}); })
         .Case<graph::RelevanceOp, kernel::IndexerOp>(
@@ -70,11 +69,11 @@ class Identities {
     }
   }
 
-  // The results are the last of what the region yields.
-  void Yield(mlir::Region& region, mlir::ValueRange results) {
-    for (mlir::Operation& op : region.front().without_terminator()) Visit(&op);
-    const mlir::ValueRange yielded = region.front().back().getOperands();
-    for (const auto& [inner, outer] : llvm::zip(yielded.take_back(results.size()), results)) {
+  void VisitFused(mlir::Operation* op) {
+    for (mlir::Region& region : op->getRegions()) {
+      for (mlir::Operation& inner : region.front().without_terminator()) Visit(&inner);
+    }
+    for (const auto& [inner, outer] : llvm::zip(kernel::YieldedValues(op), op->getResults())) {
       Set(outer, known_[inner]);
     }
   }

@@ -1,6 +1,7 @@
 // Generated code as text, with a comment on each function that says what it computes.
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,7 +25,11 @@ struct Listing {
   std::vector<std::vector<size_t>> kernels;
 };
 
-// `form` is "llvm" or "asm" for the CPU, or "simt", "ptx", "spirv" or "msl" for GPUs.
+// From high to low: the CPU's two, and then the GPUs'.
+inline constexpr auto kListingForms =
+    std::to_array<std::string_view>({"llvm", "asm", "simt", "ptx", "spirv", "msl"});
+
+// `form` is one of kListingForms.
 absl::StatusOr<Listing> List(const Emitted& emitted, std::span<const GpuTarget> gpus, int threads,
                              std::string_view form);
 

@@ -60,6 +60,10 @@ Val Softplus(Val x) {
   return Fma(s, sum, Max(0.0, x));
 }
 
+Val Sigmoid(Val x) { return 1 / (1 + Exp(0 - x)); }
+
+Val Silu(Val x) { return x / (1 + Exp(0 - x)); }
+
 // (1 + tanh(z)) / 2 is the sigmoid of 2z.
 Val Gelu(Val x) {
   constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
@@ -94,6 +98,15 @@ Val Abs(Val x) { return Bitcast(MagnitudeBits(x), F32); }
 
 // As integers, magnitudes keep their order and NaN is the largest.
 Val LargestMagnitude(Val x) { return Bitcast(Fold(MagnitudeBits(x), Max), F32); }
+
+Val OrderedBits(Val x) {
+  const Val magnitude = Bitcast(Abs(x), I32);
+  return Select(Bitcast(x, I32) < 0, 0 - magnitude, magnitude);
+}
+
+Val InputCodes(Val values, Val largest) {
+  return RoundToInteger(values * Select(largest > 1e-30, kLargestInput / largest, 0));
+}
 
 Val HalfToFloat(Val half) {
   if (HasHalves()) return Convert(Bitcast(half, F16), F32);

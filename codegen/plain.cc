@@ -2,15 +2,15 @@
 
 #include <limits>
 
+#include "codegen/argmax.h"
 #include "codegen/cache.h"
-#include "codegen/choice.h"
 #include "codegen/hadamard.h"
 #include "codegen/math.h"
 #include "codegen/recurrent.h"
 #include "codegen/route.h"
 #include "codegen/row.h"
 #include "codegen/rows_kernel.h"
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 #include "llvm/ADT/TypeSwitch.h"
 #include "support/arithmetic.h"
 

@@ -3,10 +3,11 @@
 #include <numeric>
 #include <set>
 
-#include "codegen/cpu/dot.h"
+#include "codegen/costs.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/gpu/kernels.h"
 #include "codegen/identities.h"
+#include "codegen/layout.h"
 #include "codegen/passes.h"
 #include "codegen/slots.h"
 #include "ir/decisions.h"
@@ -147,30 +148,6 @@ class ProgramBuilder {
     return phase;
   }
 
-  void CountWork() {
-    std::map<std::string, int64_t> by_format;
-    std::map<std::string, int64_t> by_arithmetic;
-    for (plan::LaunchOp launch :
-         symbols_.lookup<plan::PhaseOp>("prefill").getOps<plan::LaunchOp>()) {
-      auto define = symbols_.lookup<kernel::DefineOp>(launch.getCallee());
-      mlir::Operation* core = define.core();
-      if (launch.getLookAhead() || !mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core))
-        continue;
-      for (const mlir::Type type : core->getOperandTypes()) {
-        auto weight = mlir::dyn_cast<graph::WeightType>(type);
-        if (!weight) continue;
-        const int64_t count = emit::Slots(core).count * weight.getRows() * weight.getWidth();
-        (launch.getWanted() ? program_.head_weights : program_.layer_weights) += count;
-        program_.streamed_weight_bytes += weight.format().Bytes(count);
-        by_format[weight.format().name] += count;
-        by_arithmetic[Arithmetic(define, weight)] += count;
-      }
-    }
-    if (by_format.empty()) by_format = by_arithmetic = {{"f32", 0}};
-    program_.precision = std::ranges::max_element(by_format, llvm::less_second())->first;
-    program_.arithmetic = std::ranges::max_element(by_arithmetic, llvm::less_second())->first;
-  }
-
  private:
   // Adds the fetches and the guesses to a phase that has its launches.
   void ReadTasks(plan::PhaseOp op, Phase& phase) {
@@ -245,64 +222,10 @@ class ProgramBuilder {
   }
 
   void Add(Kernel kernel, kernel::DefineOp define) {
-    const std::string own = std::exchange(kernel.cost, CostOf(define)).arithmetic;
+    const std::string own = std::exchange(kernel.cost, CostOf(define, target_)).arithmetic;
     if (!own.empty()) kernel.cost.arithmetic = own;
     kernel.label = OriginOf(define).label;
     Add(std::move(kernel));
-  }
-
-  std::string Arithmetic(kernel::DefineOp matmul, graph::WeightType weight) const {
-    if (const auto chosen = matmul.getArithmetic()) return chosen->str();
-    auto fused = mlir::dyn_cast<kernel::FusedMatmulOp>(matmul.core());
-    if (!fused || cpu::InF32(fused)) return "f32";
-    return cpu::Dot::For(weight.format(), target_)->shape().arithmetic;
-  }
-
-  // Only products count as operations: those with weights, and those with the cache.
-  Cost CostOf(kernel::DefineOp define) const {
-    mlir::Operation* core = define.core();
-    Cost cost{define.getArithmetic().value_or("f32").str()};
-    int64_t width = 0;
-    for (const mlir::TypeRange types : {define.inputTypes(), define.outputTypes()}) {
-      for (const mlir::Type type : llvm::make_filter_range(types, graph::IsRows)) {
-        width = graph::Width(type);
-        cost.row_bytes += 4 * width;
-      }
-    }
-    for (const mlir::Type type : core->getOperandTypes()) {
-      if (auto weight = mlir::dyn_cast<graph::WeightType>(type)) {
-        if (mlir::isa<kernel::FusedMatmulOp, graph::MatmulOp>(core)) {
-          const int64_t count = emit::Slots(core).count * weight.getRows() * weight.getWidth();
-          // The coarsest of the weights'.
-          if (const std::string own = Arithmetic(define, weight);
-              own == "int8" || cost.arithmetic == "f32") {
-            cost.arithmetic = own;
-          }
-          cost.weight_bytes += weight.format().Bytes(count);
-          cost.row_operations += 2 * count;
-        } else {
-          cost.row_bytes += weight.format().Bytes(weight.getWidth());
-        }
-      } else if (graph::IsState(type)) {
-        cost.state_bytes += 2 * plan::PageBytes(mlir::cast<graph::CacheType>(type));
-      } else if (auto cache = mlir::dyn_cast<graph::CacheType>(type);
-                 cache && !mlir::isa<graph::AppendOp>(core)) {
-        cost.page_bytes += plan::PageBytes(cache);
-        cost.window = cache.getWindow();
-        cost.position_operations += 2 * width;
-      }
-    }
-    if (auto attention = mlir::dyn_cast<kernel::AttentionOp>(core)) {
-      cost.window = attention.getWindowAttr() ? attention.getWindowAttr().getInt() : 0;
-    }
-    if (auto latent = mlir::dyn_cast<kernel::LatentAttentionOp>(core)) {
-      cost.position_operations = 2 * (2 * width + graph::Width(latent.getRotary()));
-      if (latent.getSelection()) cost.window = graph::Width(latent.getSelection());
-    } else if (auto indexer = mlir::dyn_cast<kernel::IndexerOp>(core)) {
-      cost.position_operations = 2 * graph::Width(indexer.getQueries());
-      cost.idle_positions = indexer.getTopKAttr().getInt();
-    }
-    return cost;
   }
 
   int64_t LoadKernel(graph::WeightType from, graph::WeightType to) {
@@ -427,7 +350,7 @@ Emitted EmitProgram(mlir::ModuleOp plan, const cpu::Target& cpu,
   program.decode = builder.ReadPhase("decode");
   program.greedy = builder.ReadPhase("greedy");
   builder.ReadBlock();
-  builder.CountWork();
+  CountWork(plan, cpu, program);
   for (const GpuTarget& gpu : gpus) program.gpus.push_back(gpu.Name());
   program.target = gpus.empty() ? cpu.name : llvm::join(program.gpus, "+");
   const bool on_gpu = program.kernels[program.decode.launches.back().kernel].device > 0;

@@ -34,7 +34,7 @@ void EmitConvolve(graph::ConvolveOp op, KernelEmitter& emitter) {
           inputs.push_back(j == past ? fresh : Select(source < run.first, kept, fresh));
           sum = Fma(inputs.back(), Load(vector, taps + j * 4 * panel), sum);
         }
-        Store(task.RowAddress(op.getResult(), row) + column * 4, sum / (1 + Exp(0 - sum)));
+        Store(task.RowAddress(op.getResult(), row) + column * 4, Silu(sum));
         If(Equal(row + 1, run.end), [&] {
           for (int64_t j = 0; j < past; ++j) Store(after + (column + j * width) * 4, inputs[j + 1]);
         });

@@ -71,7 +71,7 @@ class Router {
     return Load(F32[lanes], task_.RowAddress(op_.getLogits(), row_) + at * 4);
   }
   Val Score(Val logits) {
-    return op_.getSigmoid() ? 1 / (1 + Exp(0 - logits)) : Exp(logits - largest_) / total_;
+    return op_.getSigmoid() ? Sigmoid(logits) : Exp(logits - largest_) / total_;
   }
 
   // Scores rise with their logits, which serve as keys unless something is added to them.

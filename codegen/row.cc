@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "codegen/argmax.h"
 #include "codegen/cache.h"
-#include "codegen/choice.h"
 #include "codegen/emitter.h"
 #include "codegen/layout.h"
 #include "codegen/math.h"
@@ -312,12 +312,9 @@ Val Row::At(mlir::Value value, Val column, int lanes) {
       .Case([&](graph::ExpOp) { return Exp(operand(0)); })
       .Case([&](graph::TanhOp) { return Tanh(operand(0)); })
       .Case([&](graph::SoftplusOp) { return Softplus(operand(0)); })
-      .Case([&](graph::SigmoidOp) { return 1 / (1 + Exp(0 - operand(0))); })
+      .Case([&](graph::SigmoidOp) { return Sigmoid(operand(0)); })
       .Case([&](graph::GeluOp) { return Gelu(operand(0)); })
-      .Case([&](graph::SiluOp) {
-        const Val x = operand(0);
-        return x / (1 + Exp(0 - x));
-      })
+      .Case([&](graph::SiluOp) { return Silu(operand(0)); })
       .Case([&](graph::RopeOp rope) { return Rope(rope, column, lanes); })
       .Case([&](graph::ConcatOp concat) { return Concat(concat, column, lanes); })
       .Case([&](graph::FilterOp filter) { return Filter(filter, column, lanes); })

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "codegen/own_part.h"
 #include "codegen/row.h"
 #include "support/arithmetic.h"
 
@@ -18,21 +19,19 @@ RowStrips::RowStrips(kernel::FusedRowsOp op, int64_t columns, bool by_group) {
                                                  : std::min(columns, Width(value));
     const int64_t strip =
         RoundUp(wanted, std::lcm(ColumnGranule(value), std::max<int64_t>(run, 1)));
-    const int64_t first = std::exchange(count_, count_ + CeilDiv(Width(value), strip));
-    results_.push_back({value, result, strip, first, count_});
+    results_.push_back({value, result, strip, CeilDiv(Width(value), strip)});
+    count_ += results_.back().units;
   }
 }
 
 int64_t RowStrips::widest() const { return std::ranges::max(results_, {}, &Result::strip).strip; }
 
 void RowStrips::Write(const Task& task, const Team& team) const {
-  for (const Result& r : results_) {
-    If((task.unit >= r.first_unit) & (task.unit < r.end_unit), [&] {
-      const Val begin = (task.unit - r.first_unit) * r.strip;
-      const Val end = Min(begin + r.strip, Width(r.result));
-      task.ForRows([&](Val row) { Row(task, row).Write(r.yielded, r.result, begin, end, team); });
-    });
-  }
+  ForOwnPart(task.unit, results_, &Result::units, [&](const Result& r, Val number) {
+    const Val begin = number * r.strip;
+    const Val end = Min(begin + r.strip, Width(r.result));
+    task.ForRows([&](Val row) { Row(task, row).Write(r.yielded, r.result, begin, end, team); });
+  });
 }
 
 }  // namespace lathe::emit

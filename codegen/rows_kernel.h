@@ -21,8 +21,7 @@ class RowStrips {
     mlir::Value yielded;
     mlir::Value result;
     int64_t strip;
-    int64_t first_unit;
-    int64_t end_unit;
+    int64_t units;
   };
 
   std::vector<Result> results_;

@@ -23,6 +23,8 @@ struct Slots {
   void IfRead(const Task& task, Val row, Val input, llvm::function_ref<void()> body) const;
   // 1 or 0, as I64.
   Val Present(const Task& task, Val matrix) const;
+  // How many inputs a row holds side by side.
+  int64_t inputs() const { return split ? count : 1; }
   // Where a slot's input starts, in the input's row.
   Val InputColumn(Val slot) const { return slot * (split ? width : 0); }
 

@@ -1,6 +1,7 @@
 #include "ir/model_check.h"
 
 #include "ir/decisions.h"
+#include "ir/fused.h"
 #include "ir/streaming.h"
 #include "llvm/Support/Regex.h"
 
@@ -253,18 +254,15 @@ class Flow {
           .cache = mlir::isa<graph::CacheType>(result.getType()) ? fact.cache : nullptr,
           .size = fact.size};
     }
-    llvm::SmallVector<Fact> yielded;
-    for (mlir::Region& region : llvm::reverse(op->getRegions())) {
+    for (mlir::Region& region : op->getRegions()) {
       for (mlir::Operation& inner : region.front().without_terminator()) {
         if (failed(Visit(&inner, launch))) return mlir::failure();
       }
-      // A prologue first yields the matmul's input.
-      const mlir::ValueRange values = region.front().back().getOperands();
-      for (const mlir::Value value : values.drop_front(yielded.empty() ? 0 : 1)) {
-        yielded.push_back(facts_[value]);
-      }
     }
-    for (auto [result, made] : llvm::zip(op->getResults(), yielded)) facts_[result] = made;
+    for (auto [result, inner] : llvm::zip(op->getResults(), kernel::YieldedValues(op))) {
+      const Fact made = facts_[inner];
+      facts_[result] = made;
+    }
     return mlir::success();
   }
 

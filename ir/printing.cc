@@ -3,6 +3,7 @@
 #include "absl/strings/str_format.h"
 #include "ir/graph.h"
 #include "ir/origin.h"
+#include "ir/parsing.h"
 #include "ir/selection.h"
 #include "ir/value_names.h"
 #include "llvm/ADT/StringExtras.h"
@@ -188,7 +189,7 @@ absl::StatusOr<std::string> PrintView(mlir::ModuleOp module, const View& view) {
   if (view.whole()) return PrintOp(module);
   const Selection selection = Select(module, view);
   if (view.filters() && selection.shown.empty()) return View::NothingPasses();
-  return "// graph.partial: a view, which does not parse back\n" +
+  return "// " + kPartialMark.str() + ": a view, which does not parse back\n" +
          Lines(module).Selected(module, selection);
 }
 

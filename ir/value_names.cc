@@ -1,5 +1,6 @@
 #include "ir/value_names.h"
 
+#include "ir/fused.h"
 #include "ir/origin.h"
 #include "ir/plan.h"
 #include "llvm/ADT/StringExtras.h"
@@ -121,11 +122,8 @@ class Namer {
 
   // The value in a fused op's regions that becomes this result, if it is made there.
   static mlir::Value Yielded(Operation* op, unsigned index) {
-    if (!mlir::isa<kernel::FusedMatmulOp, kernel::FusedRowsOp>(op)) return nullptr;
-    llvm::SmallVector<mlir::Value> values(op->getRegions().back().front().back().getOperands());
-    if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(op)) {
-      llvm::append_range(values, matmul.kept());
-    }
+    llvm::SmallVector<mlir::Value> values = kernel::YieldedValues(op);
+    if (values.empty()) return nullptr;
     return values[index].getParentRegion()->getParentOp() == op ? values[index] : nullptr;
   }
 

@@ -7,9 +7,9 @@
 
 #include "ir/decisions.h"
 #include "ir/origin.h"
-#include "llvm/ADT/SetVector.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
+#include "passes/unfused_equations.h"
 #include "support/status.h"
 
 namespace lathe {
@@ -22,146 +22,6 @@ namespace {
 using mlir::Operation;
 using mlir::Value;
 
-// One product of a matmul, fused or not.
-struct Product {
-  Operation* matmul;
-  Value input;
-  Value weight;
-  Value ids;
-  bool exact;
-};
-
-std::optional<Product> AsProduct(Value value) {
-  if (auto plain = value.getDefiningOp<graph::MatmulOp>()) {
-    const unsigned index = mlir::cast<mlir::OpResult>(value).getResultNumber();
-    return Product{plain, plain.getInput(), plain.getWeights()[index], plain.getIds(),
-                   plain.getExact()};
-  }
-  auto argument = mlir::dyn_cast<mlir::BlockArgument>(value);
-  if (!argument) return std::nullopt;
-  auto fused = mlir::dyn_cast<kernel::FusedMatmulOp>(argument.getOwner()->getParentOp());
-  if (!fused) return std::nullopt;
-  return Product{fused, fused.input(), fused.getWeights()[argument.getArgNumber()], fused.getIds(),
-                 fused.getExact()};
-}
-
-bool IsProduct(Value value) { return AsProduct(value).has_value(); }
-
-// A function's equations, as they were before fusion. Its values are those that ops compute, inside
-// kernels or outside them, and never a fused kernel's results.
-class Equations {
- public:
-  explicit Equations(mlir::func::FuncOp function) : body_(&function.front()) {
-    Number(function.getArguments());
-    varying_.insert(function.args_begin(), function.args_end());
-    for (Operation& op : *body_) {
-      if (auto matmul = mlir::dyn_cast<kernel::FusedMatmulOp>(op)) {
-        const size_t kept = matmul.kept().size();
-        Open(matmul.getPrologue().front(), op.getResults().take_back(kept));
-        Open(matmul.getEpilogue().front(), op.getResults().drop_back(kept));
-      } else if (auto rows = mlir::dyn_cast<kernel::FusedRowsOp>(op)) {
-        Open(*rows.getBody(), op.getResults());
-      } else {
-        Number(op.getResults());
-      }
-    }
-  }
-
-  Value Source(Value value) const { return sources_.lookup_or(value, value); }
-
-  // What later kernels can read the value as. Null if it never leaves its kernel.
-  Value Stored(Value value) const {
-    return value.getParentBlock() == body_ ? value : stored_.lookup(value);
-  }
-
-  llvm::SmallVector<Value> Inputs(Value value) const {
-    llvm::SmallVector<Value> inputs;
-    if (const std::optional<Product> product = AsProduct(value)) {
-      inputs = {product->input, product->weight};
-      if (product->ids) inputs.push_back(product->ids);
-    } else if (Operation* op = value.getDefiningOp()) {
-      llvm::append_range(inputs, op->getOperands());
-    }
-    for (Value& input : inputs) input = Source(input);
-    return inputs;
-  }
-
-  // The rows that the value is computed from and that differ from token to token.
-  llvm::SmallVector<Value> Activations(Value value) const {
-    return llvm::filter_to_vector(Inputs(value), [&](Value input) {
-      return graph::IsRows(input.getType()) && varying_.contains(input);
-    });
-  }
-
-  // Whether it reads a cache or a state, as attention and what stands in for attention do.
-  bool Remembers(Value value) const {
-    return llvm::any_of(Inputs(value),
-                        [](Value input) { return mlir::isa<graph::CacheType>(input.getType()); });
-  }
-
-  // Back along ops of one activation, such as a norm's, to the first value that `stops` or that has
-  // none or several.
-  Value Upstream(Value value, llvm::function_ref<bool(Value)> stops) const {
-    while (!stops(value) && !Remembers(value)) {
-      const llvm::SmallVector<Value> inputs = Activations(value);
-      if (inputs.size() != 1) break;
-      value = inputs[0];
-    }
-    return value;
-  }
-
-  // A step of the residual stream: a sum of some value and a branch that grows from that value.
-  struct Step {
-    Value before;
-    bool attends = false;
-  };
-  std::optional<Step> AsStep(Value sum) const {
-    llvm::SmallVector<Value> terms = Activations(sum);
-    if (!sum.getDefiningOp<graph::AddOp>() || terms.size() != 2) return std::nullopt;
-    for (Value& term : terms) {
-      term = Upstream(term, [](Value v) { return !v.getDefiningOp<graph::TakeRowsOp>(); });
-    }
-    if (order_.lookup(terms[0]) > order_.lookup(terms[1])) std::swap(terms[0], terms[1]);
-
-    Step step = {terms[0]};
-    llvm::SetVector<Value> branch;
-    branch.insert(terms[1]);
-    for (size_t i = 0; i < branch.size(); ++i) {
-      if (order_.lookup(branch[i]) <= order_.lookup(step.before)) continue;
-      step.attends |= Remembers(branch[i]);
-      branch.insert_range(Inputs(branch[i]));
-    }
-    return branch.contains(step.before) ? std::optional(step) : std::nullopt;
-  }
-
- private:
-  void Number(mlir::ValueRange values) {
-    for (const Value value : values) {
-      order_.try_emplace(value, order_.size());
-      const auto varies = [&](Value input) { return varying_.contains(input); };
-      if (llvm::any_of(Inputs(value), varies)) varying_.insert(value);
-    }
-  }
-
-  // The results are the last of what the block yields.
-  void Open(mlir::Block& block, mlir::ValueRange results) {
-    Number(block.getArguments());
-    for (Operation& op : block.without_terminator()) Number(op.getResults());
-    const mlir::ValueRange yielded = block.back().getOperands();
-    for (const auto& [inner, outer] : llvm::zip(yielded.take_back(results.size()), results)) {
-      const Value source = Source(inner);
-      sources_[outer] = source;
-      stored_.try_emplace(source, outer);
-    }
-  }
-
-  mlir::Block* body_;
-  llvm::DenseMap<Value, Value> sources_;
-  llvm::DenseMap<Value, Value> stored_;
-  llvm::DenseMap<Value, unsigned> order_;
-  llvm::DenseSet<Value> varying_;
-};
-
 // The way from the residual stream to a fetch: a norm, one product, perhaps a bias, and a choice.
 struct Router {
   Value residual;
@@ -169,7 +29,7 @@ struct Router {
   graph::RouteOp route;
 };
 
-std::optional<Router> FindRouter(const Equations& equations, graph::FetchOp fetch) {
+std::optional<Router> FindRouter(const UnfusedEquations& equations, graph::FetchOp fetch) {
   auto route = fetch.getIds().getDefiningOp<graph::RouteOp>();
   if (!route) return std::nullopt;
   const Value product = equations.Upstream(equations.Source(route.getLogits()), IsProduct);
@@ -184,10 +44,10 @@ struct EarlierLayer {
   llvm::SmallVector<Value> sums;  // From there to the next attention, the latest first.
 };
 
-std::optional<EarlierLayer> FindEarlierLayer(const Equations& equations, Value stream) {
+std::optional<EarlierLayer> FindEarlierLayer(const UnfusedEquations& equations, Value stream) {
   EarlierLayer layer;
   bool passed_attention = false;
-  while (const std::optional<Equations::Step> step = equations.AsStep(stream)) {
+  while (const std::optional<UnfusedEquations::Step> step = equations.AsStep(stream)) {
     if (passed_attention && step->attends) {
       layer.attended = stream;
       return layer;
@@ -202,7 +62,7 @@ std::optional<EarlierLayer> FindEarlierLayer(const Equations& equations, Value s
 // Writes one guess before an op. What it has written and the guess does not need, it takes back.
 class GuessWriter {
  public:
-  GuessWriter(const Equations& equations, Operation* anchor, mlir::Location location)
+  GuessWriter(const UnfusedEquations& equations, Operation* anchor, mlir::Location location)
       : equations_(equations), anchor_(anchor), location_(location), builder_(anchor) {}
   GuessWriter(const GuessWriter&) = delete;
   GuessWriter& operator=(const GuessWriter&) = delete;
@@ -336,7 +196,7 @@ class GuessWriter {
     }
   }
 
-  const Equations& equations_;
+  const UnfusedEquations& equations_;
   Operation* anchor_;
   mlir::Location location_;
   mlir::OpBuilder builder_;
@@ -411,7 +271,7 @@ class Guesser {
     }
   }
 
-  Equations equations_;
+  UnfusedEquations equations_;
   int64_t layers_ = 0;
   int64_t one_step_ = 0;
   int64_t two_step_ = 0;

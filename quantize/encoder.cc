@@ -295,8 +295,6 @@ absl::StatusOr<double> EncodeRows(const Format& format, const Matrix& matrix, co
 
 }  // namespace
 
-bool CanEncode(const Format& format) { return Scheme::Of(format).has_value(); }
-
 absl::StatusOr<double> Encode(const Format& format, const Matrix& matrix, const Metric& metric,
                               std::span<std::byte> blocks, ThreadPool& pool) {
   return EncodeRows(format, matrix, metric, blocks, pool);

@@ -14,9 +14,6 @@
 
 namespace lathe::quantize {
 
-// Whether the format's description is of a kind that the encoder can fit.
-bool CanEncode(const Format& format);
-
 // Fills `blocks`, row after row as a file holds them, and returns the damage: the metric of the
 // error, summed over rows. Fails on a shape that the format cannot hold, and on weights that are
 // not finite or too large for its scales.

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <mutex>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "api/driver/dump.h"
+#include "api/driver/first_error.h"
 #include "api/driver/options.h"
 #include "api/driver/transcript.h"
 #include "codegen/cpu/machine_code.h"
@@ -177,9 +179,8 @@ struct Compilation::State {
             transcript->AddPass(step.Text(), Cat(step.entry().level), watch.seconds(), *module));
       }
       RecordStep(*module, step);
-      const std::string title = Cat(number < 9 ? "0" : "", number + 1, "-", name);
-      ++number;
-      if (observer) observer(title, PrintOp(*module));
+      if (observer)
+        observer(absl::StrFormat("%02d-%s", ++number, std::string(name)), PrintOp(*module));
     }
     return module;
   }
@@ -280,7 +281,7 @@ absl::StatusOr<Program> Compilation::Compile(const Observer& observer, Transcrip
 }
 
 absl::StatusOr<std::string> Compilation::Print(std::string_view stage, const View& view) const {
-  if (llvm::is_contained({"llvm", "asm", "simt", "ptx", "spirv", "msl"}, stage)) {
+  if (llvm::is_contained(kListingForms, stage)) {
     ASSIGN_OR_RETURN(const Emitted emitted, state_->Emit());
     ASSIGN_OR_RETURN(const int threads, CompilerThreads(0));
     ASSIGN_OR_RETURN(const Listing listing, List(emitted, state_->Gpus(), threads, stage));

@@ -1,13 +1,13 @@
 #include "api/driver/dump.h"
 
 #include "absl/strings/str_join.h"
+#include "api/driver/first_error.h"
+#include "ir/parsing.h"
 #include "ir/plan.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/SourceMgr.h"
-#include "mlir/AsmParser/AsmParser.h"
-#include "mlir/AsmParser/AsmParserState.h"
 #include "mlir/IR/Verifier.h"
 #include "support/names.h"
+#include "support/text_file.h"
 
 namespace lathe {
 namespace {
@@ -15,93 +15,6 @@ namespace {
 using mlir::LogicalResult;
 
 constexpr llvm::StringLiteral kSteps = "graph.passes";
-constexpr llvm::StringLiteral kPartial = "graph.partial";
-
-// MLIR recurses at every bracket, alias and affine operator, the last of which no dump has. Gives
-// the first place that may lie too deep, or null.
-const char* TooDeep(llvm::StringRef text) {
-  constexpr int kDeepest = 64;
-  int depth = 0;
-  std::map<llvm::StringRef, int> alias_depths;
-  llvm::StringRef defined;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text.substr(i).starts_with("->")) {
-      ++i;
-    } else if (text.substr(i).starts_with("//")) {
-      i = std::min(text.find('\n', i), text.size());
-    } else if (text[i] == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (text.substr(i).starts_with("affine_map") ||
-               text.substr(i).starts_with("affine_set")) {
-      return &text.data()[i];
-    } else if (llvm::StringRef("#!%@").contains(text[i])) {
-      const auto in_name = [](char c) {
-        return llvm::isAlnum(c) || llvm::StringRef("_$.-").contains(c);
-      };
-      const llvm::StringRef name =
-          text.substr(i, 1 + text.substr(i + 1).take_while(in_name).size());
-      if (depth == 0 && text.substr(i + name.size()).ltrim().starts_with("=")) {
-        alias_depths[defined = name] = 0;
-      } else if (name != defined && alias_depths.contains(name)) {
-        const int reach = alias_depths[name] + depth + 1;
-        if (reach > kDeepest) return &text.data()[i];
-        alias_depths[defined] = std::max(alias_depths[defined], reach);
-      }
-      i += name.size() - 1;
-    } else if (llvm::StringRef("([{<").contains(text[i]) && ++depth > kDeepest) {
-      return &text.data()[i];
-    } else if (llvm::StringRef(")]}>").contains(text[i])) {
-      depth = std::max(depth - 1, 0);
-    }
-  }
-  return nullptr;
-}
-
-mlir::OwningOpRef<mlir::ModuleOp> Parse(llvm::StringRef text, const std::string& name,
-                                        mlir::MLIRContext* context) {
-  text.consume_front("\xEF\xBB\xBF");
-  llvm::SourceMgr source;
-  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(text, name), {});
-  text = source.getMemoryBuffer(source.getMainFileID())->getBuffer();
-  const auto place = [&](const char* at) -> mlir::Location {
-    const auto [line, column] = source.getLineAndColumn(llvm::SMLoc::getFromPointer(at));
-    return mlir::FileLineColLoc::get(context, name, line, column);
-  };
-  const auto refuse = [&](const char* at, const char* why) {
-    mlir::emitError(place(at), why);
-    return nullptr;
-  };
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    return refuse(text.data(), "this is UTF-16; save it as UTF-8");
-  }
-  if (const size_t mark = text.find(kPartial); mark != llvm::StringRef::npos) {
-    return refuse(&text.data()[mark],
-                  "this dump is filtered or folded, so it is not the whole "
-                  "model; dump it without --layer, --phase, --kernel and --fold");
-  }
-  if (const char* at = TooDeep(text)) {
-    return refuse(at, *at == 'a' ? "a model has no affine maps or sets"
-                                 : "brackets or aliases nest too deeply");
-  }
-
-  mlir::Block top;
-  mlir::AsmParserState parsed;
-  if (failed(parseAsmSourceFile(source, &top, {context, /*verifyAfterParse=*/false}, &parsed))) {
-    return nullptr;
-  }
-  // The label that a dump gives an op has taken the place of its line and column.
-  for (const auto& definition : parsed.getOpDefs()) {
-    const mlir::Location at = place(definition.loc.Start.getPointer());
-    auto label = mlir::dyn_cast<mlir::NameLoc>(definition.op->getLoc());
-    definition.op->setLoc(label ? mlir::Location(mlir::NameLoc::get(label.getName(), at)) : at);
-  }
-  if (!llvm::hasSingleElement(top) || !mlir::isa<mlir::ModuleOp>(top.front())) {
-    return refuse(text.data(), "expected one module, as `lathe inspect --stage graph` prints it");
-  }
-  auto module = mlir::cast<mlir::ModuleOp>(top.front());
-  module->remove();
-  return module;
-}
 
 LogicalResult CheckWeight(graph::WeightOp op, const Checkpoint& checkpoint) {
   const auto found = checkpoint.tensors.find(op.getName().str());
@@ -169,7 +82,7 @@ bool UsesCpu(mlir::ModuleOp module) {
 }
 
 // The type of the caches of keys and values, as --kv names it. Empty if there are none.
-std::string CacheKind(mlir::ModuleOp module) {
+std::string KvType(mlir::ModuleOp module) {
   llvm::SetVector<llvm::StringRef> kinds;
   module.walk([&](graph::CacheOp cache) {
     const mlir::Type element = cache.getType().getElement();
@@ -207,16 +120,6 @@ std::string_view FlagOf(llvm::StringRef word) {
 
 }  // namespace
 
-FirstError::FirstError(mlir::MLIRContext* context, std::string source)
-    : handler_(context, [this, source = std::move(source)](mlir::Diagnostic& diagnostic) {
-        if (!message_.empty() || diagnostic.getSeverity() != mlir::DiagnosticSeverity::Error)
-          return;
-        auto at = diagnostic.getLocation()->findInstanceOf<mlir::FileLineColLoc>();
-        message_ =
-            at ? Cat(at.getFilename().str(), ':', at.getLine(), ':', at.getColumn()) : source;
-        message_ += Cat(": ", diagnostic.str());
-      }) {}
-
 void RecordStep(mlir::ModuleOp module, const PipelineStep& step) {
   llvm::SmallVector<mlir::Attribute> steps;
   if (auto earlier = module->getAttrOfType<mlir::ArrayAttr>(kSteps)) {
@@ -237,8 +140,9 @@ absl::StatusOr<Dump> Dump::Read(const CompileOptions& options, const Checkpoint&
         "--ir takes one --target, since an artifact's other targets read its weights as ",
         "the first one packs them; compile an artifact for each");
   }
+  ASSIGN_OR_RETURN(const std::string text, DecodeText(options.ir.value_or(""), options.ir_name));
   const FirstError error(context, options.ir_name);
-  Dump dump = {Parse(options.ir.value_or(""), options.ir_name, context)};
+  Dump dump = {ParseModule(text, options.ir_name, context)};
   const auto check = [&](graph::WeightOp weight) -> mlir::WalkResult {
     return checkpoint.assumed ? mlir::success() : CheckWeight(weight, checkpoint);
   };
@@ -306,7 +210,7 @@ absl::Status Dump::Reconcile(const CompileOptions& options, const std::vector<Pi
     }
     decide({"head", head, Cat(name, " has it so")});
   }
-  if (const std::string kv = CacheKind(*module); !kv.empty()) {
+  if (const std::string kv = KvType(*module); !kv.empty()) {
     if (!options.kv.empty() && NormalizeName(options.kv) != kv) {
       return too_late("--kv", Cat("has a KV cache of ", kv));
     }

@@ -7,22 +7,9 @@
 #include "api/driver/options.h"
 #include "frontends/checkpoint.h"
 #include "mlir/IR/BuiltinOps.h"
-#include "mlir/IR/Diagnostics.h"
 #include "passes/pipeline.h"
 
 namespace lathe {
-
-// While it lives, it keeps the context's first error, as "FILE:LINE:COLUMN: cause".
-class FirstError {
- public:
-  // An error with no place in a text is put down to `source`.
-  FirstError(mlir::MLIRContext* context, std::string source);
-  const std::string& message() const { return message_; }
-
- private:
-  std::string message_;
-  mlir::ScopedDiagnosticHandler handler_;
-};
 
 // Notes in the module that the step has run, so that a dump says where it stands.
 void RecordStep(mlir::ModuleOp module, const PipelineStep& step);

@@ -91,14 +91,14 @@ absl::Status Transcript::AddPass(const std::string& pass, const std::string& lev
 
 absl::Status Transcript::AddListings(const Emitted& emitted, std::span<const GpuTarget> gpus,
                                      int threads) {
-  std::set<std::string> wanted = {"llvm", "asm"};
+  std::set<std::string, std::less<>> wanted = {"llvm", "asm"};
   for (const GpuTarget& gpu : gpus) wanted.insert({"simt", FormOf(gpu)});
-  for (const char* form : {"llvm", "asm", "simt", "ptx", "spirv", "msl"}) {
+  for (const std::string_view form : kListingForms) {
     if (!wanted.contains(form)) continue;
     ASSIGN_OR_RETURN(const Listing listing, List(emitted, gpus, threads, form));
     for (const auto& [kernel, functions] : llvm::zip(emitted.program.kernels, listing.kernels)) {
       if (functions.empty()) continue;
-      std::string& text = kernels[kernel.name].emplace_back(Code{form}).text;
+      std::string& text = kernels[kernel.name].emplace_back(Code{std::string(form)}).text;
       for (const size_t i : llvm::drop_end(functions, kernel.twin.size())) {
         text += listing.functions[i].text + '\n';
       }

@@ -160,7 +160,7 @@ class Attention {
       If(tiled > 0, [&] { AttendInTiles(heads_, keys, values, block_for(skipped), tiled); });
       For(rows.count - tiled, [&](Val i) {
         const Val row = Select(i < skipped, i, i + tiled);
-        const Slots slots = {Max(age + row + (1 - window_), 0),
+        const Range slots = {Max(age + row + (1 - window_), 0),
                              Min(op_.getAhead() ? filled : age + row + 1, kBlock)};
         If(slots.begin < slots.end,
            [&] { AttendOneRow(heads_, keys, values, block_for(row), slots); });

@@ -26,7 +26,7 @@ class BlockAttention {
         tile_(tiled ? kBlockTile : LargestDivisor(heads.sharing, heads.accumulators / 2)) {}
 
   // Both phases, and layers that differ only in their window, share the code.
-  void Call(const BlockJob& job, Val rows, Slots slots) {
+  void Call(const BlockJob& job, Val rows, Range slots) {
     const std::string name = Cat("attention_", tiled_ ? "tiles_" : "row_", heads_.sharing, "x",
                                  heads_.size, "x", keys_.bits(), "_", values_.bits());
     const Vals arguments = {job.keys,    job.values, job.next_keys, job.queries, job.states,
@@ -34,7 +34,7 @@ class BlockAttention {
     Subroutine(name, arguments, [&](const Vals& p) {
       job_ = {p[0], p[1], p[2], p[3], p[4], p[5]};
       queries_ = (tiled_ ? p[6] : rows) * heads_.sharing;
-      slots_ = tiled_ ? slots : Slots{p[7], p[8]};
+      slots_ = tiled_ ? slots : Range{p[7], p[8]};
       Score();
       // As one loop, its chain of dependencies would be too long for queries to overlap.
       For(queries_, [&](Val query) { RaiseMaximum(query); });
@@ -51,8 +51,8 @@ class BlockAttention {
     Val ahead;  // What is prefetched meanwhile.
     int64_t depth;
     int64_t width;
-    Slots terms;    // Of the depth.
-    Slots columns;  // Of the width; it may do more.
+    Range terms;    // Of the depth.
+    Range columns;  // Of the width; it may do more.
     Val factors;
     Val sums;
     int64_t sums_stride;
@@ -208,7 +208,7 @@ class BlockAttention {
   int tile_;
   BlockJob job_;
   Val queries_;  // How many.
-  Slots slots_;
+  Range slots_;
 };
 
 }  // namespace
@@ -246,7 +246,7 @@ int64_t BlockScratchBytes(const HeadShape& heads, int64_t rows) {
 }
 
 void AttendOneRow(const HeadShape& heads, const CacheView& keys, const CacheView& values,
-                  const BlockJob& job, Slots slots) {
+                  const BlockJob& job, Range slots) {
   BlockAttention(heads, keys, values, /*tiled=*/false).Call(job, 1, slots);
 }
 

@@ -53,7 +53,7 @@ struct BlockJob {
   Val scratch;
 };
 
-struct Slots {
+struct Range {
   Val begin;
   Val end;
 };
@@ -62,7 +62,7 @@ int64_t BlockScratchBytes(const HeadShape& heads, int64_t rows);
 
 // Runs straight over the cache. The other slots may hold anything.
 void AttendOneRow(const HeadShape& heads, const CacheView& keys, const CacheView& values,
-                  const BlockJob& job, Slots slots);
+                  const BlockJob& job, Range slots);
 // For a multiple of kBlockTile rows that see every slot. It converts the block once for them all.
 void AttendInTiles(const HeadShape& heads, const CacheView& keys, const CacheView& values,
                    const BlockJob& job, Val rows);

@@ -14,8 +14,6 @@
 namespace lathe::cpu {
 namespace {
 
-constexpr int kLargestInput = 127;
-
 // How many vpmaddubsw results a 16-bit lane can add up, with weights of up to this magnitude.
 int PairsThatFit(int64_t magnitude) {
   return static_cast<int>(32767 / (2 * kLargestInput * magnitude));
@@ -56,7 +54,7 @@ class Integers : public Dot {
   void Prepare(Val values, Val record) const override {
     const Val largest = LargestMagnitude(values);
     const Val scale = largest / kLargestInput;
-    const Val codes = RoundToInteger(values * Select(largest > 1e-30, kLargestInput / largest, 0));
+    const Val codes = InputCodes(values, largest);
     Store(record, Convert(codes, I8));
     Store(record + shape_.run, scale);
     const Val zero_word = record + (shape_.run + 4);

@@ -5,7 +5,7 @@
 #include "codegen/hadamard.h"
 #include "codegen/plain.h"
 #include "codegen/slots.h"
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 namespace lathe::cpu {

@@ -10,7 +10,7 @@
 #include "codegen/cpu/attention_block.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/emitter.h"
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 #include "support/status.h"
 
 namespace lathe::cpu {

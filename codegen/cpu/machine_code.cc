@@ -1,12 +1,11 @@
 #include "codegen/cpu/machine_code.h"
 
-#include <llvm-c/Core.h>
 #include <llvm-c/Target.h>
-#include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
 #include <mutex>
 
+#include "codegen/llvm_machine.h"
 #include "codegen/parallel.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
@@ -34,10 +33,8 @@ namespace {
 // The schedules have done the tiling, unrolling and vectorizing. LLVM only tidies up after them.
 constexpr const char* kPasses = "function(early-cse,simplifycfg,loop-mssa(loop-rotate,licm))";
 
-using Machine = std::unique_ptr<LLVMOpaqueTargetMachine, decltype(&LLVMDisposeTargetMachine)>;
-
 // Functions name their own features, so one machine serves every target of an architecture.
-Machine CreateMachine(mlir::ModuleOp functions) {
+LlvmMachine CreateMachine(mlir::ModuleOp functions) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeX86TargetInfo();
@@ -55,10 +52,9 @@ Machine CreateMachine(mlir::ModuleOp functions) {
     return function.getTargetFeaturesAttr().contains("+neon");
   });
   const char* triple = arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu";
-  return {LLVMCreateTargetMachine(LLVMGetTargetFromName(arm ? "aarch64" : "x86-64"), triple,
-                                  arm ? "generic" : "x86-64", "", LLVMCodeGenLevelDefault,
-                                  LLVMRelocPIC, LLVMCodeModelSmall),
-          LLVMDisposeTargetMachine};
+  return LlvmMachine(LLVMCreateTargetMachine(
+      LLVMGetTargetFromName(arm ? "aarch64" : "x86-64"), triple, arm ? "generic" : "x86-64", "",
+      LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall));
 }
 
 mlir::LogicalResult LowerToLlvmDialect(mlir::ModuleOp module) {
@@ -76,19 +72,13 @@ mlir::LogicalResult LowerToLlvmDialect(mlir::ModuleOp module) {
 
 absl::StatusOr<std::unique_ptr<llvm::Module>> Translate(mlir::ModuleOp functions,
                                                         llvm::LLVMContext& context,
-                                                        const Machine& machine) {
+                                                        const LlvmMachine& machine) {
   std::unique_ptr<llvm::Module> module;
   if (succeeded(LowerToLlvmDialect(functions))) {
     module = mlir::translateModuleToLLVMIR(functions, context, "lathe");
   }
   if (module == nullptr) return absl::InternalError("a kernel could not be lowered to LLVM");
-  char* triple = LLVMGetTargetMachineTriple(machine.get());
-  LLVMSetTarget(llvm::wrap(module.get()), triple);
-  LLVMDisposeMessage(triple);
-  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine.get());
-  LLVMSetModuleDataLayout(llvm::wrap(module.get()), layout);
-  LLVMDisposeTargetData(layout);
-
+  machine.Adopt(*module);
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMCantFail(LLVMRunPasses(llvm::wrap(module.get()), kPasses, machine.get(), options));
   LLVMDisposePassBuilderOptions(options);
@@ -97,19 +87,9 @@ absl::StatusOr<std::unique_ptr<llvm::Module>> Translate(mlir::ModuleOp functions
 
 absl::StatusOr<std::string> Generate(mlir::ModuleOp functions, LLVMCodeGenFileType kind) {
   llvm::LLVMContext context;
-  const Machine machine = CreateMachine(functions);
+  const LlvmMachine machine = CreateMachine(functions);
   ASSIGN_OR_RETURN(const auto module, Translate(functions, context, machine));
-  char* error = nullptr;
-  LLVMMemoryBufferRef buffer = nullptr;
-  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(module.get()), kind, &error,
-                                          &buffer) != 0) {
-    absl::Status failure = absl::InternalError(error);
-    LLVMDisposeMessage(error);
-    return failure;
-  }
-  std::string bytes(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
-  LLVMDisposeMemoryBuffer(buffer);
-  return bytes;
+  return machine.Generate(*module, kind);
 }
 
 // Deals the functions into modules of about equal size, each with what its functions refer to. The

@@ -6,11 +6,12 @@
 // Nor does a streamed one that the wave lacks: its slots are neither prepared nor sorted.
 #include <numeric>
 
-#include "codegen/choice.h"
+#include "codegen/argmax.h"
 #include "codegen/cpu/grouping.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/cpu/panels.h"
 #include "codegen/outputs.h"
+#include "codegen/own_part.h"
 #include "codegen/row.h"
 #include "support/arithmetic.h"
 
@@ -25,8 +26,6 @@ constexpr int kStreamTile = 4;
 // Enough for many cores, and so few that a task of many rows repays gathering them.
 constexpr int64_t kMostStackUnits = 256;
 
-int64_t InputsPerRow(const Slots& slots) { return slots.split ? slots.count : 1; }
-
 // After any nominees or blocks, the workspace holds the input once for each format of the weights.
 struct Workspace {
   llvm::MapVector<llvm::StringRef, std::pair<size_t, int64_t>> parts;  // A weight, and an offset.
@@ -39,17 +38,17 @@ struct Workspace {
       const graph::WeightType type = WeightTypeOf(matmul, i);
       if (parts.try_emplace(type.getFormatName(), i, row_bytes).second) {
         const Panels panels(type, target, InF32(matmul));
-        row_bytes += RoundUp(InputsPerRow(slots) * panels.record_row_bytes(), 64);
+        row_bytes += RoundUp(slots.inputs() * panels.record_row_bytes(), 64);
       }
     }
   }
 };
 
 // One slot of an output, cut into strips of columns.
-struct Group : Output {
-  int64_t strip;
+struct Strips : Output {
+  int64_t width;
 
-  int64_t strips() const { return CeilDiv(columns, strip); }
+  int64_t count() const { return CeilDiv(columns, width); }
 };
 
 // The slots that a task multiplies with one matrix of each weight.
@@ -77,28 +76,28 @@ class Matmul {
     for (Output output : OutputsOf(op)) {
       const int64_t multiple = std::lcm(panel_, ColumnGranule(output.yielded));
       output.columns /= slots_.count;
-      groups_.push_back({output, RoundUp(schedule_.getTaskColumns(), multiple)});
-      strips_ += groups_.back().strips();
+      outputs_.push_back({output, RoundUp(schedule_.getTaskColumns(), multiple)});
+      strip_count_ += outputs_.back().count();
     }
   }
 
   void Emit() {
     emitter_.AddStage({"prepare"}, [&](Task& task) { Prepare(task); });
     if (stacked()) {
-      const int64_t units = std::min(slots_.count * strips_, kMostStackUnits);
+      const int64_t units = std::min(slots_.count * strip_count_, kMostStackUnits);
       const StageShape shape = {"", units, 2 * schedule_.getTaskRows()};
       return emitter_.AddStage(shape, [&](Task& task) { MultiplyBlocks(task, shape); });
     }
-    emitter_.AddStage({"", strips_, schedule_.getTaskRows()}, [&](Task& task) {
+    emitter_.AddStage({"", strip_count_, schedule_.getTaskRows()}, [&](Task& task) {
       const auto records = [&](size_t weight) {
         return Records(task, weight) + task.first_row * panels_[weight].record_row_bytes();
       };
       const auto slot = [&](Val i) { return task.first_row + i; };
       Multiply(task, {task.end_row - task.first_row, task.rows, records, slot}, task.unit);
     });
-    if (const Group& only = groups_.front(); only.argmax) {
+    if (const Strips& only = outputs_.front(); only.argmax) {
       emitter_.AddStage({"choose"},
-                        [&](Task& task) { Choose(task, only.argmax, only.result, only.strip); });
+                        [&](Task& task) { Choose(task, only.argmax, only.result, only.width); });
     }
   }
 
@@ -113,7 +112,7 @@ class Matmul {
   }
   // With those that fill up its last tile.
   int64_t BatchRows() const { return RoundUp(schedule_.getTaskRows(), RowMultiple(schedule_)); }
-  int64_t ProductsBytes(const Group& group) const { return BatchRows() * group.strip * 4; }
+  int64_t ProductsBytes(const Strips& strips) const { return BatchRows() * strips.width * 4; }
   llvm::StringRef FormatOf(size_t weight) const {
     return WeightTypeOf(op_, weight).getFormatName();
   }
@@ -126,7 +125,7 @@ class Matmul {
 
   // Which inputs will share a stack's tile is not known yet, so there each is prepared alone.
   void Prepare(Task& task) {
-    const int64_t inputs = InputsPerRow(slots_);
+    const int64_t inputs = slots_.inputs();
     const int64_t padding = RoundUp(slots_.width, kRowLanes) - slots_.width;
     const Val floats = task.scratch.Take(4 * RoundUp(Width(op_.input()) + padding, kRowLanes));
     const Val tile_rows = stacked() ? 1 : TileRows(task.rows);
@@ -157,12 +156,14 @@ class Matmul {
   // The stage's tasks take equal runs of all the blocks' strips.
   void MultiplyBlocks(Task& task, const StageShape& shape) {
     // No vector may run on into the next slot's columns.
-    for (const Group& group : groups_) task.lanes = std::gcd<int>(task.lanes, group.columns);
+    for (const Strips& strips : outputs_) task.lanes = std::gcd<int>(task.lanes, strips.columns);
     const Grouping grouping(task, slots_);
     const Val blocks = grouping.blocks();
     const Val row_groups = (task.rows + (shape.task_rows - 1)) / shape.task_rows;
     const Val number = task.unit * row_groups + task.first_row / shape.task_rows;
-    const auto start = [&](Val n) { return n * blocks * strips_ / (row_groups * shape.units); };
+    const auto start = [&](Val n) {
+      return n * blocks * strip_count_ / (row_groups * shape.units);
+    };
     const Val begin = start(number);
     const Val end = start(number + 1);
 
@@ -171,11 +172,11 @@ class Matmul {
       gathered[format] = task.scratch.Take(BatchRows() * panels_[part.first].record_row_bytes());
     }
     const auto records = [&](size_t weight) { return gathered[FormatOf(weight)]; };
-    For(begin / strips_, (end + (strips_ - 1)) / strips_, 1, [&](Val index) {
+    For(begin / strip_count_, (end + (strip_count_ - 1)) / strip_count_, 1, [&](Val index) {
       const Grouping::Block block = grouping.BlockAt(index);
       const auto slot = [&](Val i) { return grouping.SlotAt(block.first + i); };
       For(block.count, [&](Val i) {
-        const Val input = slot(i) / (slots_.count / InputsPerRow(slots_));
+        const Val input = slot(i) / (slots_.count / slots_.inputs());
         for (const auto& [format, part] : workspace_.parts) {
           const Panels& panels = panels_[part.first];
           panels.Copy(Records(task, part.first) + input * panels.record_row_bytes(),
@@ -183,51 +184,49 @@ class Matmul {
         }
       });
       const Val next = grouping.BlockAt(Min(index + 1, blocks - 1)).matrix;
-      For(Max(begin - index * strips_, 0), Min(end - index * strips_, strips_), 1, [&](Val strip) {
-        Multiply(task, {block.count, block.count, records, slot, block.matrix, next}, strip);
-      });
+      For(Max(begin - index * strip_count_, 0), Min(end - index * strip_count_, strip_count_), 1,
+          [&](Val strip) {
+            Multiply(task, {block.count, block.count, records, slot, block.matrix, next}, strip);
+          });
     });
   }
 
-  // `strip` counts through all the groups.
+  // `strip` counts through all the outputs.
   void Multiply(Task& task, const Batch& batch, Val strip) {
     int64_t products_bytes = 0;
     int64_t unpacked_bytes = 0;
-    for (const Group& group : groups_)
-      products_bytes = std::max(products_bytes, std::ssize(group.weights) * ProductsBytes(group));
+    for (const Strips& strips : outputs_)
+      products_bytes = std::max(products_bytes, std::ssize(strips.weights) * ProductsBytes(strips));
     for (const Panels& panels : panels_)
       unpacked_bytes = std::max(unpacked_bytes, panels.unpacked_bytes());
     const Val unpacked = task.scratch.Take(tiled() ? unpacked_bytes : 0);
     const Val products = task.scratch.Take(products_bytes);
-    int64_t first = 0;
-    for (const Group& group : groups_) {
-      If((strip >= first) & (strip < first + group.strips()),
-         [&] { Strip(task, batch, group, (strip - first) * group.strip, products, unpacked); });
-      first += group.strips();
-    }
+    ForOwnPart(strip, outputs_, &Strips::count, [&](const Strips& strips, Val number) {
+      Strip(task, batch, strips, number * strips.width, products, unpacked);
+    });
   }
 
-  void Strip(const Task& task, const Batch& batch, const Group& group, Val begin, Val products,
+  void Strip(const Task& task, const Batch& batch, const Strips& strips, Val begin, Val products,
              Val unpacked) {
-    const Val end = Min(begin + group.strip, group.columns);
-    const int64_t stride = 4 * group.strip;
+    const Val end = Min(begin + strips.width, strips.columns);
+    const int64_t stride = 4 * strips.width;
     // Where column 0 would lie, in the first row of the n-th weight's products.
-    const auto origin = [&](size_t n) { return products + n * ProductsBytes(group) - begin * 4; };
+    const auto origin = [&](size_t n) { return products + n * ProductsBytes(strips) - begin * 4; };
     const auto panel_at = [&](size_t n, Val matrix, Val column) {
-      const size_t weight = group.weights[n];
+      const size_t weight = strips.weights[n];
       const Val stack = task.places.at(op_.getWeights()[weight]);
       return MatrixAddress(WeightTypeOf(op_, weight), stack, matrix) +
              column / panel_ * panels_[weight].panel_bytes();
     };
     Val onward = panel_at(0, batch.matrix, end);
-    if (stacked()) onward = Select(end < group.columns, onward, panel_at(0, batch.next, 0));
+    if (stacked()) onward = Select(end < strips.columns, onward, panel_at(0, batch.next, 0));
 
-    for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
+    for (const auto& [n, weight] : llvm::enumerate(strips.weights)) {
       const Panels& panels = panels_[weight];
       const Val records = batch.records(weight);
       // What the thread reads after this weight's strip: the next weight's, or its next task's.
       const Val after =
-          n + 1 < group.weights.size() ? panel_at(n + 1, batch.matrix, begin) : onward;
+          n + 1 < strips.weights.size() ? panel_at(n + 1, batch.matrix, begin) : onward;
       For(begin, end, panel_, [&](Val column) {
         const Val panel = panel_at(n, batch.matrix, column);
         const Val next = Select(column + panel_ < end, panel + panels.panel_bytes(), after);
@@ -242,14 +241,14 @@ class Matmul {
     }
     For(batch.count, [&](Val i) {
       const Val slot = batch.slot(i);
-      const Val offset = slot % slots_.count * group.columns;
+      const Val offset = slot % slots_.count * strips.columns;
       Row values(task, slot / slots_.count);
-      for (const auto& [n, weight] : llvm::enumerate(group.weights)) {
+      for (const auto& [n, weight] : llvm::enumerate(strips.weights)) {
         const Val first = origin(n) + (i * stride - offset * 4);
         values.Bind(op_.getEpilogue().getArgument(weight),
                     [=](Val column, int lanes) { return Load(F32[lanes], first + column * 4); });
       }
-      values.Write(group.yielded, group.result, offset + begin, offset + end);
+      values.Write(strips.yielded, strips.result, offset + begin, offset + end);
     });
   }
 
@@ -260,8 +259,8 @@ class Matmul {
   Slots slots_;
   Workspace workspace_;
   std::vector<Panels> panels_;
-  std::vector<Group> groups_;
-  int64_t strips_ = 0;  // Of one slot.
+  std::vector<Strips> outputs_;
+  int64_t strip_count_ = 0;  // Of one slot.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "codegen/choice.h"
+#include "codegen/argmax.h"
 #include "codegen/cpu/dot.h"
 #include "codegen/cpu/kernels.h"
 #include "codegen/outputs.h"

@@ -1,11 +1,10 @@
-#include <llvm-c/Core.h>
 #include <llvm-c/Target.h>
-#include <llvm-c/TargetMachine.h>
 
 #include <mutex>
 
 #include "codegen/cuda/nvvm.h"
 #include "codegen/gpu/emitters.h"
+#include "codegen/llvm_machine.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
 #include "llvm/IR/OptBisect.h"
@@ -21,9 +20,7 @@ namespace {
 
 constexpr const char* kTriple = "nvptx64-nvidia-cuda";
 
-using Machine = std::unique_ptr<LLVMOpaqueTargetMachine, decltype(&LLVMDisposeTargetMachine)>;
-
-Machine CreateMachine(const cuda::Architecture& architecture) {
+LlvmMachine CreateMachine(const cuda::Architecture& architecture) {
   static std::once_flag initialized;
   std::call_once(initialized, [] {
     LLVMInitializeNVPTXTargetInfo();
@@ -33,11 +30,10 @@ Machine CreateMachine(const cuda::Architecture& architecture) {
     // Addresses in shared memory then take one register and not two. Only an option asks for it.
     llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "", "true");
   });
-  return {LLVMCreateTargetMachine(LLVMGetTargetFromName("nvptx64"), kTriple,
-                                  Cat("sm_", architecture.sm).c_str(),
-                                  Cat("+ptx", architecture.ptx).c_str(), LLVMCodeGenLevelDefault,
-                                  LLVMRelocDefault, LLVMCodeModelDefault),
-          LLVMDisposeTargetMachine};
+  return LlvmMachine(LLVMCreateTargetMachine(
+      LLVMGetTargetFromName("nvptx64"), kTriple, Cat("sm_", architecture.sm).c_str(),
+      Cat("+ptx", architecture.ptx).c_str(), LLVMCodeGenLevelDefault, LLVMRelocDefault,
+      LLVMCodeModelDefault));
 }
 
 // These passes take time quadratic in a block's length, to find what the schedules have done.
@@ -62,7 +58,7 @@ absl::StatusOr<std::string> EmitPtx(simt::KernelOp kernel, const GpuTarget& targ
   const auto architecture =
       std::ranges::find(cuda::kArchitectures, target.architecture, &cuda::Architecture::sm);
   if (architecture == cuda::kArchitectures.end()) return Invalid("no PTX for ", target.Name());
-  const Machine machine = CreateMachine(*architecture);
+  const LlvmMachine machine = CreateMachine(*architecture);
 
   const std::string name = kernel.getSymName().str();
   WithoutSlowPasses gate;
@@ -71,23 +67,9 @@ absl::StatusOr<std::string> EmitPtx(simt::KernelOp kernel, const GpuTarget& targ
   const std::unique_ptr<llvm::Module> module =
       mlir::translateModuleToLLVMIR(*cuda::LowerToNvvm(kernel, architecture->sm), context, name);
   if (module == nullptr) return absl::InternalError(Cat(name, " could not be lowered to NVVM"));
-  LLVMSetTarget(llvm::wrap(module.get()), kTriple);
-  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine.get());
-  LLVMSetModuleDataLayout(llvm::wrap(module.get()), layout);
-  LLVMDisposeTargetData(layout);
-
-  char* error = nullptr;
-  LLVMMemoryBufferRef buffer = nullptr;
-  if (LLVMTargetMachineEmitToMemoryBuffer(machine.get(), llvm::wrap(module.get()), LLVMAssemblyFile,
-                                          &error, &buffer) != 0) {
-    absl::Status failure = absl::InternalError(error);
-    LLVMDisposeMessage(error);
-    return failure;
-  }
-  std::string ptx = Cat("// ", name, "\n");
-  ptx.append(LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer));
-  LLVMDisposeMemoryBuffer(buffer);
-  return ptx;
+  machine.Adopt(*module);
+  ASSIGN_OR_RETURN(const std::string ptx, machine.Generate(*module, LLVMAssemblyFile));
+  return Cat("// ", name, "\n") + ptx;
 }
 
 }  // namespace lathe

@@ -11,7 +11,6 @@ namespace lathe::gpu {
 namespace {
 
 constexpr int kCodeWords = Dot::kRecordValues / 4;
-constexpr int kLargestInput = 127;
 
 // What the operands lack of the codes: all of the zero point that leaves them within int8.
 int Bias(const Format& format) {
@@ -53,7 +52,7 @@ int Dot::OperandWords(int values) const {
 Val Dot::Record(Val values) const {
   if (halves() || floats()) return halves() ? PackHalves(values) : Bitcast(values, I32);
   const Val largest = LargestMagnitude(values);
-  const Val codes = RoundToInteger(values * Select(largest > 1e-30, kLargestInput / largest, 0));
+  const Val codes = InputCodes(values, largest);
   if (sparse()) return SparseDot::Record(codes, largest / kLargestInput);
   const Val by_half = Permute(codes, kRecordValues, [](int i) { return i % 2 * 16 + i / 2; });
   const Val sums = Fold(by_half, Sum, 2);

@@ -2,9 +2,10 @@
 
 #include <numeric>
 
-#include "codegen/choice.h"
+#include "codegen/argmax.h"
 #include "codegen/gpu/sparse_dot.h"
 #include "codegen/math.h"
+#include "codegen/own_part.h"
 
 namespace lathe::gpu {
 namespace {
@@ -16,8 +17,6 @@ int64_t RecordBytes(const Dot& dot, const Slots& slots) {
   return kFactorBytes +
          4 * dot.RecordWords(static_cast<int>(RoundUp(slots.width, FusedMatmul::kDepth)));
 }
-
-int64_t InputsPerRow(const Slots& slots) { return slots.split ? slots.count : 1; }
 
 bool SumsSlots(mlir::Value value) { return value.getDefiningOp<graph::CombineOp>() != nullptr; }
 
@@ -59,7 +58,7 @@ int64_t MatmulWorkspaceBytes(kernel::FusedMatmulOp matmul) {
   const bool mixed = !llvm::all_equal(llvm::map_to_vector(OutputsOf(matmul), quantized));
   const int64_t bytes =
       RecordBytes(Dot("f32"), slots) + (mixed ? RecordBytes(Dot("int8"), slots) : 0);
-  return TableBytes(matmul) + InputsPerRow(slots) * bytes;
+  return TableBytes(matmul) + slots.inputs() * bytes;
 }
 
 FusedMatmul::FusedMatmul(kernel::FusedMatmulOp op, GpuEmitter& emitter, bool plain)
@@ -99,7 +98,7 @@ Packed FusedMatmul::Weight(const Task& task, const Output& output, size_t n, Val
 
 void FusedMatmul::Emit(StageShape shape, int threads, llvm::function_ref<Strips(const Output&)> cut,
                        llvm::function_ref<void(Task&, const Job&)> multiply) {
-  AddRowStage({.role = "prepare", .units = InputsPerRow(slots_), .work = slots_.width},
+  AddRowStage({.role = "prepare", .units = slots_.inputs(), .work = slots_.width},
               [&](Task& task, const Team& team) {
                 const auto prepare = [&] {
                   Row row(task, task.first_row);
@@ -113,24 +112,20 @@ void FusedMatmul::Emit(StageShape shape, int threads, llvm::function_ref<Strips(
               });
 
   const int64_t groups = std::exchange(shape.units, 0);
+  const auto units = [&](const Strips& strips) { return groups * strips.count(); };
   std::vector<Strips> all;
   for (Output& output : OutputsOf(op_)) {
     output.columns /= slots_.count;
-    shape.units += groups * all.emplace_back(cut(output)).count();
+    shape.units += units(all.emplace_back(cut(output)));
   }
   const auto body = [&](Task& task) {
-    int64_t first = 0;
     int64_t shared_bytes = 0;
-    for (const Strips& strips : all) {
-      If((task.unit >= first) & (task.unit < first + groups * strips.count()), [&] {
-        const Val unit = task.unit - first;
-        Task own = task;
-        multiply(own, {strips, DotFor(strips), groups == 1 ? unit : unit % strips.count(),
-                       groups == 1 ? Val(0) : unit / strips.count()});
-        shared_bytes = std::max(shared_bytes, own.scratch.size());
-      });
-      first += groups * strips.count();
-    }
+    ForOwnPart(task.unit, all, units, [&](const Strips& strips, Val unit) {
+      Task own = task;
+      multiply(own, {strips, DotFor(strips), groups == 1 ? unit : unit % strips.count(),
+                     groups == 1 ? Val(0) : unit / strips.count()});
+      shared_bytes = std::max(shared_bytes, own.scratch.size());
+    });
     task.scratch.Take(shared_bytes);
   };
   plain_ ? emitter_.AddStage(shape, body) : emitter_.AddGroupStage(shape, threads, body);

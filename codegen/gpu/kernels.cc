@@ -2,13 +2,13 @@
 
 #include <bit>
 
-#include "codegen/choice.h"
+#include "codegen/argmax.h"
 #include "codegen/emitter.h"
 #include "codegen/gpu/sparse_dot.h"
 #include "codegen/outputs.h"
 #include "codegen/route.h"
 #include "codegen/rows_kernel.h"
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 #include "support/status.h"
 
 namespace lathe::gpu {

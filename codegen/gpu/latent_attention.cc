@@ -7,8 +7,9 @@
 #include "codegen/gpu/attention_tile.h"
 #include "codegen/gpu/heads.h"
 #include "codegen/gpu/kernels.h"
+#include "codegen/gpu/split_parts.h"
 #include "codegen/plain.h"
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 
 namespace lathe::gpu {
 namespace {
@@ -22,9 +23,10 @@ class LatentAttention {
         heads_(op.heads()),
         size_(graph::Width(op.getCache())),
         rank_(graph::Width(op.getQueries()) / heads_),
-        scale_(op.getScale().convertToFloat()) {}
+        scale_(op.getScale().convertToFloat()),
+        parts_(heads_, kLatentSplits, rank_) {}
 
-  int64_t RowBytes() const { return heads_ * kLatentSplits * PartBytes(); }
+  int64_t RowBytes() const { return parts_.RowBytes(); }
 
   void Emit(GpuEmitter& emitter) {
     dot_ = Dot(emitter.define().getArithmetic().value_or("f32"));
@@ -34,7 +36,7 @@ class LatentAttention {
         Shape(CeilDiv(heads_, tile_) * splits_, CeilDiv(tile_ * (size_ + rank_), splits_));
     emitter.AddGroupStage(shape, kThreads, [&](Task& task) { Run(task, emitter.target()); });
     if (splits_ == 1) return;
-    emitter.AddStage({"fold", heads_ * rank_ / kQuad}, [&](Task& task) { FoldSplits(task); });
+    emitter.AddStage(parts_.FoldShape(), [&](Task& task) { FoldSplits(task); });
   }
 
   // A thread makes some values of the output, position by position.
@@ -88,12 +90,6 @@ class LatentAttention {
 
   Val Result(const Task& task) { return task.RowAddress(op_.getResult(), task.first_row); }
 
-  // A split's part of a head: the output, then the maximum and the sum.
-  int64_t PartBytes() const { return 4 * (rank_ + kQuad); }
-  Val Part(const Task& task, Val head, Val split) const {
-    return task.workspace + task.first_row * RowBytes() + (head * splits_ + split) * PartBytes();
-  }
-
   void Run(Task& task, const GpuTarget& target) {
     const AttentionTile tile(task, target, dot_, {tile_, size_, rank_, /*transposed=*/true, scale_},
                              tile_);
@@ -120,9 +116,9 @@ class LatentAttention {
       If(head < heads_, [&] {
         if (splits_ == 1)
           return tile.StoreOutput(state, Result(task) + head * (4 * rank_), 1 / sum);
-        const Val part = Part(task, head, split);
+        const Val part = parts_.Address(task, head, split);
         tile.StoreOutput(state, part, 1);
-        If(Thread() < tile_, [&] { Store(part + 4 * rank_, Concatenate(Vals{state[0], sum})); });
+        If(Thread() < tile_, [&] { parts_.StoreStatistics(part, state[0], sum); });
       });
     });
   }
@@ -175,16 +171,9 @@ class LatentAttention {
   }
 
   void FoldSplits(const Task& task) {
-    const int64_t quads = rank_ / kQuad;
     const Val blocks = (AttendedBy(task).count() + (kSide - 1)) / kSide;
-    Vals state = {Val(0).As(F32[kQuad]), Val(kHidden).As(F32), Val(0).As(F32)};
-    For(0, Min(blocks, splits_), 1, state, [&](Val split) {
-      const Val part = Part(task, task.unit / quads, split);
-      const Val statistics = Load(F32[2], part + 4 * rank_);
-      Merge(state, Load(F32[kQuad], part + task.unit % quads * 16), Lane(statistics, 0),
-            Lane(statistics, 1));
-    });
-    Store(Result(task) + task.unit * 16, state[0] / state[2]);
+    const Vals state = {Val(0).As(F32[kQuad]), Val(kHidden).As(F32), Val(0).As(F32)};
+    parts_.FoldInto(task, op_.getResult(), state, 0, Min(blocks, splits_), [](Val i) { return i; });
   }
 
   kernel::LatentAttentionOp op_;
@@ -192,6 +181,7 @@ class LatentAttention {
   int64_t size_;  // Of a cached vector,
   int64_t rank_;  // and of its start, which is the value.
   float scale_;
+  SplitParts parts_;
   Dot dot_{"f32"};
   int tile_ = 0;  // Heads in a workgroup.
   int64_t splits_ = 1;
@@ -209,20 +199,6 @@ void EmitLatentAttention(kernel::LatentAttentionOp attention, GpuEmitter& emitte
 
 void EmitPlainLatentAttention(kernel::LatentAttentionOp attention, GpuEmitter& emitter) {
   LatentAttention(attention).EmitTwin(emitter);
-}
-
-void EmitTopPositions(graph::TopPositionsOp op, GpuEmitter& emitter) {
-  constexpr int kMembers = 256;
-  emitter.AddGroupStage({.work_per_position = 256}, kMembers, [&](Task& task) {
-    TopPositions(task, op, task.first_row, Workgroup(kMembers, task.scratch), [&](Val x) {
-      const Val all = task.scratch.Take(4 * kMembers);
-      SharedStore(all + Thread() * 4, x);
-      Barrier();
-      Vals sum = {Val(0).As(I32)};
-      For(0, Thread(), 1, sum, [&](Val i) { sum[0] = sum[0] + SharedLoad(I32, all + i * 4); });
-      return sum[0];
-    });
-  });
 }
 
 }  // namespace lathe::gpu

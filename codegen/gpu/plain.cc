@@ -9,7 +9,7 @@
 #include "codegen/gpu/fused_matmul.h"
 #include "codegen/gpu/heads.h"
 #include "codegen/row.h"
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 
 namespace lathe::gpu {
 namespace {

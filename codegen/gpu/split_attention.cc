@@ -6,6 +6,7 @@
 #include "codegen/cache.h"
 #include "codegen/gpu/heads.h"
 #include "codegen/gpu/kernels.h"
+#include "codegen/gpu/split_parts.h"
 
 namespace lathe::gpu {
 namespace {
@@ -28,25 +29,20 @@ class SplitAttention {
       : heads_(op),
         together_(LargestDivisor(heads_.sharing, std::min(kSlices, kMostQueries / heads_.size))),
         splits_(std::clamp<int64_t>(kWantedGroups * together_ / heads_.count, 8, 32)),
+        parts_(heads_.count, splits_, heads_.size),
         quads_(heads_.size / kQuad),
         slot_slices_(std::min<int>(std::bit_floor<unsigned>(kThreads / quads_), kSlotQuads)) {}
 
-  int64_t RowBytes() const { return heads_.count * splits_ * PartBytes(); }
+  int64_t RowBytes() const { return parts_.RowBytes(); }
 
   void Emit(GpuEmitter& emitter) {
     const int64_t work = 2 * together_ * heads_.size;
     emitter.AddGroupStage({"", heads_.count / together_ * splits_, 1, 0, CeilDiv(work, splits_)},
                           kThreads, [&](Task& task) { Split(task); });
-    emitter.AddStage({"fold", heads_.count * quads_}, [&](Task& task) { FoldSplits(task); });
+    emitter.AddStage(parts_.FoldShape(), [&](Task& task) { FoldSplits(task); });
   }
 
  private:
-  // A split's part of a head: the output, then the maximum and the sum.
-  int PartBytes() const { return 4 * (heads_.size + kQuad); }
-  Val Part(const Task& task, Val head, Val split) const {
-    return task.workspace + task.first_row * RowBytes() + (head * splits_ + split) * PartBytes();
-  }
-
   void Split(Task& task) {
     queries_ = {task.scratch.Take(4 * together_ * heads_.size), 4 * heads_.size};
     partial_ = task.scratch.Take(16 * kThreads * together_);
@@ -173,14 +169,14 @@ class SplitAttention {
     IfOwner([&] { SharedStore(statistics_.offset + Thread() * 4, state[together_ + 1]); });
     Spread(state);
     For(Thread(), together_ * quads_, kThreads, [&](Val i) {
-      Store(Part(task, first_head_ + i / quads_, split) + i % quads_ * 16,
+      Store(parts_.Address(task, first_head_ + i / quads_, split) + i % quads_ * 16,
             Gather(i / quads_, i % quads_, slot_slices_, quads_));
     });
     IfOwner([&] {
       If(Equal(Thread() % kSlotQuads, 0), [&] {
         const Val sum = Fold(SharedLoad(F32[kSlotQuads], statistics_.offset + Thread() * 4), Sum);
-        Store(Part(task, first_head_ + OwnHead(), split) + 4 * heads_.size,
-              Concatenate(Vals{state[together_], sum}));
+        parts_.StoreStatistics(parts_.Address(task, first_head_ + OwnHead(), split),
+                               state[together_], sum);
       });
     });
   }
@@ -188,20 +184,16 @@ class SplitAttention {
   void FoldSplits(const Task& task) const {
     const Heads::Range visible = heads_.Visible(task, task.first_row);
     const Val first = visible.first_page();
-    Vals state = {Val(0).As(F32[kQuad]), heads_.FirstMaximum(task, task.unit / quads_),
-                  heads_.FirstSum()};
-    For(first, Min(first + splits_, visible.end_page()), 1, state, [&](Val page) {
-      const Val part = Part(task, task.unit / quads_, page % splits_);
-      const Val statistics = Load(F32[2], part + 4 * heads_.size);
-      Merge(state, Load(F32[kQuad], part + task.unit % quads_ * 16), Lane(statistics, 0),
-            Lane(statistics, 1));
-    });
-    Store(task.RowAddress(heads_.result, task.first_row) + task.unit * 16, state[0] / state[2]);
+    const Vals state = {Val(0).As(F32[kQuad]), heads_.FirstMaximum(task, parts_.FoldedHead(task)),
+                        heads_.FirstSum()};
+    parts_.FoldInto(task, heads_.result, state, first, Min(first + splits_, visible.end_page()),
+                    [&](Val page) { return page % splits_; });
   }
 
   Heads heads_;
   int together_;  // Query heads per workgroup.
   int64_t splits_;
+  SplitParts parts_;
   int quads_;  // In a head.
   int slot_slices_;
   Val first_head_;

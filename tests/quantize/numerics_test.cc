@@ -264,7 +264,6 @@ TEST(Encoder, RefusesWhatItCannotHold) {
   std::vector<float> weights = Normal(96 * 70, 0);
   EXPECT_THAT(error("q4_k", weights, 96), AllOf(HasSubstr("multiple of 256"), HasSubstr("96")));
   for (const char* name : {"bf16", "q8_1", "q8_k", "iq2_xxs", "mxfp4", "tq1_0", "q1_0"}) {
-    EXPECT_FALSE(CanEncode(*FindFormat(name))) << name;
     EXPECT_THAT(error(name, weights, 96), HasSubstr("cannot be quantized to"));
   }
   for (const float bad : {NAN, -INFINITY, 1e9F}) {

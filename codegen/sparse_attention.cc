@@ -1,4 +1,4 @@
-#include "codegen/sparse.h"
+#include "codegen/sparse_attention.h"
 
 #include <limits>
 #include <numeric>
@@ -78,12 +78,6 @@ void Rate(const Task& task, kernel::IndexerOp op, IndexerTile tile, Val row, Val
   }
 }
 
-// Integers in the order of the scores, in which both zeros are alike.
-Val Rank(Val scores) {
-  const Val magnitude = Bitcast(Abs(scores), I32);
-  return Select(Bitcast(scores, I32) < 0, 0 - magnitude, magnitude);
-}
-
 Val OneIf(Val condition) { return Select(condition, Val(1).As(I32), 0); }
 
 }  // namespace
@@ -133,7 +127,7 @@ void TopPositions(const Task& task, graph::TopPositionsOp op, Val row, const Tea
   const Val zeros = Val(0).As(I32[lanes]);
   const auto seen = [&](Val j) { return Iota(I32[lanes]) < Convert(end - j, I32); };
   const auto read = [&](Val j) { return Load(F32[lanes], scores + j * 4); };
-  const auto ranks = [&](Val j) { return Select(seen(j), Rank(read(j)), kLowestRank); };
+  const auto ranks = [&](Val j) { return Select(seen(j), OrderedBits(read(j)), kLowestRank); };
 
   const auto select = [&] {
     Vals least = {Val(kLowestRank).As(I32)};
@@ -165,7 +159,7 @@ void TopPositions(const Task& task, graph::TopPositionsOp op, Val row, const Tea
     const Val earlier_ties = before(Fold(own[1], Sum));
     Vals state = {before(above) + Min(earlier_ties, room), room - earlier_ties};
     For(first, last, 1, state, [&](Val j) {
-      const Val rank = Rank(Load(F32, scores + j * 4));
+      const Val rank = OrderedBits(Load(F32, scores + j * 4));
       const Val tied = Equal(rank, least[0]);
       const Val taken = (rank > least[0]) | (tied & (state[1] > 0));
       If(taken, [&] {

@@ -1,4 +1,4 @@
-#include "codegen/choice.h"
+#include "codegen/argmax.h"
 
 #include <limits>
 
@@ -11,12 +11,8 @@ constexpr int32_t kLowest = std::numeric_limits<int32_t>::min();
 constexpr int32_t kHighest = std::numeric_limits<int32_t>::max();
 constexpr int kNomineeBytes = 8;
 
-// An integer in the float's order. What is not finite gets the highest, so that it always wins.
-Val Rank(Val x) {
-  const Val magnitude = Bitcast(Abs(x), I32);
-  return Select(magnitude < 0x7F800000, Select(Bitcast(x, I32) < 0, 0 - magnitude, magnitude),
-                kHighest);
-}
+// What is not finite ranks highest, so that it always wins.
+Val Rank(Val x) { return Select(Bitcast(Abs(x), I32) < 0x7F800000, OrderedBits(x), kHighest); }
 
 // `best` is a rank and its column. Columns come in order, so the first of equals stays.
 void Consider(Vals& best, Val rank, Val column) {
