@@ -57,11 +57,11 @@ absl::StatusOr<int> CompilerThreads(int64_t memory) {
   return count;
 }
 
-// Quicker than PrintOp, and tells as much.
+// Quicker than PrintOp. In the generic form, since an op's own rounds the floats of an array.
 std::string KeyText(mlir::ModuleOp module) {
   std::string text;
   llvm::raw_string_ostream out(text);
-  module.print(out, mlir::OpPrintingFlags().assumeVerified().useLocalScope().enableDebugInfo());
+  module.print(out, mlir::OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo());
   return text;
 }
 

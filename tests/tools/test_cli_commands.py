@@ -246,6 +246,15 @@ def test_the_cache_is_keyed_by_code_and_not_by_weights(lathe, bare_model, editab
     assert [path.name for path in cache.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.usefixtures("cache")
+def test_the_cache_tells_frequencies_apart_in_their_last_bits(lathe, tmp_path):
+    """Heads of four have two frequencies. With both bases, seven digits make them 1 and 0.01."""
+    for base in 10_000.0, 9_999.996:
+        rope = {"rope_type": "default", "rope_theta": base}
+        model = tiny_checkpoint(tmp_path / str(base), head_dim=4, rope_parameters=rope)
+        assert compiles(lathe, model)
+
+
 def test_a_damaged_cache_entry_is_rebuilt(lathe, bare_model, cache):
     expected = lathe.logits(bare_model, [1, 2])
     (entry,) = cache.iterdir()
