@@ -68,7 +68,9 @@ class FlashAttention {
         const Val head = values.Head(first_row, page, cached);
         // Slots past the last row's may hold NaN, which a share of zero would not cancel.
         Stage(tile.cached(), kSide, {all.end - page * kSide, heads_.size - chunk}, values.f16(),
-              [&](Val slot, Val d) { return values.Address(head, slot, d + chunk); });
+              [&](Val slot, Val d) {
+                return values.Address(head, heads_.InWindow(all, page, slot), d + chunk);
+              });
       });
     });
 

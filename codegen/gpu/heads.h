@@ -44,6 +44,11 @@ struct Heads {
     const Val end = VisibleEnd(task, row, position, ahead);
     return {window == 0 ? Val(0).As(I64) : Max(position + (1 - window), 0), end};
   }
+  // A slot of the page, or if it lies before the window, the window's first. What has left the
+  // window may be NaN, which a share of zero would not cancel.
+  Val InWindow(const Range& visible, Val page, Val slot) const {
+    return window == 0 ? slot : Max(slot, visible.begin - page * kPagePositions);
+  }
 
   // A softmax starts from the head's sink, which is a score that has no value.
   Val FirstMaximum(const Task& task, Val head) const {

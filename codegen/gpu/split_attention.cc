@@ -155,7 +155,8 @@ class SplitAttention {
     Unroll(each, outputs, [&](Val round, int i) {
       const Val first = own + round;
       // Slots past the row's own may hold NaN, which a share of zero would not cancel.
-      const Val slot = Min(first + i, visible_.end - page * kSlots - 1);
+      const Val slot =
+          heads_.InWindow(visible_, page, Min(first + i, visible_.end - page * kSlots - 1));
       const Val value = values.Read(values.Address(head, slot, Thread() % quads_ * kQuad), kQuad);
       for (int h = 0; h < together_; ++h) {
         const Val shares = SharedLoad(
