@@ -1,5 +1,6 @@
 #include <set>
 
+#include "ir/op_order.h"
 #include "llvm/ADT/SetVector.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
@@ -34,7 +35,7 @@ void Keep(kernel::FusedMatmulOp matmul, mlir::ValueRange kept) {
 // such as a residual, costs the prologue one more store and no launch of its own.
 void Absorb(kernel::FusedMatmulOp matmul) {
   mlir::Block& prologue = matmul.getPrologue().front();
-  const auto later = [](mlir::Operation* a, mlir::Operation* b) { return b->isBeforeInBlock(a); };
+  const auto later = [](mlir::Operation* a, mlir::Operation* b) { return Precedes(b, a); };
   std::set<mlir::Operation*, decltype(later)> candidates;
   llvm::SetVector<mlir::Operation*> absorbed;
   const auto absorb = [&](mlir::Operation* op) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "ir/decisions.h"
+#include "ir/op_order.h"
 #include "ir/origin.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
@@ -216,7 +217,7 @@ Operation* FirstReader(graph::FetchOp fetch) {
   Operation* first = nullptr;
   for (Operation* user : fetch->getUsers()) {
     user = fetch->getBlock()->findAncestorOpInBlock(*user);
-    if (first == nullptr || user->isBeforeInBlock(first)) first = user;
+    if (first == nullptr || Precedes(user, first)) first = user;
   }
   return first;
 }
@@ -248,7 +249,7 @@ class Guesser {
 
     // As early as can be, but the reads that are certain start first.
     Operation* anchor = attended.getDefiningOp();
-    const bool routed = last_fetch && anchor->isBeforeInBlock(last_fetch);
+    const bool routed = last_fetch && Precedes(anchor, last_fetch);
     anchor = (routed ? last_fetch.getOperation() : anchor)->getNextNode();
     while (IsResource(anchor)) anchor = anchor->getNextNode();
     if (!GuessWriter(equations_, anchor, GuessLocation(earlier->attended, "look_ahead"))

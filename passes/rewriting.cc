@@ -1,5 +1,7 @@
 #include "passes/rewriting.h"
 
+#include "ir/op_order.h"
+
 namespace lathe {
 
 bool UsesAny(mlir::Operation* op, const llvm::DenseSet<mlir::Operation*>& others) {
@@ -9,12 +11,12 @@ bool UsesAny(mlir::Operation* op, const llvm::DenseSet<mlir::Operation*>& others
 
 bool IsAvailable(mlir::Value value, mlir::Operation* user) {
   mlir::Operation* definition = value.getDefiningOp();
-  return definition == nullptr || IsResource(definition) || definition->isBeforeInBlock(user);
+  return definition == nullptr || IsResource(definition) || Precedes(definition, user);
 }
 
 void Hoist(mlir::Value value, mlir::Operation* user) {
   mlir::Operation* definition = value.getDefiningOp();
-  if (definition == nullptr || !IsResource(definition) || definition->isBeforeInBlock(user)) return;
+  if (definition == nullptr || !IsResource(definition) || Precedes(definition, user)) return;
   for (const mlir::Value operand : definition->getOperands()) Hoist(operand, user);
   definition->moveBefore(user);
 }

@@ -1,6 +1,7 @@
 // Puts a fetch between a router and its experts, and all of the layer's other work after that
 // fetch, where it runs while the experts are read. pack-weights then makes their stacks streamed.
 #include "ir/decisions.h"
+#include "ir/op_order.h"
 #include "ir/origin.h"
 #include "ir/streaming.h"
 #include "llvm/ADT/StringMap.h"
@@ -107,9 +108,10 @@ struct StreamExperts : impl::StreamExpertsBase<StreamExperts> {
     for (graph::RouteOp route : routes) {
       const mlir::Value ids = route.getIds();
       Ops matmuls;
-      for (Operation& op : *route->getBlock()) {
-        if (graph::RoutingOf(&op) == ids) matmuls.push_back(&op);
+      for (Operation* user : ids.getUsers()) {
+        if (graph::RoutingOf(user) == ids) matmuls.push_back(user);
       }
+      llvm::sort(matmuls, Precedes);
       if (matmuls.empty()) continue;
       if (const std::string obstacle = Obstacle(route, matmuls, readings); !obstacle.empty()) {
         Record(getOperation(),

@@ -1,5 +1,6 @@
 #include "passes/waves.h"
 
+#include "ir/op_order.h"
 #include "ir/streaming.h"
 #include "llvm/ADT/MapVector.h"
 #include "passes/rewriting.h"
@@ -49,7 +50,7 @@ LogicalResult Close(WaveLoop& loop, const mlir::SymbolTable& symbols) {
 
 LogicalResult CheckGuess(graph::GuessOp guess, llvm::ArrayRef<WaveLoop> loops) {
   const auto foretells = [&](WaveLoop loop) {
-    return loop.fetch.getNumber() == guess.getFetch() && guess->isBeforeInBlock(loop.fetch) &&
+    return loop.fetch.getNumber() == guess.getFetch() && Precedes(guess, loop.fetch) &&
            loop.fetch.getType() == guess.getIds().getType();
   };
   if (guess.getIds().getDefiningOp<kernel::CallOp>() && llvm::any_of(loops, foretells)) {
@@ -74,7 +75,7 @@ mlir::FailureOr<std::vector<WaveLoop>> FormWaveLoops(mlir::func::FuncOp function
   llvm::DenseSet<uint64_t> numbers;
   for (WaveLoop& loop : loops) {
     auto router = loop.fetch.getIds().getDefiningOp<kernel::CallOp>();
-    if (!router || (previous != nullptr && !previous->isBeforeInBlock(router))) {
+    if (!router || (previous != nullptr && !Precedes(previous, router))) {
       return loop.fetch.emitOpError("needs ids that are chosen after the last fetch's experts run");
     }
     if (!numbers.insert(loop.fetch.getNumber()).second) {

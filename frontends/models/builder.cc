@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "ir/op_order.h"
 #include "ir/origin.h"
 #include "support/status.h"
 
@@ -42,15 +43,6 @@ std::string ModuleOf(llvm::StringRef tensor) {
   return (llvm::is_contained({"weight", "bias", "scale"}, last) ? module : tensor).str();
 }
 
-// Whether `a` is nearer than `b` to the op that reads both. isBeforeInBlock would number the whole
-// block again each time that it has grown.
-bool IsNewer(mlir::Value a, mlir::Value b, mlir::Operation* reader) {
-  mlir::Operation* op = reader;
-  while (op != nullptr && op != a.getDefiningOp() && op != b.getDefiningOp())
-    op = op->getPrevNode();
-  return op != b.getDefiningOp();
-}
-
 // The operand's op that tells most about this one: that of scores, of a weight, or else the newest.
 mlir::Operation* Source(mlir::Operation* op) {
   const auto rank = [&](mlir::Value value) {
@@ -62,7 +54,7 @@ mlir::Operation* Source(mlir::Operation* op) {
   for (const mlir::Value value : op->getOperands()) {
     if (value.getDefiningOp() == nullptr) continue;
     if (!best || rank(value) > rank(best) ||
-        (rank(value) == rank(best) && IsNewer(value, best, op))) {
+        (rank(value) == rank(best) && Precedes(best.getDefiningOp(), value.getDefiningOp()))) {
       best = value;
     }
   }
