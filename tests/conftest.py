@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,14 @@ from tests.helpers.hub import download
 
 ROOT = Path(__file__).resolve().parent.parent
 BIN_DIR = Path(os.environ.get("LATHE_BIN_DIR", ROOT / "build/release/bin")).resolve()
+LIBRARY_DIR = BIN_DIR.parent / "lib"
 
 pytest.register_assert_rewrite("tests.models.oracle", "tests.gpu.gpus", "tests.families.subjects")
 
 
 def pytest_addoption(parser):
     parser.addoption("--llama-cpp", type=Path, help="a libllama.so, for -m newer_llama_cpp")
+    parser.addoption("--record", action="store_true", help="adds to tests/compatibility/recorded")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +44,32 @@ def bin_dir():
 def lathe(bin_dir):
     """Runs the command line: `lathe("explain", model).stdout`."""
     return Lathe(bin_dir / "lathe")
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs a fresh interpreter that can import lathe."""
+
+    def run(*args, env=None, **kwargs):
+        paths = {"PYTHONPATH": ROOT / "python", "LATHE_LIBRARY_DIR": LIBRARY_DIR}
+        return Lathe(Path(sys.executable))(*args, env=paths | (env or {}), **kwargs)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def build_c(tmp_path_factory):
+    """Builds a strict C99 program against the runtime, or against the compiler too."""
+
+    def build(source, compiler=False):
+        program = tmp_path_factory.mktemp("c") / source.stem
+        strict = "-std=c99", "-pedantic-errors", "-Wall", "-Wextra", "-Wconversion", "-Werror"
+        libraries = ["-llathe-compiler"] * compiler + ["-llathe-runtime", "-pthread"]
+        paths = f"-I{ROOT}/api/include", f"-L{LIBRARY_DIR}", f"-Wl,-rpath,{LIBRARY_DIR}"
+        Lathe(Path("clang-22"))(*strict, "-fuse-ld=lld", *paths, source, *libraries, "-o", program)
+        return Lathe(program)
+
+    return build
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """The C API, from programs in strict C99."""
 
-import re
 import signal
 import subprocess
 from pathlib import Path
@@ -9,17 +8,6 @@ from tests.conftest import ROOT
 from tests.helpers.cli import HANG_SECONDS
 
 HERE = Path(__file__).parent
-
-
-def test_the_binary_interface_has_not_changed(build_c):
-    build_c(HERE / "abi_version1.c", compiler=True)()
-
-
-def test_every_function_of_the_header_is_pinned():
-    header = (ROOT / "api/include/lathe/lathe.h").read_text()
-    pins = "".join(path.read_text() for path in HERE.glob("abi_version*.c"))
-    pinned = re.findall(r"^(?:FALLIBLE\(|FUNCTION\([^,]+, )(\w+)", pins, re.MULTILINE)
-    assert sorted(re.findall(r" lathe_(\w+)\(", header)) == sorted(pinned)
 
 
 def test_the_contract_holds(build_c, artifact):

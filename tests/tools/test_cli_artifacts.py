@@ -1,9 +1,7 @@
 """`lathe compile`, and the runner that has no compiler."""
 
-import lzma
 import shutil
 import subprocess
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -24,16 +22,6 @@ def test_an_artifact_stands_alone(lathe, lathe_run, editable_model, tmp_path):
     assert lathe_run.json(artifact, "Hi", "-n", 1)["timings"]["compile_s"] == 0
     assert np.array_equal(lathe_run.logits(artifact, [3, 4]), lathe.logits(artifact, [3, 4]))
     assert lathe.json("explain", artifact)["precision"] == "q4_0"
-
-
-def test_an_artifact_from_before_variants_runs_unchanged(lathe, lathe_run, tmp_path):
-    """A random model for x86-64, and what the lathe that compiled it gave. Never regenerate it."""
-    path = tmp_path / "old.lathe"
-    path.write_bytes(lzma.decompress(Path(__file__).with_name("version1.lathe.xz").read_bytes()))
-    assert zlib.crc32(lathe_run.logits(path, [1, 2, 3], "--strict").tobytes()) == 2121896895
-    reply = lathe_run.json(path, "Hi", "-n", 4, "--temp", 1, "--seed", 1)
-    assert (reply["prompt_tokens"], reply["tokens"]) == (21, [76, 80, 116, 181])
-    assert lathe.json("explain", path)["variants"] == []
 
 
 def test_the_runner_links_no_compiler(lathe, lathe_run):
