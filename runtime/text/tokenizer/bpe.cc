@@ -9,9 +9,12 @@ namespace lathe {
 
 Bpe::Bpe(const TokenizerSpec& spec) : spec_(spec) {
   using Kind = TokenizerSpec::Token::Kind;
+  // A large vocabulary's tables pass the CPU's caches, and each insertion would wait for memory.
+  constexpr int kAhead = 16;
   byte_ids_.fill(-1);
   text_ids_.reserve(spec.tokens.size());
   for (int32_t id = 0; id < std::ssize(spec.tokens); ++id) {
+    if (id + kAhead < std::ssize(spec.tokens)) text_ids_.prefetch(spec.tokens[id + kAhead].text);
     const auto& [kind, text] = spec.tokens[id];
     const bool is_new = kind == Kind::kText && text_ids_.try_emplace(text, id).second;
     if (text.size() == 1 && (spec.byte_level ? is_new : kind == Kind::kByte)) {
@@ -19,7 +22,10 @@ Bpe::Bpe(const TokenizerSpec& spec) : spec_(spec) {
     }
   }
   merges_.reserve(spec.merges.size());
-  for (const auto& [left, right, result, rank] : spec.merges) {
+  for (size_t i = 0; i < spec.merges.size(); ++i) {
+    const TokenizerSpec::Merge& later = spec.merges[std::min(i + kAhead, spec.merges.size() - 1)];
+    merges_.prefetch({later.left, later.right});
+    const auto& [left, right, result, rank] = spec.merges[i];
     if (spec.tokens[result].kind != Kind::kControl) merges_[{left, right}] = {result, rank};
   }
 }
