@@ -46,7 +46,7 @@ def hold_to_record(request):
         else:
             assert not found - promised, (
                 f"these are new:\n{_lines(found - promised)}\n"
-                "If they are here to stay, run `pytest tests/compatibility --record`."
+                "If they are here to stay, run `pytest tests/compatibility -m '' --record`."
             )
 
     return hold

@@ -28,7 +28,8 @@ class Mixture(Shape):
 
 
 def write_mixture(path, experts):
-    """Only the last two experts have weights, and the router always chooses them.
+    """Only the last two experts have weights, and their lead in the router is so large that the
+    others add nothing to its softmax.
 
     The gates' stack has more bytes than weights. The other two take half as much.
     """
@@ -43,7 +44,7 @@ def write_mixture(path, experts):
         if len(size) == 1:
             values += 1
         if name.endswith(("token_embd", "gate_inp")):
-            values[:, 0] = 1
+            values[:, 0] = 3 if of_experts else 1
         kind = Type.F32 if "_exps" not in name else Type.Q8_0 if "gate" in name else Type.Q4_0
         end = gguf.quants.quantize(values, kind).tobytes()
         total = len(end) * math.prod(size) // values.size
@@ -82,8 +83,7 @@ def test_a_tensor_past_32_bits_is_read_to_its_end(cuda, mixtures, options):
     flags = *options.split(), "--memory", "64GiB", "--strict", "--prompt-tokens", 3
     env = {"STAND_IN_CUDA_MEMORY": 16 << 30}
     few, many = (cuda.logits(path, TOKENS, *flags, env=env) for path in mixtures)
-    # Only the softmax over all the experts rounds otherwise, by a few units in the last place.
-    np.testing.assert_allclose(many, few, rtol=0, atol=2**-20 * np.abs(few).max())
+    assert_same_bits(many, few)
 
 
 def test_safetensors_offsets_past_32_bits(lathe, one_layer, tmp_path):
@@ -118,5 +118,5 @@ def test_six_digit_positions_on_a_gpu(gpu, tmp_path):
     run = folder, random_tokens(length, 16), "--kv", "f32", "--prompt-tokens", length - rows
     expected = gpu.logits(*run, "--device", "cpu")[-rows:]
     actual = gpu.logits(*run, *gpu.options, "--prefill-device", "cpu")[-rows:]
-    # An angle that is off by one unit in the last place, 2^-7 here, would give 100 times this.
+    # f32 rounding of the sums. One unit in the last place of an angle is 2^-7 here.
     np.testing.assert_allclose(actual, expected, rtol=0, atol=2**-16 * np.abs(expected).max())
