@@ -103,6 +103,11 @@ def report(shelf):
 
 
 @pytest.fixture(scope="session")
+def prompt(shelf):
+    return written(shelf / "prompt", manual()[:200])
+
+
+@pytest.fixture(scope="session")
 def text(shelf):
     return written(shelf / "text", manual()[:2000])
 

@@ -30,7 +30,8 @@ NAMES = {
     "edited.mlir": "dump",
     "prompt.ids": "ids",
     "report.json": "report",
-    **dict.fromkeys(["edit-request.txt", "mixed.txt", "other.txt", "text.txt"], "text"),
+    "edit-request.txt": "prompt",
+    **dict.fromkeys(["mixed.txt", "other.txt", "text.txt"], "text"),
 }
 NAMES_ON_PAGE = {
     "drafters.md": {"MODEL": "headed"},
