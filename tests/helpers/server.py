@@ -59,8 +59,8 @@ def listening_addresses(pid):
 class Server:
     """`with Server(lathe, model, "--parallel", 2) as server: server.get("/health")`
 
-    Leaving the block stops the server, which must then exit with 0. With `ready=False`, entering it
-    does not wait for the model.
+    Leaving the block stops the server, which must then exit with `exit_status`. With
+    `ready=False`, entering it does not wait for the model.
     """
 
     def __init__(self, lathe, model, *flags, env=None, ready=True):
@@ -68,6 +68,7 @@ class Server:
         inherited = {name: value for name, value in os.environ.items() if name != "LLAMA_API_KEY"}
         self._env = inherited | {name: str(value) for name, value in (env or {}).items()}
         self._ready = ready
+        self.exit_status = 0
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()
@@ -96,7 +97,7 @@ class Server:
         try:
             if failure is None:
                 self.process.terminate()
-                assert self.process.wait(HANG_SECONDS) == 0, self.log()
+                assert self.process.wait(HANG_SECONDS) == self.exit_status, self.log()
         finally:
             self._end()
 

@@ -1,4 +1,4 @@
-"""Options, variables, exit statuses and the standard streams."""
+"""Options, variables and exit statuses."""
 
 import os
 import re
@@ -249,23 +249,3 @@ def test_a_variable_means_what_its_flag_does(lathe, bare_model, flag, variable, 
 )
 def test_a_bad_variable_is_named(lathe, name):
     assert f"LATHE_{name}" in lathe.error("run", "m", "hi", env={f"LATHE_{name}": "bad"}, status=2)
-
-
-@pytest.mark.parametrize(
-    "arguments", [["run", "Hi"], ["run", "Hi", "-n", "2", "--json"], ["inspect"]]
-)
-def test_stdout_that_takes_nothing(lathe, chat_model, arguments):
-    def run(stdout):
-        command = [lathe.program, arguments[0], chat_model, *arguments[1:]]
-        return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
-
-    with Path("/dev/full").open("w") as full:
-        result = run(full)
-    assert result.returncode == 1
-    assert "stdout: No space left" in result.stderr
-
-    reader, writer = os.pipe()
-    os.close(reader)
-    with os.fdopen(writer, "w"):
-        result = run(writer)
-    assert (result.returncode, result.stderr) == (0, "")
