@@ -7,6 +7,7 @@
 
 int main(int argc, char** argv) {
   using namespace lathe::cli;
+  ExitWhenOutOfMemory();
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { ExitOutOfMemory(); });
   const ModelOpener opener = {lathe::OpenSource};
   const Tool tool = {

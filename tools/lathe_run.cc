@@ -1,9 +1,11 @@
 // Runs artifacts with the runtime alone.
 #include "api/loading/model_source.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/out_of_memory.h"
 
 int main(int argc, char** argv) {
   using namespace lathe::cli;
+  ExitWhenOutOfMemory();
   const ModelOpener opener = {
       .open = [](std::string_view path,
                  const lathe::LoadOptions& options) { return OpenArtifactSource(path, options); },

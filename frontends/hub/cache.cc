@@ -88,10 +88,12 @@ absl::Status RepoCache::Link(const std::string& commit, const std::string& name,
   const fs::path link = Snapshot(commit) / name;
   RETURN_IF_ERROR(CreateParentFolder(link));
   std::error_code error;
+  // Where there are no locks, another process may have just put the file there.
+  if (HasSize(link, file.size)) return absl::OkStatus();
   fs::remove(link, error);
   fs::create_symlink(Blob(file).lexically_relative(link.parent_path()), link, error);
   if (error) fs::rename(Blob(file), link, error);  // Some file systems have no links.
-  return error ? CacheWriteError(link, error) : absl::OkStatus();
+  return error && !HasSize(link, file.size) ? CacheWriteError(link, error) : absl::OkStatus();
 }
 
 absl::Status RepoCache::Record(const std::string& commit, const HubListing& files) const {

@@ -225,7 +225,6 @@ int Dispatch(const Tool& tool, std::vector<std::string> arguments) {
 
 int Main(const Tool& tool, int argc, char** argv) try {
   PrepareConsole();
-  ExitWhenOutOfMemory();
   return Dispatch(tool, {argv + std::min(argc, 1), argv + argc});
 } catch (const std::bad_alloc&) {
   ExitOutOfMemory();

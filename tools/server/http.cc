@@ -382,8 +382,9 @@ class Listener final : public HttpServer {
  private:
   bool Accept(HttpHandler& handler, std::list<std::future<void>>& connections) try {
     if (std::ssize(connections) >= shared_.options.max_connections + kMaxSurplus) return false;
-    const auto client = std::make_shared<Descriptor>(accept(socket_.get(), nullptr, nullptr));
-    if (!client->valid()) return false;
+    Descriptor accepted(accept(socket_.get(), nullptr, nullptr));
+    if (!accepted.valid()) return false;
+    const auto client = std::make_shared<Descriptor>(std::move(accepted));
     const auto serve = [this, &handler, client] {
       const bool surplus = seated_.fetch_add(1) >= shared_.options.max_connections;
       if (surplus) --seated_;
