@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(random_model ${sources})
+target_compile_options(random_model PRIVATE -O0)
+target_link_libraries(random_model PRIVATE lathe_compiler)
+add_dependencies(random_model stand_in_cuda stand_in_vulkan stand_in_metal)
