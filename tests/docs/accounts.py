@@ -89,7 +89,7 @@ RUNNABLE = re.compile(
 # By a pattern that is searched for in a command of any page's shell blocks.
 FOR_COMMANDS = {
     r"^scripts/(run|cross)|^cmake --preset|^micromamba |^build/conda/": BUILDS,
-    r"^scripts/test|^(\w+=1 )?build/release/bin/\w+_test|^build/env/bin/pytest": RUNS_TESTS,
+    r"^scripts/(test|fuzz)|^(\w+=1 )?build/release/bin/\w+_test|^build/env/bin/pytest": RUNS_TESTS,
     r"tests\.random\.run": RUNS_TESTS,
     r"path/to/(its/bin|llama-bench|llama-server|libllama\.so)": NEEDS_PEER,
     r"make_model build/models": NotRun("it writes hundreds of MB"),

@@ -21,6 +21,7 @@ def expected(smollm2, tokens):
     return reference.logits(reference.load_model(smollm2), tokens)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["BF16", "Q4_K_M"])
 def test_smollm2_is_as_accurate_as_on_the_cpu(
     vulkan, smollm2, smollm2_ggufs, tokens, expected, recipe

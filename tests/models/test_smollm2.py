@@ -40,7 +40,13 @@ def test_default_logits_are_close_to_the_reference(lathe, smollm2, windows, expe
     assert kl < 1e-3
 
 
-@pytest.mark.parametrize("recipe", smollm2_data.RECIPES)
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        pytest.param(recipe, marks=() if recipe == "Q4_K_M" else pytest.mark.slow)
+        for recipe in smollm2_data.RECIPES
+    ],
+)
 def test_gguf_is_as_accurate_as_in_llama_cpp(lathe, smollm2_ggufs, windows, expected, recipe):
     path = smollm2_ggufs[recipe]
     peer = json.loads(smollm2_data.LLAMA_CPP_RECORD.read_text())[recipe]
