@@ -5,10 +5,10 @@
 #include <bit>
 #include <limits>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_join.h"
 #include "lathe/telemetry.h"
@@ -147,7 +147,8 @@ struct Engine::State {
 
   Profile* profile = nullptr;
   std::vector<Decision> evidence;
-  absl::flat_hash_map<SequenceId, CachedSequence> sequences;
+  // Not one of Abseil's tables, which a failed allocation leaves corrupt.
+  std::unordered_map<SequenceId, CachedSequence> sequences;
   SequenceId next_id = 0;
   // What rings and states may still allocate on the CPU while there are snapshots.
   int64_t snapshot_room = std::numeric_limits<int64_t>::max();

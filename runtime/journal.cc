@@ -1,6 +1,7 @@
 #include "runtime/journal.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/memory.h"
@@ -20,7 +21,7 @@ struct Lifetime {
 
 std::vector<Lifetime> FindLifetimes(const Program& program, const Phase& phase) {
   std::vector<Lifetime> all;
-  absl::flat_hash_map<int64_t, size_t> living;  // By offset.
+  std::unordered_map<int64_t, size_t> living;  // By offset.
   const auto begin = [&](int64_t offset, int64_t stride, int64_t replayed_on) {
     living[offset] = all.size();
     all.push_back({stride, replayed_on});

@@ -4,8 +4,8 @@
 
 #include <bitset>
 #include <cstdint>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "runtime/phase.h"
 
 namespace lathe {
@@ -35,7 +35,7 @@ class Journal {
   const Program& program_;
   int64_t row_bytes_ = 0;
   std::bitset<kMaxDevices> devices_;
-  absl::flat_hash_map<const int64_t*, Buffer> buffers_;
+  std::unordered_map<const int64_t*, Buffer> buffers_;
 };
 
 }  // namespace lathe

@@ -1,9 +1,9 @@
 #include "runtime/kv_cache.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "runtime/pools.h"
 #include "support/status.h"
 
@@ -191,7 +191,7 @@ int64_t KvCache::Bytes() const {
 }
 
 int64_t KvCache::Bytes(std::span<const CachedSequence* const> sequences) const {
-  absl::flat_hash_set<const Page*> seen;
+  std::unordered_set<const Page*> seen;
   const auto unseen = [&](std::span<Page* const> pages) {
     int64_t count = 0;
     for (const Page* page : pages) count += page && seen.insert(page).second;

@@ -3,8 +3,8 @@
 
 #include <future>
 #include <memory>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "api/loading/device_choice.h"
@@ -124,8 +124,8 @@ struct ModelState {
   DeviceChoice choice_;
   DrafterChoice draft_;
   Company company_;
-  int64_t earlier_peak_ = 0;                         // Of the process, before this model.
-  absl::flat_hash_map<int64_t, SequenceId> cached_;  // The ids that the present engine knows.
+  int64_t earlier_peak_ = 0;                        // Of the process, before this model.
+  std::unordered_map<int64_t, SequenceId> cached_;  // The ids that the present engine knows.
 };
 
 }  // namespace lathe

@@ -7,8 +7,8 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 
-#include "absl/container/flat_hash_map.h"
 #include "runtime/devices/code_names.h"
 #include "runtime/devices/device.h"
 #include "runtime/devices/os.h"
@@ -75,7 +75,7 @@ class CpuDevice final : public Device {
   CodeNames names_;
   Mapping scratch_;
   int64_t scratch_stride_ = 0;
-  absl::flat_hash_map<DeviceAddress, Block> blocks_;
+  std::unordered_map<DeviceAddress, Block> blocks_;
   std::shared_ptr<ThreadPool> pool_;
 };
 

@@ -79,17 +79,40 @@ def test_a_limit_on_address_space(lathe, points, gguf, empty_cache):
     assert (results[0].returncode, results[-1].returncode) == (1, 0)
 
 
-@pytest.mark.parametrize(
-    "kind", [Kind.MALLOC, Kind.MAPPING, Kind.THREAD], ids=lambda kind: kind.name
-)
-def test_a_host_that_tries_again_gets_the_same_reply(build_c, shim, points, artifact, kind):
-    host = build_c(Path(__file__).with_name("host.c"))
-    expected = host(artifact).stdout
-    for call in points(shim.count(kind, lambda: host(artifact, env=shim.env)), 25):
-        shim.strike(kind, call, **FAULTS[kind] | {"lasting": False})
-        result = host(artifact, env=shim.env)
-        assert result.stdout == expected
-        assert re.match("$|.*(memory|thread)", result.stderr)
+@pytest.fixture(scope="module")
+def host(build_c):
+    return build_c(Path(__file__).with_name("host.c"))
+
+
+class TestHost:
+    """It tries again after an error, and must get the reply that it would have got."""
+
+    @staticmethod
+    def check(host, shim, artifact, kind, choose):
+        expected = host(artifact).stdout
+        for call in choose(shim.count(kind, lambda: host(artifact, env=shim.env))):
+            shim.strike(kind, call, **FAULTS[kind] | {"lasting": False})
+            result = host(artifact, env=shim.env)
+            assert result.stdout == expected
+            assert re.match("$|.*(memory|thread)", result.stderr)
+
+    @pytest.mark.parametrize("kind", [Kind.MAPPING, Kind.THREAD], ids=lambda kind: kind.name)
+    def test_each_mapping_and_thread(self, host, shim, artifact, kind):
+        self.check(host, shim, artifact, kind, range)
+
+    def test_large_allocations(self, host, shim, points, artifact):
+        shim.orders.least_bytes = 4096
+        self.check(host, shim, artifact, Kind.MALLOC, lambda calls: points(calls, 20))
+
+    def test_any_allocation_while_it_generates(self, host, shim, points, artifact):
+        last = 120
+        self.check(
+            host,
+            shim,
+            artifact,
+            Kind.MALLOC,
+            lambda calls: [calls - 1 - n for n in points(last, 20)],
+        )
 
 
 class TestServer:

@@ -6,13 +6,23 @@
 #include "runtime/text/tokenizer/unicode.h"
 
 namespace lathe {
+namespace {
+
+// Not `reserve`, which leaves an Abseil table corrupt if it runs out of memory. An eighth stays
+// free.
+template <typename Table>
+void MakeRoom(Table& empty, size_t count) {
+  empty = Table(count + count / 7);
+}
+
+}  // namespace
 
 Bpe::Bpe(const TokenizerSpec& spec) : spec_(spec) {
   using Kind = TokenizerSpec::Token::Kind;
   // A large vocabulary's tables pass the CPU's caches, and each insertion would wait for memory.
   constexpr int kAhead = 16;
   byte_ids_.fill(-1);
-  text_ids_.reserve(spec.tokens.size());
+  MakeRoom(text_ids_, spec.tokens.size());
   for (int32_t id = 0; id < std::ssize(spec.tokens); ++id) {
     if (id + kAhead < std::ssize(spec.tokens)) text_ids_.prefetch(spec.tokens[id + kAhead].text);
     const auto& [kind, text] = spec.tokens[id];
@@ -21,7 +31,7 @@ Bpe::Bpe(const TokenizerSpec& spec) : spec_(spec) {
       byte_ids_[static_cast<uint8_t>(text[0])] = id;
     }
   }
-  merges_.reserve(spec.merges.size());
+  MakeRoom(merges_, spec.merges.size());
   for (size_t i = 0; i < spec.merges.size(); ++i) {
     const TokenizerSpec::Merge& later = spec.merges[std::min(i + kAhead, spec.merges.size() - 1)];
     merges_.prefetch({later.left, later.right});
