@@ -71,7 +71,7 @@ absl::Status CheckNameAndRank(const ListedTensor& listed) {
   };
   if (listed.name.size() > kLongestName) return damaged("a name of over ", kLongestName, " bytes");
   if (HasControlCharacter(listed.name)) return damaged("a control character in its name");
-  if (listed.shape.size() > kHighestRank) return damaged(listed.shape.size(), " dimensions");
+  if (listed.shape.size() > kHighestRank) return damaged("over ", kHighestRank, " dimensions");
   return absl::OkStatus();
 }
 

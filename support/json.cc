@@ -68,7 +68,9 @@ class Budget {
     if (keys_.size() > kMaxJsonDepth)
       return Cat("nested more than ", kMaxJsonDepth, " levels deep");
     if (values_ > kMostValues) return Cat("it has more than ", kMostValues, " values");
-    if (comparisons_ > kMostKeyComparisons) return "its objects have too many keys";
+    if (comparisons_ > kMostKeyComparisons) {
+      return "its objects have too many keys; the limit is 16384 in one, and fewer in several";
+    }
     return std::nullopt;
   }
 

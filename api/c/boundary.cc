@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/cancellation.h"
+#include "support/printable.h"
 
 struct lathe_error {
   int32_t code;
@@ -14,7 +15,7 @@ struct lathe_error {
 };
 
 void lathe_control::Notify(const std::string& line) const {
-  if (on_notice && !cancelled) on_notice(user, line.c_str());
+  if (on_notice && !cancelled) on_notice(user, lathe::Printable(line).c_str());
 }
 
 namespace lathe::c {
@@ -68,7 +69,7 @@ absl::Status Catching(absl::FunctionRef<absl::Status()> body) try {
 
 lathe_error* Guard(absl::FunctionRef<absl::Status()> body) try {
   const absl::Status status = Catching(body);
-  return status.ok() ? nullptr : new lathe_error{CodeOf(status), std::string(status.message())};
+  return status.ok() ? nullptr : new lathe_error{CodeOf(status), Printable(status.message())};
 } catch (const std::bad_alloc&) {
   return &out_of_memory;
 }

@@ -149,10 +149,25 @@ absl::Status Complete(PartialBlob& blob, const Download& download, HttpClient& h
   return absl::OkStatus();
 }
 
+// What killed processes left of their own files. A live one would have written within the hour.
+void RemoveAbandonedParts(const fs::path& blob) {
+  const auto abandoned_by = fs::file_time_type::clock::now() - std::chrono::hours(1);
+  std::error_code error, ignored;
+  for (fs::directory_iterator entry(blob.parent_path(), error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path& part = entry->path();
+    if (part.extension() == ".incomplete" && part.stem().has_extension() &&
+        part.stem().stem() == blob.filename() && entry->last_write_time(ignored) < abandoned_by) {
+      fs::remove(part, ignored);
+    }
+  }
+}
+
 // The checksum is of what this process writes. So without a lock it writes a file of its own, which
 // nobody will resume.
 absl::Status FetchBlob(const Download& download, HttpClient& http, const fs::path& name,
                        bool locked, const HubOptions& options) {
+  RemoveAbandonedParts(name);
   const fs::path path = Cat(name, locked ? "" : Cat(".", std::random_device()()), ".incomplete");
   ASSIGN_OR_RETURN(PartialBlob blob, PartialBlob::Open(path, download.file));
   const auto attempt = [&] {

@@ -15,6 +15,10 @@ namespace {
 namespace fs = std::filesystem;
 using Named = std::map<std::string, std::string>;
 
+// Each byte of a reply is compared with each of them.
+constexpr size_t kMostStopStrings = 256;
+constexpr size_t kLongestStopString = 4096;
+
 // A string, a list of named templates, or an object of them.
 Named TemplatesIn(const Settings& settings) {
   constexpr std::string_view kKey = "chat_template";
@@ -111,6 +115,13 @@ absl::StatusOr<GenerationDefaults> ReadGeneration(const fs::path& folder, int64_
   GenerationDefaults generation = ReadSampling(own, "temperature", "repetition_penalty");
   if (!own.Bool("do_sample", false)) generation.temperature = 0;
   generation.stop_strings = own.Strings("stop_strings");
+  const auto too_long = [](const std::string& stop) { return stop.size() > kLongestStopString; };
+  if (generation.stop_strings.size() > kMostStopStrings ||
+      std::ranges::any_of(generation.stop_strings, too_long)) {
+    return Damaged(IsPresent(path) ? path : folder / kConfigFile,
+                   Cat("stop_strings exceeds the limit of ", kMostStopStrings, " strings of ",
+                       kLongestStopString, " bytes"));
+  }
   AddTokenIds(own.Integers("suppress_tokens"), generation.suppressed_tokens);
 
   constexpr std::string_view kEnd = "eos_token_id";

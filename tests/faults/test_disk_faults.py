@@ -206,6 +206,16 @@ class TestDownload:
                 expected = lathe(*self.COMMAND, env=env).stdout
             assert (printed, self.named_files(hub)) == ([expected], {hub.files["tiny.gguf"]})
 
+    def test_parts_that_were_abandoned_there_are_removed(self, lathe, hub):
+        lathe(*self.COMMAND, env=hub.env)
+        (blob,) = hub.home.glob("hub/models*/blobs/*")
+        old, live = (blob.with_name(f"{blob.name}.{number}.incomplete") for number in (1, 2))
+        blob.rename(old)
+        os.utime(old, (0, 0))
+        live.touch()
+        lathe(*self.COMMAND, env=hub.env)
+        assert set(blob.parent.iterdir()) == {blob, live}
+
     @pytest.mark.parametrize("record", ["refs/main", "trees/*"])
     def test_a_damaged_record_is_made_again(self, lathe, hub, record):
         expected = lathe(*self.COMMAND, env=hub.env).stdout

@@ -105,7 +105,10 @@ def test_a_gguf_header_at_its_limits_fits_the_caps(refusal, tmp_path):
 def test_limits_of_a_safetensors_header(refusal, tmp_path):
     path = hollow(write_folder(tmp_path) / "model.safetensors", struct.pack("<Qc", GIB, b"{"))
     refusal(tmp_path, path, "longer than 100000000 bytes")
-    for name, rank, words in [("model." * 10**6, 1, "over 1024 bytes"), ("a", 17, "17 dimensions")]:
+    for name, rank, words in [
+        ("model." * 10**6, 1, "over 1024 bytes"),
+        ("a", 17, "over 16 dimensions"),
+    ]:
         entry = {"dtype": "F32", "shape": [0] * rank, "data_offsets": [0, 0]}
         write_header(tmp_path, json.dumps({name: entry}).encode())
         refusal(tmp_path, path, words)
@@ -159,6 +162,12 @@ def test_side_files_as_editors_save_them(driver, tmp_path, name):
 def test_limits_of_hyperparameters(refusal, tmp_path, config, words):
     folder = write_folder(tmp_path, model_type="qwen3_moe", **config)
     refusal(folder, words, command=("inspect", "--stage", "import"))
+
+
+@pytest.mark.parametrize("stops", [["a"] * 257, ["a" * 4097]], ids=["many", "long"])
+def test_limits_of_stop_strings(driver, tmp_path, stops):
+    write_json(write_folder(tmp_path) / "generation_config.json", {"stop_strings": stops})
+    driver.refuses("text", tmp_path, "generation_config.json", "256 strings of 4096 bytes")
 
 
 def test_a_folder_of_many_parts_is_listed_in_linear_time(refusal, tmp_path):

@@ -134,6 +134,11 @@ def test_a_chat_template_may_be_replaced(model):
     assert reply.tokens == model.generate(PROMPT + "?", **GREEDY).tokens
 
 
+def test_a_template_cannot_steer_the_terminal_through_its_error(model):
+    with pytest.raises(lathe.Error, match=r"\\x1b\[31m"):
+        model.chat(MESSAGES, chat_template="{{ raise_exception('\x1b[31m') }}")
+
+
 @pytest.mark.parametrize("family", ["llama", "qwen35"])
 def test_caches_spare_what_they_hold_and_change_nothing(family, artifact, tmp_path):
     path = artifact if family == "llama" else save_family(FAMILIES[family], tmp_path)

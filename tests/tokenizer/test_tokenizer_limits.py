@@ -49,9 +49,12 @@ LIMITS = {
     "scans": (pattern("(?=.*+[bc])|."), STEPS),
     "searches": (pattern("a*+[bc]"), STEPS),
     "long repeat": (pattern("a{60000}|."), "a repeat of at least 100"),
+    "spaced repeat": (pattern("a{ 60000}|."), "a repeat of at least 100"),
+    "comment": (pattern("(?#[)a{60000}"), "comments and the flag x"),
+    "free spacing": (pattern("(?ix)#[\na{60000}"), "comments and the flag x"),
     "long pattern": (pattern("a|" * 3000), "the limit of 4096 bytes in a pattern"),
     "engine options": (pattern("(*NO_JIT)a"), "this use of (* is not supported"),
-    "prefix": (normalizers({"type": "Prepend", "prepend": "b" * 10**6}), STEPS),
+    "prefix": (normalizers({"type": "Prepend", "prepend": "b" * 10**7}), STEPS),
     "growth": (normalizers(replace("a", "\u05e9"), *TRIPLING * 7), STEPS),
     "rules": (normalizers(*[{"type": "NFC"}] * 33), "the limit of 32 rules"),
     "near misses": (added("a" * 16_000 + "b"), STEPS),
@@ -73,6 +76,14 @@ def test_limits(driver, tmp_path, name):
     parts, message = LIMITS[name]
     error = driver.error(write(tmp_path, parts), TEXT)
     assert message in error and len(error) < 1000
+
+
+@pytest.mark.parametrize(
+    ("source", "text"), [(r"\s+$", " " * 2000 + "a"), (r"(?=(\d{3})+(?!\d))", "1" * 2000 + "a")]
+)
+def test_real_patterns_that_are_quadratic_split_long_runs(driver, tmp_path, source, text):
+    model = {"model": {"vocab": {"a": 0, text[0]: 1}, "merges": []}}
+    assert driver.encode(write(tmp_path, pattern(source) | model), [text]) == [[1] * 2000 + [0]]
 
 
 def test_many_added_tokens_in_the_config(driver, tmp_path):

@@ -33,7 +33,8 @@ class EncodingBudget {
  public:
   // A step moves over one byte, or to the next item of a pattern.
   static constexpr int64_t kStepsOfAByte = 512;
-  static constexpr int64_t kStepsOfAnyText = 1'000'000;
+  // Some real patterns are quadratic in a run of spaces or digits. This allows runs of thousands.
+  static constexpr int64_t kStepsOfAnyText = 1 << 25;
   // So a long text grows at most 16 times.
   static constexpr int64_t kStepsOfANewByte = kStepsOfAByte / 16;
 
@@ -44,7 +45,8 @@ class EncodingBudget {
 
   static absl::Status Exceeded() {
     return Invalid("the tokenizer's rules exceed the limit of ", kStepsOfAByte,
-                   " steps for each byte of this text; it is damaged, or not a model's");
+                   " steps for each byte of this text; shorten any very long run of one kind of "
+                   "character in it, or else the tokenizer is damaged");
   }
 
  private:

@@ -29,7 +29,15 @@ std::string Describe(int error) {
 
 // What follows a "{". A repeat that fails short of its least count is not seen by the Meter.
 bool StartsLargeCount(std::string_view rest) {
+  rest = absl::StripLeadingAsciiWhitespace(rest);
   return rest.size() >= 3 && std::ranges::all_of(rest.substr(0, 3), absl::ascii_isdigit);
+}
+
+// What follows a "(". A bracket in a comment would mislead Translate, and the flag x has comments.
+bool AllowsComment(std::string_view rest) {
+  if (!rest.starts_with('?')) return false;
+  const std::string_view flags = rest.substr(0, rest.find_first_of(":)<=!>'"));
+  return flags.find_first_of("#x") != std::string_view::npos;
 }
 
 // The files are written for Oniguruma. Where PCRE2 would read them otherwise, we respell or refuse.
@@ -44,6 +52,9 @@ absl::StatusOr<std::string> Translate(std::string_view source) {
     source.remove_prefix(item.size());
     if (item == "{" && StartsLargeCount(source) && !in_class && !after_x) {
       return Invalid("a repeat of at least 100 is not supported");
+    }
+    if (item == "(" && !in_class && AllowsComment(source)) {
+      return Invalid("comments and the flag x are not supported");
     }
     after_x = item == R"(\x)";
     if (item == R"(\s)" || item == R"(\S)") {  // PCRE2's own include U+180E.
