@@ -4,6 +4,7 @@ import ctypes
 import logging
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
@@ -64,18 +65,23 @@ def text_of(struct: TextStruct, start: int = 0) -> str:
     return ctypes.string_at(struct.text + start, struct.size - start).decode(errors="replace")
 
 
-def c_string(text: str | os.PathLike[str]) -> bytes:
-    encoded = os.fsencode(text) if isinstance(text, os.PathLike) else _encode(text)
+def c_path(name: str | os.PathLike[str]) -> bytes:
+    """A file's name is in the locale's encoding, where text is always UTF-8."""
+    return c_string(name, sys.getfilesystemencoding())
+
+
+def c_string(text: str | os.PathLike[str], encoding: str = "utf-8") -> bytes:
+    encoded = os.fsencode(text) if isinstance(text, os.PathLike) else _encode(text, encoding)
     if b"\0" in encoded:
         raise InputError(f"{text!r} has a zero byte, which only a prompt or a message may have")
     return encoded
 
 
-def _encode(text: str) -> bytes:
+def _encode(text: str, encoding: str) -> bytes:
     if not isinstance(text, str):
         raise TypeError(f"expected a str or a path, and got {type(text).__name__}")
     try:
-        return text.encode(errors="surrogateescape")
+        return text.encode(encoding, "surrogateescape")
     except UnicodeEncodeError as error:
         raise InputError(f"{text!r} is not valid Unicode: {error.reason}") from None
 

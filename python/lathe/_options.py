@@ -11,7 +11,7 @@ from typing import Any, TypedDict, get_args, get_origin
 
 import numpy as np
 
-from ._calls import c_string
+from ._calls import c_path, c_string
 
 StrPath = str | os.PathLike[str]
 
@@ -114,10 +114,12 @@ def encode(options: Mapping[str, object], kind: type) -> "ctypes.Array[ctypes.c_
         if not _fits(value, annotation):
             expected = str(annotation).replace("collections.abc.", "")
             raise TypeError(f"{name} is {reprlib.repr(value)}, but must be {expected}")
-        entries += [c_string(f"{name}={text}") for text in _spell(value)]
+        convert = c_path if name in _NAMING_FILES else c_string
+        entries += [convert(f"{name}={text}") for text in _spell(value)]
     return (ctypes.c_char_p * (len(entries) + 1))(*entries)
 
 
+_NAMING_FILES = "calibrate", "draft", "int6_report"
 _ALSO_NUMPY: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, bool: bool | np.bool_}
 
 
