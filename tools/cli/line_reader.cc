@@ -14,7 +14,6 @@
 #include <cerrno>
 #include <clocale>
 #include <cstdio>
-#include <cstdlib>
 #include <utility>
 
 #include "support/status.h"
@@ -49,17 +48,17 @@ class Entries {
   bool Save(const fs::path& file) {
     std::error_code error;
     fs::create_directories(file.parent_path(), error);
-    // libedit would write over the file, and not notice a full disk.
-    char* text = nullptr;
-    size_t size = 0;
-    std::FILE* stream = open_memstream(&text, &size);
-    if (stream == nullptr) return false;
-    const bool listed = Do(H_SAVE_FP, stream);
-    const bool closed = std::fclose(stream) == 0;
+    // libedit would write over the file, and not notice a full disk. It needs a real descriptor.
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> scratch(std::tmpfile(), std::fclose);
+    if (!scratch || !Do(H_SAVE_FP, scratch.get()) || std::fflush(scratch.get()) != 0 ||
+        std::ferror(scratch.get()) != 0) {
+      return false;
+    }
+    std::string text(std::max(std::ftell(scratch.get()), 0L), '\0');
+    if (pread(fileno(scratch.get()), text.data(), text.size(), 0) != std::ssize(text)) return false;
     const mode_t usual = umask(S_IRWXG | S_IRWXO);
-    const bool saved = listed && closed && WriteTextFile(file, {text, size}).ok();
+    const bool saved = WriteTextFile(file, text).ok();
     umask(usual);
-    std::free(text);
     return saved;
   }
 
