@@ -69,7 +69,8 @@ absl::Status Catching(absl::FunctionRef<absl::Status()> body) try {
 
 lathe_error* Guard(absl::FunctionRef<absl::Status()> body) try {
   const absl::Status status = Catching(body);
-  return status.ok() ? nullptr : new lathe_error{CodeOf(status), Printable(status.message())};
+  if (status.ok()) return nullptr;
+  return new lathe_error{CodeOf(status), Printable(std::string(status.message()))};
 } catch (const std::bad_alloc&) {
   return &out_of_memory;
 }

@@ -29,7 +29,7 @@ std::string Describe(int error) {
 
 // What follows a "{". A repeat that fails short of its least count is not seen by the Meter.
 bool StartsLargeCount(std::string_view rest) {
-  rest = absl::StripLeadingAsciiWhitespace(rest);
+  rest.remove_prefix(std::min(rest.find_first_not_of(" \t"), rest.size()));
   return rest.size() >= 3 && std::ranges::all_of(rest.substr(0, 3), absl::ascii_isdigit);
 }
 
