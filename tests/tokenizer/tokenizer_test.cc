@@ -118,7 +118,7 @@ TEST(Tokenizer, GivesUpOnAPatternThatBacktracksWithoutEnd) {
   TokenizerSpec spec = SmallSpec();
   spec.pre_tokenizer = {{StepKind::kSplitAround, "(a+)+$"}};
   EXPECT_THAT(Message(Tokenizer::Create(spec)->Encode(std::string(80, 'a') + "!")),
-              HasSubstr("cannot split"));
+              HasSubstr("exceed the limit"));
 }
 
 }  // namespace
