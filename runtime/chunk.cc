@@ -10,6 +10,8 @@ namespace lathe {
 namespace {
 
 constexpr int64_t kAutomaticRows = 512;
+// A larger --chunk means the same, and sums of sizes would overflow.
+constexpr int64_t kMostRows = std::numeric_limits<int32_t>::max();
 constexpr int64_t kAutomaticScoreBytes = 256 << 20;
 constexpr int64_t kLogitBytes = 32 << 20;
 
@@ -27,7 +29,7 @@ ChunkBuffers::ChunkBuffers(const Program& program, const Phase& phase, int64_t r
       result_bytes(CappedProduct(ResultRowBytes(program, phase), result_rows)) {}
 
 ChunkLimits::ChunkLimits(const Program& program, const RunOptions& options)
-    : rows(options.chunk > 0 ? options.chunk : kAutomaticRows),
+    : rows(options.chunk > 0 ? std::min(options.chunk, kMostRows) : kAutomaticRows),
       wanted_rows(CeilDiv(kLogitBytes, ResultRowBytes(program, program.prefill))),
       score_bytes(options.chunk > 0 ? std::numeric_limits<int64_t>::max() : kAutomaticScoreBytes) {}
 
