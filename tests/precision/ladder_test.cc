@@ -182,9 +182,10 @@ TEST_F(LadderTest, AReportPassesOnlyAsItIs) {
   EXPECT_THAT(with("/kernel", "lathe-int6-bridge-0"), HasSubstr("another kernel"));
   EXPECT_THAT(with("/emulated", true), HasSubstr("emulation"));
   EXPECT_THAT(with("/report_version", 2), HasSubstr("version 2"));
-  for (const char* text : {"", "true", "[]", "{\"claim_gate\":", "\x80"}) {
+  for (const char* text : {"", "true", "[]", "{\"claim_gate\":"}) {
     EXPECT_THAT(GateOf(text), HasSubstr("malformed")) << text;
   }
+  EXPECT_THAT(GateOf("\x80"), HasSubstr("not valid UTF-8"));
   EXPECT_THAT(Gate({.int6_report = cache_.path}), HasSubstr("cannot be read"));
 }
 

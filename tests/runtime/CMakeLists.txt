@@ -2,3 +2,8 @@ lathe_test(runtime_test SOURCES *.cc DEPS lathe_runtime lathe_text)
 
 # A thread pool that loses a wake-up or a task hangs its test.
 set_tests_properties(runtime_test PROPERTIES TIMEOUT 600)
+
+# ThreadSanitizer's C++ part defines operator new, as the fixtures do.
+if(LATHE_SANITIZE STREQUAL thread)
+  target_link_options(runtime_test PRIVATE -fno-sanitize-link-c++-runtime)
+endif()
