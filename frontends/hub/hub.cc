@@ -159,7 +159,7 @@ class Repo {
     RETURN_IF_ERROR(WithContext(path.status(), name_));
     // Last, so that a failed update leaves the previous snapshot in use. A read-only cache that
     // already names this one will do.
-    const absl::Status recorded = cache_.Record(commit, files);
+    absl::Status recorded = cache_.Record(commit, files);
     if (!recorded.ok() && cache_.MainCommit() != commit) return recorded;
     return path;
   }

@@ -48,7 +48,7 @@ bool KeepsEveryByte(const Tokenizer& tokenizer, std::string_view text) {
          std::ranges::all_of(text, has_token);
 }
 
-void CheckDecoding(const Tokenizer& tokenizer, const auto& ids) {
+void CheckDecoding(const Tokenizer& tokenizer, const std::vector<int32_t>& ids) {
   StreamDecoder decoder(tokenizer, StreamDecoder::Position::kStartOfText, {0, 1});
   for (const int32_t id : ids) {
     Require(!unicode::FindInvalid(decoder.Push(id)), "the id ", id, " decodes to invalid UTF-8");
@@ -87,7 +87,7 @@ void Fuzz(std::string_view content, std::string_view config, std::string_view te
   Require(again.ok() && again->Serialize() == stored, "the stored form does not read back");
   const absl::StatusOr<Tokenizer> tokenizer = Tokenizer::Create(*std::move(again));
   if (!tokenizer.ok()) return;
-  CheckDecoding(*tokenizer, text);  // Its bytes serve as ids.
+  CheckDecoding(*tokenizer, {text.begin(), text.end()});  // Its bytes serve as ids.
   text = text.substr(0, unicode::FindInvalid(text).value_or(text.size()));
   CheckEncoding(*tokenizer, text);
   CheckPlainText(*tokenizer, text);

@@ -17,7 +17,7 @@ absl::Status Error::ToStatus() const {
   constexpr size_t kLongest = 2000;
   const std::string_view start = std::string_view(message).substr(0, kLongest);
   const size_t size = ValidUtf8Prefix(start);
-  const absl::Status status = Invalid(start.substr(0, size), size < message.size() ? "..." : "");
+  absl::Status status = Invalid(start.substr(0, size), size < message.size() ? "..." : "");
   if (position.line == 0) return status;
   return WithContext(status, "line ", position.line, ", column ", position.column);
 }
