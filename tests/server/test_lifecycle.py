@@ -1,9 +1,7 @@
 """The server from its flags to its exit, and requests that wait, stall or are given up."""
 
-import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
 import time
@@ -12,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.frontends.mock_hub import REPO, MockHub
 from tests.helpers.checkpoints import tiny_checkpoint
 from tests.helpers.cli import HANG_SECONDS, Lathe
 from tests.helpers.server import (
@@ -155,21 +154,19 @@ def test_draining_can_be_cut_short(one_at_a_time, flags):
         assert server.process.wait(HANG_SECONDS) == 0
 
 
-def open_for_its_reader(pipe):
-    with contextlib.suppress(OSError):  # It has none yet.
-        return os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
-
-
 def test_it_answers_while_the_model_loads(lathe, tiny_chat, tmp_path):
-    model = shutil.copytree(tiny_chat, tmp_path / "model")
-    held = model / "chat_template.jinja"
-    held.unlink()
-    os.mkfifo(held)
-    with Server(lathe, model, ready=False) as server:
+    hub = MockHub()
+    hub.files = {file.name: file.read_bytes() for file in tiny_chat.iterdir()}
+    hub.faults = {"model.safetensors": ["stall"]}
+    patient = {"HF_HUB_DOWNLOAD_TIMEOUT": HANG_SECONDS}
+    with (
+        hub.running(),
+        Server(lathe, REPO, env=hub.environment(tmp_path) | patient, ready=False) as server,
+    ):
         for early in server.get("/health"), server.post("/v1/completions", SHORT):
             assert (early.status_code, early.headers["Retry-After"]) == (503, "1")
             assert early.json()["error"]["message"].startswith("Loading model")
-        os.close(wait_until(lambda: open_for_its_reader(held)))
+        hub.closing.set()  # It drops the stalled download, and answers the next.
         server.wait_for_model()
         assert server.get("/health").ok
 
