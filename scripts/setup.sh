@@ -15,7 +15,7 @@ build_packages=(
   spirv-tools zlib1g-dev
 )
 test_packages=(
-  chromium clang-format-22 clang-tidy-22 curl fonts-dejavu-core gdb git libclang-rt-22-dev
+  chromium clang-format-22 clang-tidy-22 curl fonts-dejavu-core gcc gdb git libclang-rt-22-dev
   libgmock-dev libgtest-dev locales mesa-vulkan-drivers qemu-user vulkan-validationlayers
 )
 
