@@ -4,16 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "support/unaligned.h"
+
 namespace lathe {
 namespace {
-
-float HalfToFloat(uint32_t bits) {
-  const int exponent = static_cast<int>(bits >> 10 & 31);
-  const auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
 
 float E4M3ToFloat(uint32_t bits) {
   const int exponent = static_cast<int>(bits >> 3 & 15);
@@ -40,7 +34,7 @@ float ReadElement(const Plane& plane, const std::byte* block, int j) {
     case Element::kTrit:
       return static_cast<float>(bits * plane.power(j) % 256 * 3 >> 8);
     case Element::kF16:
-      return HalfToFloat(bits);
+      return FromF16(bits);
     case Element::kE4M3:
       return (bits & 0x7F) == 0x7F ? NAN : bits < 0x80 ? E4M3ToFloat(bits) : -E4M3ToFloat(bits);
     case Element::kUnsignedE4M3:
