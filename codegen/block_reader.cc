@@ -129,15 +129,18 @@ Val BlockReader::PlaneQuad(int plane, int first_weight) {
 }
 
 Val BlockReader::CodebookQuad(const Expression& e, int first_weight) {
-  const int first = first_weight - first_weight % (4 * e.span());
-  const std::pair key(e.table().data(), first);
-  if (!entries_.contains(key)) {
+  const int weights = 4 * e.span();
+  const int own = first_weight - first_weight % weights;
+  // A load that follows its store closely is slow, so the whole block's indices are stored at once.
+  const int end = LoadsEachEntry(e, lanes_) ? layout_->values() : own + weights;
+  for (int first = own; first < end && !entries_.contains({e.table().data(), first});
+       first += weights) {
     const Val low = Bytes(e.index().plane(), first, 0);
     const auto high =
         e.index().high() < 256 ? std::nullopt : std::optional(Bytes(e.index().plane(), first, 8));
-    entries_.try_emplace(key, e, low, high);
+    entries_.try_emplace({e.table().data(), first}, e, low, high);
   }
-  return entries_.at(key).Quad(first_weight - first);
+  return entries_.at({e.table().data(), own}).Quad(first_weight - own);
 }
 
 Val BlockReader::Masks(const Expression& e, int first_weight) {

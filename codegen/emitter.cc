@@ -52,6 +52,11 @@ void Emitter::Define(const std::string& name, std::span<const Type> parameters, 
   builder_.setInsertionPointToStart(function.addEntryBlock(builder_));
   body(Vals(function.args_begin(), function.args_end()));
   LLVM::ReturnOp::create(builder_, location, mlir::ValueRange());
+  // Left in a loop, these would take more of the stack on every turn.
+  function.walk([&](LLVM::AllocaOp slot) {
+    slot->moveBefore(&function.front().front());
+    slot.getArraySize().getDefiningOp()->moveBefore(slot);
+  });
 }
 
 Val Emitter::Table(std::span<const float> values) {
@@ -73,6 +78,14 @@ Val Emitter::Table(std::span<const float> values) {
     symbols_.insert(global);
   }
   return LLVM::AddressOfOp::create(builder_, location, global).getResult();
+}
+
+Val Emitter::OnStack(Val value) {
+  const Val slot = LLVM::AllocaOp::create(builder_, builder_.getUnknownLoc(), ToMlir(Pointer),
+                                          ToMlir(value.type()), Val(1).value())
+                       .getResult();
+  Store(slot, value);
+  return slot;
 }
 
 void Subroutine(const std::string& name, const Vals& arguments, Emitter::Body body) {

@@ -37,6 +37,8 @@ class Emitter {
   void Define(const std::string& name, std::span<const Type> parameters, Body body);
   // The address of a constant array.
   Val Table(std::span<const float> values);
+  // The address of a copy of the value, in the frame of the function that is being defined.
+  Val OnStack(Val value);
 
  private:
   mlir::SymbolTable symbols_;

@@ -22,21 +22,17 @@ Val ConstantBytes(int count, llvm::function_ref<uint32_t(int)> value) {
   return Load(I8[count], Table(count / 4, 8, value));
 }
 
+// AVX2 has a gather too, but plain loads beat it: 7 cycles against 11 on Zen 3.
+bool AtOnce(int lanes) { return lanes == 1 || (lanes == 16 && Has("avx512f")); }
+
 Val GatherWords(Val table, Val indices) {
-  const int lanes = indices.lanes();
-  const Val zero = Val(0).As(I32[lanes]);
-  if (lanes == 16 && Has("avx512f")) {
-    return Intrinsic("llvm.x86.avx512.mask.gather.dpi.512", I32[16],
-                     {zero, table, indices, Equal(zero, 0), Val(4).As(I32)});
-  }
-  if (lanes == 8 && Has("avx2")) {
-    return Intrinsic("llvm.x86.avx2.gather.d.d.256", I32[8],
-                     {zero, table, indices, Val(-1).As(I32[8]), Val(4).As(I8)});
-  }
-  Vals words;
-  for (int i = 0; i < lanes; ++i) words.push_back(Load(I32, table + Lane(indices, i) * 4));
-  return Concatenate(words);
+  if (indices.lanes() == 1) return Load(I32, table + indices * 4);
+  const Val zero = Val(0).As(I32[16]);
+  return Intrinsic("llvm.x86.avx512.mask.gather.dpi.512", I32[16],
+                   {zero, table, indices, Equal(zero, 0), Val(4).As(I32)});
 }
+
+Val EvenAndOddBytes(Val even, Val odd) { return (even & 0x00FF00FF) | (odd & 0xFF00FF00); }
 
 // vpermi2b picks among 128 bytes, and each further bit of the index between two such results.
 Val PermuteBytes(Val table, int entries, Val low, std::optional<Val> high) {
@@ -85,43 +81,69 @@ Val RepeatByte(Val words, int n) {
       Permute(Bitcast(words, I8), 4 * words.lanes(), [n](int i) { return i / 4 * 4 + n; }), I32);
 }
 
+bool LoadsEachEntry(const Expression& e, int lanes) {
+  using enum Expression::Kind;
+  if (e.kind() == kLookup) return e.span() > 1 ? !AtOnce(lanes) : LoadsEachEntry(e.index(), lanes);
+  return (e.kind() == kAdd || e.kind() == kMultiply) &&
+         (LoadsEachEntry(e.left(), lanes) || LoadsEachEntry(e.right(), lanes));
+}
+
 Entries::Entries(const Expression& codebook, Val low, std::optional<Val> high)
-    : span_(codebook.span()) {
+    : span_(codebook.span()), lanes_(low.lanes()) {
   const std::vector<int>& values = codebook.table();
   const int entries = static_cast<int>(values.size()) / span_;
   for (const int value : values) used_bits_ |= value;
   const int zeros = std::countr_zero(used_bits_ | 16U);
   const int bits = 16 / span_;
-  if (low.lanes() == 16 && Has("avx512vbmi") && used_bits_ >> zeros < 1 << bits && entries >= 128) {
+  if (lanes_ == 16 && Has("avx512vbmi") && used_bits_ >> zeros < 1 << bits && entries >= 128) {
     const int half = span_ / 2;
     for (const int first : {0, half}) {
       const Val table = Table(entries / 4, bits, [&](int i) {
         return values[i / half * span_ + first + i % half] >> zeros;
       });
-      words_.push_back(Bitcast(PermuteBytes(table, entries, low, high), I32));
+      halves_.push_back(Bitcast(PermuteBytes(table, entries, low, high), I32));
     }
     return;
   }
-  const Val table = Table(entries, 4, [&](int i) {
+  table_ = Table(entries, 4, [&](int i) {
     const int place = i % 2 * 4 + i % 8 / 2;
     return place < span_ ? values[i / 8 * span_ + place] : 0;
   });
-  for (int n = 0; n < 4; ++n) {
-    const Val index = (low >> 8 * n) & 255;
-    words_.push_back(GatherWords(table, high ? index | ((*high >> 8 * n) & 255) << 8 : index));
+  Emitter& emitter = Emitter::Current();
+  if (AtOnce(lanes_)) {
+    for (int n = 0; n < 4; ++n) {
+      const Val index = (low >> 8 * n) & 255;
+      words_[n] = GatherWords(table_, high ? index | ((*high >> 8 * n) & 255) << 8 : index);
+    }
+  } else if (high) {
+    on_stack_ = {emitter.OnStack(EvenAndOddBytes(low, *high << 8)),
+                 emitter.OnStack(EvenAndOddBytes(low >> 8, *high))};
+  } else {
+    on_stack_ = {emitter.OnStack(low)};
   }
 }
 
-Val Entries::Quad(int first) const {
+Val Entries::Word(int n) {
+  if (words_[n]) return *words_[n];
+  const bool wide = on_stack_.size() == 2;
+  const Val first = wide ? on_stack_[n % 2] + n / 2 * 2 : on_stack_[0] + n;
+  Vals words;
+  for (int lane = 0; lane < lanes_; ++lane) {
+    const Val index = ZeroExtend(Load(wide ? I16 : I8, first + 4 * lane), I64);
+    words.push_back(Load(I32, table_ + index * 4));
+  }
+  return words_[n].emplace(Concatenate(words));
+}
+
+Val Entries::Quad(int first) {
   const int n = first / span_;
   const int mask = used_bits_ * 0x01010101;
-  if (words_.size() == 4) return span_ == 4 ? words_[n] : (words_[n] >> first % 8) & mask;
+  if (halves_.empty()) return span_ == 4 ? Word(n) : (Word(n) >> first % 8) & mask;
 
   // The quad lies in one byte if its entry has two quads. Else two bytes have to come together.
-  const auto even_bytes = [](Val a, Val b) { return (a & 0x00FF00FF) | (b & 0xFF00FF00); };
-  const Val source = span_ == 8   ? words_[first % 8 / 4]
-                     : n % 2 == 0 ? even_bytes(words_[0], words_[1] << 8)
-                                  : even_bytes(words_[0] >> 8, words_[1]);
+  const Val source = span_ == 8   ? halves_[first % 8 / 4]
+                     : n % 2 == 0 ? EvenAndOddBytes(halves_[0], halves_[1] << 8)
+                                  : EvenAndOddBytes(halves_[0] >> 8, halves_[1]);
   const int start = (span_ == 8 ? 8 * n : 16 * (n / 2)) - std::countr_zero(used_bits_ | 16U);
   const Val shifts =
       ConstantBytes(64, [&](int i) { return i / 4 % 2 * 32 + start + i % 4 * 16 / span_; });

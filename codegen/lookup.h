@@ -2,6 +2,7 @@
 // the plainest is the others' portable definition.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -15,6 +16,10 @@ Val LookUpBytes(const std::vector<int>& table, Val indices);
 // The n-th byte of each I32 lane, in all four of its bytes.
 Val RepeatByte(Val words, int n);
 
+// Whether a vector of `lanes` gets the expression's codebook entries by a load for each. Their
+// indices then pass through the stack, and should be put there well before the entries are read.
+bool LoadsEachEntry(const Expression& e, int lanes);
+
 // Four entries of a codebook for each lane.
 class Entries {
  public:
@@ -22,14 +27,21 @@ class Entries {
   Entries(const Expression& codebook, Val low, std::optional<Val> high);
 
   // The four values from `first` on, one to a byte. They are counted through the entries.
-  Val Quad(int first) const;
+  Val Quad(int first);
 
  private:
+  Val Word(int n);
+
   int span_;
+  int lanes_;
   int used_bits_ = 0;  // Those that any of the codebook's values has.
-  // An I32 for each entry, with a nibble for each value; or, where permutes hold the codebook, the
-  // low bytes and the high bytes of the entries, squeezed into 16 bits each.
-  Vals words_;
+  // Where permutes hold the codebook: the low and the high bytes of entries squeezed into 16 bits.
+  Vals halves_;
+  // Elsewhere, an I32 for each entry, with a nibble for each value.
+  std::array<std::optional<Val>, 4> words_;
+  Val table_;
+  // Copies of the indices that are still to be loaded. With high bits, the even and the odd ones.
+  Vals on_stack_;
 };
 
 }  // namespace lathe::emit

@@ -7,17 +7,10 @@
 #include <vector>
 
 #include "quantize/scheme.h"
+#include "support/unaligned.h"
 
 namespace lathe::quantize {
 namespace {
-
-float HalfToFloat(uint32_t bits) {
-  const uint32_t magnitude = bits & 0x7FFFU;
-  const uint32_t bias = magnitude >= 0x7C00 ? 224 : 112;
-  const float value = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
-                                        : std::bit_cast<float>((magnitude << 13) + (bias << 23));
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(value) | (bits & 0x8000U) << 16);
-}
 
 void ReadFloats(Element element, const std::byte* from, int64_t count, float* to) {
   const auto bits = [from](int64_t i) {
@@ -26,7 +19,7 @@ void ReadFloats(Element element, const std::byte* from, int64_t count, float* to
     return uint32_t{half};
   };
   if (element == Element::kF16) {
-    for (int64_t i = 0; i < count; ++i) to[i] = HalfToFloat(bits(i));
+    for (int64_t i = 0; i < count; ++i) to[i] = FromF16(bits(i));
   } else if (element == Element::kBf16) {
     for (int64_t i = 0; i < count; ++i) to[i] = std::bit_cast<float>(bits(i) << 16);
   } else {
@@ -90,7 +83,7 @@ class BlockDecoder {
 
   float ValueOf(const Factor& factor, int group) {
     const float half =
-        factor.sign * HalfToFloat(ElementsOf(factor.plane)[factor.multiple ? 0 : group]);
+        factor.sign * FromF16(ElementsOf(factor.plane)[factor.multiple ? 0 : group]);
     return factor.multiple ? half * static_cast<float>(ValueOf(*factor.multiple, group)) : half;
   }
 

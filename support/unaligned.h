@@ -1,7 +1,7 @@
 // Numbers out of raw bytes.
 #pragma once
 
-#include <cmath>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -17,12 +17,11 @@ T At(Bytes bytes, int64_t index) {
 }
 
 inline float FromF16(uint16_t bits) {
-  const int exponent = bits >> 10 & 31;
-  const int mantissa = bits & 1023;
-  float size =
-      std::ldexp(static_cast<float>(exponent > 0 ? mantissa + 1024 : 2 * mantissa), exponent - 25);
-  if (exponent == 31) size = mantissa == 0 ? INFINITY : NAN;
-  return bits >> 15 ? -size : size;
+  const uint32_t magnitude = bits & 0x7FFFU;
+  const uint32_t bias = magnitude >= 0x7C00 ? 224 : 112;
+  const float size = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
+                                       : std::bit_cast<float>((magnitude << 13) + (bias << 23));
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(size) | (bits & 0x8000U) << 16);
 }
 
 }  // namespace lathe

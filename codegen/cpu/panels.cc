@@ -56,14 +56,22 @@ void Panels::Prepare(Val floats, Val records, Val row, Val tile_rows) const {
   });
 }
 
-void Panels::ForPackedRuns(Val panel, Val runs, Vals& carried, RunBody body) const {
+// With a load for each entry, the code for both vectors would outgrow the CPU's cache of decoded
+// instructions.
+int Panels::PackedVectors() const {
+  return LoadsEachEntry(layout_.format().code, lanes_) ? 1 : vectors_;
+}
+
+void Panels::ForPackedRuns(Val panel, Val column, Val runs, Vals& carried, RunBody body) const {
   const int run = dot_->shape().run;
   const int per_block = layout_.values() / run;
   const int block_bytes = layout_.bytes() * layout_.panel();
   For(0, runs / per_block, 1, carried, [&](Val b) {
     const Val block = panel + b * block_bytes;
     std::vector<BlockReader> readers;
-    for (int v = 0; v < vectors_; ++v) readers.emplace_back(layout_, block, v * lanes_, lanes_);
+    for (int v = 0; v < PackedVectors(); ++v) {
+      readers.emplace_back(layout_, block, column + v * lanes_, lanes_);
+    }
     for (int r = 0; r < per_block; ++r) {
       body(b * per_block + r,
            [&](int v, int operand) { return dot_->Operand(readers[v], r * run, operand); });
@@ -92,7 +100,9 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
                       std::optional<Val> unpacked) const {
   const int record_bytes = dot_->shape().record_bytes;
   const int64_t run_bytes = panel_bytes() / runs_;
-  const int64_t prefetches = CeilDiv(run_bytes, kCacheLine * fewest_passes);
+  const int vectors = unpacked ? vectors_ : PackedVectors();
+  const int parts = vectors_ / vectors;  // A tile's passes.
+  const int64_t prefetches = CeilDiv(run_bytes, kCacheLine * fewest_passes * parts);
   const Vals arguments = {job.panel,
                           job.records,
                           job.rows,
@@ -104,17 +114,18 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
   Subroutine(name, arguments, [&](const Vals& p) {
     const Job inner = {p[0], p[1], p[2], p[3], p[4], p[7]};
     const Val runs = p[5];
-    const Val passes = (inner.rows + (tile_rows - 1)) / tile_rows;
+    const Val passes = (inner.rows + (tile_rows - 1)) / tile_rows * parts;
     const Val pace = (run_bytes - 1) / (passes * prefetches) + 1;
     const Val lead = Select(passes > 1, runs * run_bytes, kWeightLead);
     // From this run on, the prefetches lie in the next panel.
     const Val turn = runs - lead / run_bytes;
     const Val beyond = inner.next - runs * run_bytes;
     For(passes, [&](Val pass) {
-      const Val first_row = pass * tile_rows;
+      const Val first_row = pass / parts * tile_rows;
+      const Val column = pass % parts * (vectors * lanes_);
       const Val tile = inner.records + first_row * runs * record_bytes;
       // The sums, and then the offset to prefetch.
-      Vals carried(tile_rows * vectors_, Val(0).As(F32[lanes_]));
+      Vals carried(tile_rows * vectors, Val(0).As(F32[lanes_]));
       carried.push_back(lead + pass * runs * prefetches * pace);
       const auto accumulate = [&](Val run, Dot::Operands operands) {
         Val next = carried.back();
@@ -135,11 +146,11 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
       if (unpacked) {
         ForUnpackedRuns(p[6], runs, carried, accumulate);
       } else {
-        ForPackedRuns(inner.panel, runs, carried, accumulate);
+        ForPackedRuns(inner.panel, column, runs, carried, accumulate);
       }
       for (const auto& [i, sum] : llvm::enumerate(llvm::drop_end(carried))) {
-        const Val row = inner.products + (first_row + i / vectors_) * inner.stride;
-        Store(row + i % vectors_ * 4 * lanes_, sum);
+        const Val row = inner.products + (first_row + i / vectors) * inner.stride;
+        Store(row + column * 4 + i % vectors * 4 * lanes_, sum);
       }
     });
   });
@@ -153,15 +164,19 @@ void Panels::Tile(const Job& job, int64_t tile_rows, Val unpacked) const {
   const std::string name = Cat("tile", tile_rows, "_", name_);
   if (!dot_->shape().unpack) return Multiply(name, job, tile_rows, kFewestTiles);
   Subroutine("unpack_" + name_, {job.panel, unpacked, runs_}, [&](const Vals& p) {
-    Vals nothing;
-    ForPackedRuns(p[0], p[2], nothing, [&](Val run, Dot::Operands operands) {
-      for (int operand = 0; operand < dot_->shape().operands; ++operand) {
-        for (int v = 0; v < vectors_; ++v) {
-          const Val value = operands(v, operand);
-          Store(OperandAddress(p[1], run, v, operand), value);
+    const auto unpack = [&](Val column) {
+      Vals nothing;
+      ForPackedRuns(p[0], column, p[2], nothing, [&](Val run, Dot::Operands operands) {
+        for (int operand = 0; operand < dot_->shape().operands; ++operand) {
+          for (int v = 0; v < PackedVectors(); ++v) {
+            const Val value = operands(v, operand);
+            Store(OperandAddress(p[1] + column * 4, run, v, operand), value);
+          }
         }
-      }
-    });
+      });
+    };
+    if (PackedVectors() == vectors_) return unpack(0);
+    For(0, layout_.panel(), lanes_, unpack);
   });
   Multiply(name, job, tile_rows, kFewestTiles, unpacked);
 }

@@ -40,9 +40,12 @@ class Panels {
 
  private:
   Val FirstRecord(Val records, Val row, Val tile_rows) const;
-  // Calls `body` for each run of the panel, with its index and its operands.
+  // How many of a packed panel's vectors one pass reads.
+  int PackedVectors() const;
+  // Calls `body` for each run of the panel, with its index and its operands. A packed panel's are
+  // those of PackedVectors(), from `column` on.
   using RunBody = llvm::function_ref<void(Val run, Dot::Operands operands)>;
-  void ForPackedRuns(Val panel, Val runs, Vals& carried, RunBody body) const;
+  void ForPackedRuns(Val panel, Val column, Val runs, Vals& carried, RunBody body) const;
   void ForUnpackedRuns(Val unpacked, Val runs, Vals& carried, RunBody body) const;
   Val OperandAddress(Val unpacked, Val run, int vector, int operand) const;
   // Reads `unpacked`, if there is one, in place of the job's panel.

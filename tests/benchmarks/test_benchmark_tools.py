@@ -103,8 +103,8 @@ def test_decode_is_held_against_the_bandwidth(name, ours, peer, holds):
 def test_rows_launch_and_memory_have_upper_bounds():
     rows = {"rows_1": 10, "rows_4": 11, "rows_8": 15, "peak_bytes": 3, "bound_bytes": 2}
     assert verdicts("rows", targets.VNNI, rows) == [True, False, False]
-    launch = {"cold": 2.9, "warm": 0.6, "artifact": 0.16}
-    assert verdicts("launch", targets.VNNI, launch, {"warm": 0.7}) == [True, True, False]
+    launch = {"cold": 2.9, "warm": 0.6, "artifact": 0.16, "runner": 0.14}
+    assert verdicts("launch", targets.VNNI, launch, {"warm": 0.7}) == [True, True, False, True]
 
 
 def test_comparison_prints_its_table_resumes_and_draws(lathe, tmp_path, monkeypatch):
@@ -129,7 +129,7 @@ def test_comparison_prints_its_table_resumes_and_draws(lathe, tmp_path, monkeypa
     assert table["Q4_0, 70 tokens, prefill"][2] == "3"
     assert table["Q1_0, decode"][1:3] == ["1", ""]
     assert sum("a step of" in case for case in table) == 2
-    assert sum("first token" in case for case in table) == 3
+    assert sum("first token" in case for case in table) == 4
     assert sum("peak memory" in case for case in table) == 1
     assert ["-rtr 1" in call for call in calls if "-gp" in call] == [True]
     assert {path.name for path in tmp_path.iterdir()} == {"log", "chart.svg", "results.json"}

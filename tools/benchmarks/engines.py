@@ -63,6 +63,10 @@ class Lathe:
     threads: int
     cache: Path
 
+    @property
+    def runner(self) -> Path:
+        return self.program.with_name("lathe-run")
+
     def bench(self, model: Path, *options: object) -> Figures:
         common = ["--device", "cpu", "-t", self.threads, "-r", 1, "--json"]
         report, _ = run(
@@ -86,7 +90,7 @@ class Lathe:
             return {"compile": seconds_to_output(command, LATHE_CACHE_DIR=folder)}
 
     def launch(self, model: Path) -> Figures:
-        """Seconds to the first token: with an empty compile cache, a warm one, and an artifact."""
+        """Seconds to the first token, for each of the table's starts."""
         tokens = ",".join(map(str, range(SHORT_PROMPT)))
         options = ["--tokens", tokens, "-n", 1, "--temp", 0, "--device", "cpu", "-t", self.threads]
         with tempfile.TemporaryDirectory(dir=self.cache.parent) as folder:
@@ -97,8 +101,10 @@ class Lathe:
             figures = {"cold": start(self.program, model), "warm": start(self.program, model)}
             artifact = Path(folder) / "model.lathe"
             run([self.program, "compile", model, "-o", artifact, "--json"], LATHE_CACHE_DIR=folder)
-            start(self.program, artifact)  # Leaves the file as any later start finds it.
-            return figures | {"artifact": start(self.program, artifact)}
+            for key, program in ("artifact", self.program), ("runner", self.runner):
+                start(program, artifact)  # Leaves the files as any later start finds them.
+                figures[key] = start(program, artifact)
+            return figures
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,13 @@ from tools.benchmarks.shapes import FAMILY_SHAPES, Latent
 type Rounds = dict[str, list[Figures]]
 
 LATHE, LLAMA, IK = ENGINES = "lathe", "llama.cpp", "ik_llama.cpp"
-LAUNCH_SECONDS = {"cold": 3.0, "artifact": 0.15}
+STARTS = {
+    "cold": "cold cache",
+    "warm": "warm cache",
+    "artifact": "artifact",
+    "runner": "artifact in lathe-run",
+}
+LAUNCH_SECONDS = {"cold": 3.0, "artifact": 0.15, "runner": 0.15}
 COMPILE_SECONDS = 5
 
 
@@ -121,7 +127,7 @@ def row_lines(label: str, rounds: Rounds, targets: Targets) -> Iterator[Line]:
 
 
 def launch_lines(label: str, rounds: Rounds) -> Iterator[Line]:
-    for start, how in [("cold", "cold cache"), ("warm", "warm cache"), ("artifact", "artifact")]:
+    for start, how in STARTS.items():
         seconds = medians(rounds, start)
         most = LAUNCH_SECONDS.get(start) or seconds.get(LLAMA)
         target = "at most " + ("llama.cpp's" if start == "warm" else f"{most:g} s")
