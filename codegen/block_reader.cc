@@ -132,7 +132,7 @@ Val BlockReader::CodebookQuad(const Expression& e, int first_weight) {
   const int weights = 4 * e.span();
   const int own = first_weight - first_weight % weights;
   // A load that follows its store closely is slow, so the whole block's indices are stored at once.
-  const int end = LoadsEachEntry(e, lanes_) ? layout_->values() : own + weights;
+  const int end = StacksIndices(e, lanes_) ? layout_->values() : own + weights;
   for (int first = own; first < end && !entries_.contains({e.table().data(), first});
        first += weights) {
     const Val low = Bytes(e.index().plane(), first, 0);

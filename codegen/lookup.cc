@@ -22,14 +22,20 @@ Val ConstantBytes(int count, llvm::function_ref<uint32_t(int)> value) {
   return Load(I8[count], Table(count / 4, 8, value));
 }
 
-// AVX2 has a gather too, but plain loads beat it: 7 cycles against 11 on Zen 3.
-bool AtOnce(int lanes) { return lanes == 1 || (lanes == 16 && Has("avx512f")); }
+// AVX2 has a gather, but plain loads with their indices in memory beat it: on Zen 3, 7 cycles
+// against 11.
+bool ThroughStack(int lanes) { return lanes == 8 && Has("avx2"); }
 
 Val GatherWords(Val table, Val indices) {
-  if (indices.lanes() == 1) return Load(I32, table + indices * 4);
-  const Val zero = Val(0).As(I32[16]);
-  return Intrinsic("llvm.x86.avx512.mask.gather.dpi.512", I32[16],
-                   {zero, table, indices, Equal(zero, 0), Val(4).As(I32)});
+  const int lanes = indices.lanes();
+  if (lanes == 16 && Has("avx512f")) {
+    const Val zero = Val(0).As(I32[lanes]);
+    return Intrinsic("llvm.x86.avx512.mask.gather.dpi.512", I32[16],
+                     {zero, table, indices, Equal(zero, 0), Val(4).As(I32)});
+  }
+  Vals words;
+  for (int i = 0; i < lanes; ++i) words.push_back(Load(I32, table + Lane(indices, i) * 4));
+  return Concatenate(words);
 }
 
 Val EvenAndOddBytes(Val even, Val odd) { return (even & 0x00FF00FF) | (odd & 0xFF00FF00); }
@@ -81,11 +87,12 @@ Val RepeatByte(Val words, int n) {
       Permute(Bitcast(words, I8), 4 * words.lanes(), [n](int i) { return i / 4 * 4 + n; }), I32);
 }
 
-bool LoadsEachEntry(const Expression& e, int lanes) {
+bool StacksIndices(const Expression& e, int lanes) {
   using enum Expression::Kind;
-  if (e.kind() == kLookup) return e.span() > 1 ? !AtOnce(lanes) : LoadsEachEntry(e.index(), lanes);
+  if (e.kind() == kLookup)
+    return e.span() > 1 ? ThroughStack(lanes) : StacksIndices(e.index(), lanes);
   return (e.kind() == kAdd || e.kind() == kMultiply) &&
-         (LoadsEachEntry(e.left(), lanes) || LoadsEachEntry(e.right(), lanes));
+         (StacksIndices(e.left(), lanes) || StacksIndices(e.right(), lanes));
 }
 
 Entries::Entries(const Expression& codebook, Val low, std::optional<Val> high)
@@ -110,7 +117,7 @@ Entries::Entries(const Expression& codebook, Val low, std::optional<Val> high)
     return place < span_ ? values[i / 8 * span_ + place] : 0;
   });
   Emitter& emitter = Emitter::Current();
-  if (AtOnce(lanes_)) {
+  if (!ThroughStack(lanes_)) {
     for (int n = 0; n < 4; ++n) {
       const Val index = (low >> 8 * n) & 255;
       words_[n] = GatherWords(table_, high ? index | ((*high >> 8 * n) & 255) << 8 : index);

@@ -16,9 +16,9 @@ Val LookUpBytes(const std::vector<int>& table, Val indices);
 // The n-th byte of each I32 lane, in all four of its bytes.
 Val RepeatByte(Val words, int n);
 
-// Whether a vector of `lanes` gets the expression's codebook entries by a load for each. Their
-// indices then pass through the stack, and should be put there well before the entries are read.
-bool LoadsEachEntry(const Expression& e, int lanes);
+// Whether the expression has a codebook whose indices, in vectors of `lanes`, pass through the
+// stack. Its Entries should then be made well before they are read.
+bool StacksIndices(const Expression& e, int lanes);
 
 // Four entries of a codebook for each lane.
 class Entries {

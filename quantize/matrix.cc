@@ -82,8 +82,7 @@ class BlockDecoder {
   }
 
   float ValueOf(const Factor& factor, int group) {
-    const float half =
-        factor.sign * FromF16(ElementsOf(factor.plane)[factor.multiple ? 0 : group]);
+    const float half = factor.sign * FromF16(ElementsOf(factor.plane)[factor.multiple ? 0 : group]);
     return factor.multiple ? half * static_cast<float>(ValueOf(*factor.multiple, group)) : half;
   }
 

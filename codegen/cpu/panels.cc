@@ -59,7 +59,7 @@ void Panels::Prepare(Val floats, Val records, Val row, Val tile_rows) const {
 // With a load for each entry, the code for both vectors would outgrow the CPU's cache of decoded
 // instructions.
 int Panels::PackedVectors() const {
-  return LoadsEachEntry(layout_.format().code, lanes_) ? 1 : vectors_;
+  return StacksIndices(layout_.format().code, lanes_) ? 1 : vectors_;
 }
 
 void Panels::ForPackedRuns(Val panel, Val column, Val runs, Vals& carried, RunBody body) const {

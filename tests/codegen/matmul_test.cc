@@ -225,6 +225,13 @@ TEST_P(SampleFormatTest, InnerLoopsUseTheDotInstructions) {
                                                     : "vfmadd[^\n]*zmm");
 }
 
+TEST_P(SampleFormatTest, Avx2NeitherGathersNorGrowsItsStackInLoops) {
+  const std::string assembly = model_.Assembly("x86-64-v3");
+  EXPECT_FALSE(testing::Value(assembly, testing::HasSubstr("vpgather")));
+  EXPECT_FALSE(
+      testing::Value(assembly, testing::ContainsRegex("movq\t%r([^b]|bx)[a-z0-9]*, %rsp")));
+}
+
 std::vector<std::string> FormatNames() {
   std::vector<std::string> names;
   for (const Format* format : AllFormats()) names.push_back(format->name);

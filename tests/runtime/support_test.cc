@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <bit>
 #include <cmath>
 #include <csignal>
 #include <nlohmann/json.hpp>
@@ -10,6 +11,7 @@
 #include "support/hash.h"
 #include "support/json.h"
 #include "support/names.h"
+#include "support/unaligned.h"
 #include "tests/runtime/fixtures.h"
 
 namespace lathe {
@@ -120,6 +122,18 @@ TEST(JsonTest, ErrorsGiveFileLineColumnAndCause) {
 TEST(HashTest, IsXxh3) {
   EXPECT_EQ(Hash64(""), 0x2D06800538D394C2U);
   EXPECT_EQ(HashHex(""), "99aa06d3014798d86001c324468d497f");
+}
+
+TEST(UnalignedTest, EveryHalfWidensAsTheCompilerWidensIt) {
+  for (int bits = 0; bits < 1 << 16; ++bits) {
+    const auto half = static_cast<uint16_t>(bits);
+    const float expected = std::bit_cast<_Float16>(half);
+    if (std::isnan(expected)) {
+      ASSERT_TRUE(std::isnan(FromF16(half))) << bits;
+    } else {
+      ASSERT_EQ(std::bit_cast<uint32_t>(FromF16(half)), std::bit_cast<uint32_t>(expected)) << bits;
+    }
+  }
 }
 
 TEST(NamesTest, IgnoreCaseAndUnderscores) { EXPECT_EQ(NormalizeName("Q4_K-é"), "q4-k-é"); }

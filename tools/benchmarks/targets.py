@@ -128,7 +128,8 @@ def row_lines(label: str, rounds: Rounds, targets: Targets) -> Iterator[Line]:
 
 def launch_lines(label: str, rounds: Rounds) -> Iterator[Line]:
     for start, how in STARTS.items():
-        seconds = medians(rounds, start)
+        if LATHE not in (seconds := medians(rounds, start)):
+            continue
         most = LAUNCH_SECONDS.get(start) or seconds.get(LLAMA)
         target = "at most " + ("llama.cpp's" if start == "warm" else f"{most:g} s")
         holds = seconds[LATHE] <= most if most else None
