@@ -16,6 +16,12 @@ constexpr int kRecordLead = 2048;
 // Launches that do not stream have about this many tiles, or more.
 constexpr int kFewestTiles = 3;
 
+// Zen 3's own prefetcher outruns ours, but only in a loop that has nothing to unpack.
+bool HardwarePrefetchesBetter(const Format& format, const Target& target) {
+  return target.tune == "znver3" && format.code.kind() == Expression::Kind::kPlane &&
+         format.planes[format.code.plane()].element == Element::kF32;
+}
+
 }  // namespace
 
 Panels::Panels(graph::WeightType type, const Target& target, bool f32)
@@ -25,7 +31,8 @@ Panels::Panels(graph::WeightType type, const Target& target, bool f32)
       width_(type.getWidth()),
       runs_(CeilDiv(width_, dot_->shape().run)),
       lanes_(target.lanes),
-      vectors_(layout_.panel() / target.lanes) {}
+      vectors_(layout_.panel() / target.lanes),
+      prefetches_alone_(!HardwarePrefetchesBetter(type.format(), target)) {}
 
 int64_t Panels::unpacked_bytes() const {
   return dot_->shape().unpack ? runs_ * dot_->shape().operands * layout_.panel() * 4 : 0;
@@ -131,7 +138,9 @@ void Panels::Multiply(const std::string& name, const Job& job, int64_t tile_rows
         Val next = carried.back();
         carried.pop_back();
         const Val base = fewest_passes > 1 ? beyond : Select(run < turn, inner.panel, beyond);
-        for (int i = 0; i < prefetches; ++i, next = next + pace) Prefetch(base + next);
+        if (tile_rows > 1 || prefetches_alone_) {
+          for (int i = 0; i < prefetches; ++i, next = next + pace) Prefetch(base + next);
+        }
         const Val first = tile + run * (tile_rows * record_bytes);
         for (int i = 0; fewest_passes > 1 && i < tile_rows * record_bytes; i += kCacheLine) {
           Prefetch(first + (kRecordLead + i));

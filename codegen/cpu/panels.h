@@ -59,6 +59,7 @@ class Panels {
   int64_t runs_;
   int lanes_;
   int vectors_;
+  bool prefetches_alone_;  // For the weights of a single row.
 };
 
 }  // namespace lathe::cpu
